@@ -1,0 +1,51 @@
+"""Array aliases and the small array helpers that every package shares."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]
+Bools: TypeAlias = NDArray[np.bool_]
+Rng: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
+
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+
+def read_only(array: _Array) -> _Array:
+    """Return a view of ``array`` that cannot be written."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def offsets(sizes: Any) -> Ints:
+    """Return where each of a run of blocks starts, followed by where the last one ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def ranges(starts: Ints, sizes: Ints) -> Ints:
+    """Concatenate ``arange(start, start + size)`` over the blocks."""
+    first = offsets(sizes)
+    return np.repeat(starts - first[:-1], sizes) + np.arange(first[-1])
+
+
+def log_of(weights: Any) -> Floats:
+    """Natural logarithm in double precision, with log 0 = -inf and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(weights, dtype=np.float64))
+
+
+def weighted(probabilities: Floats, values: Floats) -> Floats:
+    """Multiply, taking 0 × ±inf and 0 × NaN as 0."""
+    return probabilities * np.where(probabilities > 0, values, 0.0)
+
+
+def checked_count(name: str, value: object, least: int = 1) -> int:
+    """Return ``value`` as an int, or say that it is not a whole number of at least ``least``."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    return int(value)

@@ -1,0 +1,243 @@
+"""Factor graphs over discrete variables, with dense and sparse factors in the log domain."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from inference.arrays import Floats, Ints, checked_count, log_of, offsets, read_only
+from inference.errors import TooLargeError
+from inference.packed import Packed
+
+Evidence: TypeAlias = Mapping[Any, Any]
+MAX_DENSE_ENTRIES = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One factor. A dense one has an axis per variable of ``scope``.
+
+    A sparse one lists its assignments in ``entries`` (entry, variable), one log weight each;
+    every other assignment has weight zero.
+    """
+
+    scope: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    log_weights: Floats
+    entries: Ints | None = None
+
+    def dense(self) -> Floats:
+        """Return the log weights as a full table."""
+        return self.spread(self.log_weights, -np.inf)
+
+    def spread(self, values: Floats, elsewhere: float) -> Floats:
+        """Lay one value per stored weight out as a full table."""
+        if self.entries is None:
+            return values.reshape(self.shape)
+        if (size := math.prod(self.shape)) > MAX_DENSE_ENTRIES:
+            raise TooLargeError(
+                f"the factor on {self.scope} has {size:.3g} entries as a full table; "
+                f"the limit is {MAX_DENSE_ENTRIES:.3g}"
+            )
+        table = np.full(self.shape, elsewhere)
+        table[tuple(self.entries.T)] = values
+        return table
+
+
+class FactorGraph:
+    """A product of non-negative factors over discrete variables.
+
+    Parameters
+    ----------
+    variables
+        Each variable's name, with its number of states or their names.
+
+    Attributes
+    ----------
+    evidence
+        Observed states that every solver applies, as ``{variable: state}``.
+
+    Examples
+    --------
+    >>> graph = FactorGraph({"rain": ["no", "yes"], "wet": 2})
+    >>> graph.add_factor(["rain", "wet"], [[9, 1], [1, 4]])
+    0
+    """
+
+    def __init__(self, variables: Mapping[Any, int | Iterable[Hashable]] | None = None) -> None:
+        self.evidence: dict[Any, Any] = {}
+        self._index: dict[Hashable, int] = {}
+        self._states: list[Sequence[Hashable]] = []
+        self._factors = []
+        for name, states in (variables or {}).items():
+            self.add_variable(name, states)
+
+    @classmethod
+    def from_packed(
+        cls, packed: Packed, variables: Mapping[Any, int | Iterable[Hashable]] | None = None
+    ) -> "FactorGraph":
+        """Wrap flat arrays, unchecked. Variables are 0, 1, ... unless ``variables`` names them."""
+        graph = cls(variables or dict(enumerate(packed.cardinalities.tolist())))
+        del graph._factors  # unpacked on first use: solvers never need them
+        graph.packed = packed
+        return graph
+
+    @cached_property
+    def _factors(self) -> list[Factor]:
+        names, packed = self.variables, self.packed
+        factors = []
+        for f in range(packed.n_factors):
+            scope = packed.scope(f)
+            shape = tuple(packed.cardinalities[scope].tolist())
+            weights = read_only(packed.log_weights[packed.weights_of(f)])
+            entries = read_only(packed.entries(f)) if packed.sparse[f] else None
+            if entries is None:
+                weights = weights.reshape(shape)
+            factors.append(Factor(tuple(names[v] for v in scope), shape, weights, entries))
+        return factors
+
+    @property
+    def variables(self) -> list[Hashable]:
+        """The variables' names, in the order they were added."""
+        return list(self._index)
+
+    @property
+    def factors(self) -> list[Factor]:
+        """The factors, in the order they were added. Equal ones are all kept."""
+        return list(self._factors)
+
+    def index(self, variable: Hashable) -> int:
+        """Return a variable's position in ``variables``."""
+        if variable not in self._index:
+            raise ValueError(f"the graph has no variable {variable!r}")
+        return self._index[variable]
+
+    def states(self, variable: Hashable) -> Sequence[Hashable]:
+        """Return a variable's states: their names, or a ``range``."""
+        return self._states[self.index(variable)]
+
+    def add_variable(self, name: Hashable, states: int | Iterable[Hashable]) -> None:
+        """Add a variable with that many states, or with those named states."""
+        if name in self._index:
+            raise ValueError(f"the graph already has a variable {name!r}")
+        named: Sequence[Hashable]
+        if isinstance(states, Iterable):
+            named = tuple(states)
+            if not named or len(set(named)) < len(named):
+                raise ValueError(f"variable {name!r} needs distinct states, got {named}")
+        else:
+            named = range(checked_count(f"the number of states of variable {name!r}", states))
+        if "packed" in self.__dict__:
+            self._unpack()
+        self._index[name] = len(self._states)
+        self._states.append(named)
+
+    def add_factor(
+        self,
+        scope: Iterable[Hashable],
+        weights: ArrayLike,
+        *,
+        log: bool = False,
+        entries: ArrayLike | None = None,
+    ) -> int:
+        """Add a factor and return its number.
+
+        Parameters
+        ----------
+        scope
+            The factor's variables.
+        weights
+            A table with one axis per variable, or flat with the last variable changing fastest.
+        log
+            Whether ``weights`` are logarithms.
+        entries
+            Makes the factor sparse: one row of state numbers for each weight.
+        """
+        scope = tuple(scope)
+        shape = tuple(len(self.states(variable)) for variable in scope)
+        if len(set(scope)) < len(scope):
+            raise ValueError(f"the factor on {scope} names a variable twice")
+        values = np.array(weights, np.float64)
+        if not ((values < np.inf) & (log | (values >= 0))).all():
+            wanted = "log weights below inf" if log else "finite weights of at least 0"
+            raise ValueError(f"the factor on {scope} needs {wanted}, and no NaN")
+        listed = None if entries is None else _checked_entries(entries, scope, shape)
+        wanted_shape = shape if listed is None else (len(listed),)
+        if values.shape not in (wanted_shape, (math.prod(wanted_shape),)):
+            raise ValueError(
+                f"the factor on {scope} needs weights of shape {wanted_shape}, got {values.shape}"
+            )
+        values = (values if log else log_of(values)).reshape(wanted_shape)
+        self._unpack().append(Factor(scope, shape, read_only(values), listed))
+        return len(self._factors) - 1
+
+    def _unpack(self) -> list[Factor]:
+        """Return the factors for a change, which outdates the flat arrays."""
+        factors = self._factors
+        self.__dict__.pop("packed", None)
+        return factors
+
+    @cached_property
+    def packed(self) -> Packed:
+        """The graph as flat arrays, which is what the solvers read."""
+        factors = self._factors
+        listed = [np.empty(0, np.int32) if f.entries is None else f.entries for f in factors]
+        return Packed(
+            cardinalities=np.array([len(states) for states in self._states], np.int64),
+            scope_start=offsets([len(f.scope) for f in factors]),
+            scopes=np.array([self._index[v] for f in factors for v in f.scope], np.int64),
+            weight_start=offsets([f.log_weights.size for f in factors]),
+            log_weights=np.concatenate([[], *(f.log_weights.ravel() for f in factors)]),
+            sparse=np.array([f.entries is not None for f in factors], np.bool_),
+            entry_start=offsets([entries.size for entries in listed]),
+            entry_states=np.concatenate([np.empty(0, np.int32), *(e.ravel() for e in listed)]),
+        )
+
+    def observed(self, evidence: Evidence | None = None) -> Ints:
+        """Return each variable's observed state number, or -1. ``evidence`` adds to the graph's."""
+        states = np.full(len(self._states), -1, np.int64)
+        for variable, state in self._observations(evidence):
+            index = self.index(variable)
+            if states[index] not in (-1, state):
+                raise ValueError(
+                    f"the evidence on {variable!r} contradicts the graph's own, "
+                    f"{self.evidence[variable]!r}; change graph.evidence instead"
+                )
+            states[index] = state
+        return states
+
+    def _observations(self, evidence: Evidence | None) -> Iterator[tuple[Hashable, int]]:
+        for variable, state in (*self.evidence.items(), *(evidence or {}).items()):
+            states = self.states(variable)
+            if state not in states:
+                shown = f"0 to {len(states) - 1}" if isinstance(states, range) else states
+                raise ValueError(f"variable {variable!r} has no state {state!r}; it has {shown}")
+            yield variable, states.index(state)
+
+    def __repr__(self) -> str:
+        observed = f", {len(self.evidence)} observed" if self.evidence else ""
+        return (
+            f"FactorGraph({len(self._index)} variables, {self.packed.n_factors} factors{observed})"
+        )
+
+
+def _checked_entries(
+    entries: ArrayLike, scope: tuple[Hashable, ...], shape: tuple[int, ...]
+) -> Ints:
+    listed = np.asarray(entries)
+    if listed.size == 0:
+        listed = np.empty((0, len(scope)), np.int32)
+    if not scope or listed.dtype.kind not in "iu" or listed.shape[1:] != (len(scope),):
+        raise ValueError(
+            f"the factor on {scope} needs entries of whole numbers, one column per variable; "
+            f"got {listed.dtype} of shape {listed.shape}"
+        )
+    if ((listed < 0) | (listed >= shape)).any():
+        raise ValueError(f"the factor on {scope} has an entry outside its shape {shape}")
+    if len(np.unique(listed, axis=0)) < len(listed):
+        raise ValueError(f"the factor on {scope} lists an entry twice")
+    return read_only(listed.astype(np.int32))

@@ -1,0 +1,192 @@
+"""The keys of a stag hunt, their checks, and game files in TOML or JSON."""
+
+import json
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from inference.errors import TooLargeError, unknown
+from klcontrol.problem import MAX_AGENTS, MAX_HORIZON
+
+MAX_CELLS = 2048 * 2048
+MAX_FILE_BYTES = 20 * 10**6
+MAX_REWARD = 1e9
+PRESET_FOLDER = Path(__file__).with_name("presets")
+_MAP_KEYS = {"H": "hunters", "h": "hares", "S": "stags", "#": "walls", ".": None}
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+_Whole = Annotated[int, BeforeValidator(_not_boolean)]
+_Count = Annotated[_Whole, Field(ge=1)]
+_Reward = Annotated[
+    float, BeforeValidator(_not_boolean), Field(ge=0, le=MAX_REWARD, allow_inf_nan=False)
+]
+_Cells = tuple[tuple[_Whole, _Whole], ...]
+
+
+class GameKeys(BaseModel):
+    """A checked stag hunt. The fields are the keys of a game file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    shape: tuple[_Count, _Count]
+    horizon: Annotated[_Count, Field(le=MAX_HORIZON)]
+    hunters: _Cells
+    hares: _Cells = ()
+    stags: _Cells = ()
+    walls: _Cells = ()
+    cost: Annotated[Literal["end", "path"], BeforeValidator(_folded)] = "end"
+    hare_reward: _Reward = 1.0
+    stag_reward: _Reward = 3.0
+    stag_pays: Annotated[Literal["team", "each"], BeforeValidator(_folded)] = "team"
+    quorum: Annotated[_Count, Field(le=MAX_AGENTS)] = 2
+
+    @model_validator(mode="after")
+    def _check_layout(self) -> Self:
+        rows, columns = self.shape
+        check_grid_size(rows, columns)
+        if not 1 <= len(self.hunters) <= MAX_AGENTS:
+            raise ValueError(f"hunters: a game has 1 to {MAX_AGENTS:,}, got {len(self.hunters):,}")
+        walls = set(self.walls)
+        for key in ("walls", "hunters", "hares", "stags"):
+            for index, cell in enumerate(getattr(self, key)):
+                if not (0 <= cell[0] < rows and 0 <= cell[1] < columns):
+                    raise ValueError(
+                        f"{key}[{index}] = {list(cell)} is off the {rows}×{columns} grid "
+                        "(cells are [row, column], from 0)"
+                    )
+                if key != "walls" and cell in walls:
+                    raise ValueError(f"{key}[{index}] = {list(cell)} is in a wall")
+        taken = set()
+        for cell in (*self.hares, *self.stags):
+            if cell in taken:
+                raise ValueError(f"two prey are on the cell {list(cell)}; a cell holds one at most")
+            taken.add(cell)
+        return self
+
+
+def check_grid_size(rows: int, columns: int) -> None:
+    """Refuse a grid past the limit."""
+    if rows * columns > MAX_CELLS:
+        raise TooLargeError(
+            f"shape: a {rows:,}×{columns:,} grid is past the limit of {MAX_CELLS:,} cells"
+        )
+
+
+def checked_keys(given: dict[str, Any]) -> GameKeys:
+    """Check a game's keys. Letter case does not matter, and ``map`` may draw the grid."""
+    keys = _without_repeats((_folded(key), value) for key, value in given.items())
+    known = [*GameKeys.model_fields, "map", "name"]
+    for key in keys:
+        if key not in known:
+            raise ValueError(unknown("key", key, known))
+    if "map" in keys:
+        _add_map(keys, keys.pop("map"))
+    try:
+        return GameKeys(**keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if not first["loc"]:
+            raise first["ctx"]["error"] from None
+        key, *indices = first["loc"]
+        if first["type"] == "missing" and not indices:
+            raise ValueError(f"the key {key!r} is missing") from None
+        problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        if first["type"] in ("missing", "too_long", "tuple_type"):
+            indices = indices[:-1] if first["type"] == "missing" else indices
+            pair = "[rows, columns]" if key == "shape" else "[row, column]"
+            problem = f"must be {pair}" if indices or key == "shape" else f"must list {pair} cells"
+        where = str(key) + "".join(f"[{index}]" for index in indices)
+        raise ValueError(f"{where} {problem}, got {first['input']!r:.80}") from None
+
+
+def _add_map(keys: dict[str, Any], drawing: Any) -> None:
+    if isinstance(drawing, list | tuple) and all(isinstance(row, str) for row in drawing):
+        drawing = "\n".join(drawing)
+    if not isinstance(drawing, str):
+        raise ValueError(f"map must be a text or a list of rows, got {drawing!r:.80}")
+    rows = ["".join(line.split()) for line in drawing.splitlines() if line.strip()]
+    if not rows:
+        raise ValueError("map is empty")
+    check_grid_size(len(rows), len(rows[0]))
+    drawn: dict[str, Any] = {"shape": [len(rows), len(rows[0])]}
+    for r, row in enumerate(rows):
+        if len(row) != len(rows[0]):
+            raise ValueError(f"map: row {r} has {len(row)} cells, but row 0 has {len(rows[0])}")
+        for c, sign in enumerate(row):
+            if sign not in _MAP_KEYS:
+                raise ValueError(
+                    f"map: {sign!r} at [{r}, {c}] is none of H (hunter), h (hare), S (stag), "
+                    "# (wall) and . (open)"
+                )
+            if key := _MAP_KEYS[sign]:
+                drawn.setdefault(key, []).append([r, c])
+    for key, value in drawn.items():
+        if keys.setdefault(key, value) not in (value, tuple(value)):
+            raise ValueError(f"{key} is given both as a key and in the map, and the two differ")
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in keys:
+            raise ValueError(f"the key {key!r} is given twice")
+        keys[key] = value
+    return keys
+
+
+def presets() -> list[str]:
+    """Return the names of the built-in games."""
+    return sorted(path.stem for path in PRESET_FOLDER.glob("*.toml"))
+
+
+def find_game(source: str | Path) -> Path:
+    """Return the file of a preset's name or of a path."""
+    if isinstance(source, str) and source in presets():
+        return PRESET_FOLDER / f"{source}.toml"
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        raise FileNotFoundError(f"there is no game file {str(path)!r}")
+    if isinstance(source, str) and source.lower() in presets():
+        return find_game(source.lower())
+    raise ValueError(unknown("game", str(source), presets()) + ", or give a .toml or .json file")
+
+
+def read_keys(path: Path) -> dict[str, Any]:
+    """Parse a game file: JSON if its name ends in ``.json``, else TOML."""
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise TooLargeError(f"a game file may have {MAX_FILE_BYTES:,} bytes, this has {size:,}")
+    is_json = path.suffix.lower() == ".json"
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        keys = (
+            json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
+        )
+    except UnicodeDecodeError:
+        raise ValueError("not UTF-8 text; save it as UTF-8") from None
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ValueError(f"not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+    if not isinstance(keys, dict):
+        raise ValueError(f"a game is an object of keys, got a {type(keys).__name__}")
+    return _without_repeats((_folded(key), value) for key, value in keys.items())

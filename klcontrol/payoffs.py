@@ -1,0 +1,195 @@
+"""A problem's rewards, checked and laid out as arrays, and their value in given states."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from inference.arrays import Bools, Floats, Ints, checked_count
+from inference.compiled import kernel
+from klcontrol.rewards import Forbidden, QuorumReward, Reward, StateReward, TableReward
+
+
+class Table(NamedTuple):
+    """Rewards ``values[row[t]]`` at step t, indexed by state; none where ``row[t]`` is -1."""
+
+    agents: Ints
+    row: Ints
+    values: Floats
+
+
+class Quorums(NamedTuple):
+    """The quorum rewards. Those on state s are ``first_at[s]``, ``next_at`` of that, ... to -1."""
+
+    state: Ints
+    size: Ints
+    each: Bools
+    scored: Bools  # (time, quorum)
+    reward: Floats  # (time, quorum)
+    team: Ints  # the row of ``members`` that counts toward each quorum
+    members: Bools  # (team, agent)
+    first_at: Ints
+    next_at: Ints
+
+
+class Payoffs:
+    """All rewards of a problem. Times run from 0, which is never scored, to the horizon."""
+
+    def __init__(
+        self,
+        rewards: Iterable[Reward],
+        horizon: int,
+        n_states: Ints,
+        state_index: Callable[[int, Hashable], int],
+    ) -> None:
+        self._horizon, self._n_states = horizon, n_states
+        self.own: list[Table] = []
+        self.tables: list[Table] = []
+        quorums = []
+        for reward in rewards:
+            if not isinstance(reward, Reward):
+                raise ValueError(
+                    "a reward must be a StateReward, Forbidden, QuorumReward or TableReward, "
+                    f"got {type(reward).__name__}"
+                )
+            if isinstance(reward, QuorumReward):
+                quorums.append(reward)
+            elif isinstance(reward, TableReward):
+                agents = self._agents(reward.agents)
+                self.tables.append(self._table(reward, agents, reward.table, n_states[agents]))
+            else:
+                self.own.append(self._own_table(reward, state_index))
+        self.quorums = self._quorums(quorums, state_index)
+
+    def _agents(self, agents: Sequence[int] | None) -> Ints:
+        count = len(self._n_states)
+        return np.arange(count) if agents is None else _distinct("agents", agents, 0, count - 1)
+
+    def _times(self, times: Sequence[int] | None) -> Ints:
+        if times is None:
+            return np.arange(1, self._horizon + 1)
+        counted = [t + self._horizon + 1 if t < 0 else t for t in times]
+        return _distinct("times", counted, 1, self._horizon)
+
+    def _table(self, reward: Reward, agents: Ints, values: Any, sizes: Ints) -> Table:
+        times, shape = self._times(reward.times), tuple(sizes.tolist())
+        table = np.array(values, np.float64)
+        kind = type(reward).__name__
+        if table.shape not in (shape, (len(times), *shape)):
+            raise ValueError(
+                f"a {kind} needs values of shape {shape}, or {(len(times), *shape)} to vary in "
+                f"time; got {table.shape}"
+            )
+        if not (table < np.inf).all():
+            raise ValueError(f"a {kind} holds NaN or +inf")
+        row = np.full(self._horizon + 1, -1)
+        row[times] = 0 if table.shape == shape else np.arange(len(times))
+        return Table(agents, row, table.reshape(-1, *shape))
+
+    def _own_table(
+        self, reward: StateReward | Forbidden, state_index: Callable[[int, Hashable], int]
+    ) -> Table:
+        agents = self._agents(reward.agents)
+        sizes = self._n_states[agents]
+        if sizes.min() != sizes.max():
+            raise ValueError(
+                f"a {type(reward).__name__} covers agents with {sizes.min()} and {sizes.max()} "
+                "states; give each kind of agent its own, with agents=[...]"
+            )
+        given: Any = (
+            reward.values
+            if isinstance(reward, StateReward)
+            else dict.fromkeys(reward.states, -np.inf)
+        )
+        values = given
+        if isinstance(given, Mapping):
+            values = np.zeros(sizes[0])
+            values[[state_index(agents[0], state) for state in given]] = list(given.values())
+        return self._table(reward, agents, values, sizes[:1])
+
+    def _quorums(
+        self, rewards: list[QuorumReward], state_index: Callable[[int, Hashable], int]
+    ) -> Quorums:
+        teams: dict[tuple[int, ...] | None, int] = {None: 0}
+        team = [
+            teams.setdefault(None if r.agents is None else tuple(r.agents), len(teams))
+            for r in rewards
+        ]
+        members = np.zeros((len(teams), len(self._n_states)), np.bool_)
+        for agents, row in teams.items():
+            members[row, self._agents(agents)] = True
+        leaders = members.argmax(axis=1)
+        state = [state_index(leaders[k], r.state) for k, r in zip(team, rewards, strict=True)]
+        scored = np.zeros((self._horizon + 1, len(rewards)), np.bool_)
+        paid = np.zeros(scored.shape)
+        first_at = np.full(self._n_states.max(), -1, np.int32)
+        next_at = np.empty(len(rewards), np.int64)
+        for q, reward in enumerate(rewards):
+            times, values = self._times(reward.times), np.asarray(reward.reward, np.float64)
+            if values.shape not in ((), times.shape) or not np.isfinite(values).all():
+                raise ValueError(
+                    f"a QuorumReward needs one finite reward, or one for each of its "
+                    f"{len(times)} times; got {reward.reward!r}"
+                )
+            scored[times, q], paid[times, q] = True, values
+            next_at[q], first_at[state[q]] = first_at[state[q]], q
+        return Quorums(
+            state=np.array(state, np.int64),
+            size=np.array([checked_count("quorum", r.quorum) for r in rewards], np.int64),
+            each=np.array([r.each for r in rewards], np.bool_),
+            scored=scored,
+            reward=paid,
+            team=np.array(team, np.int64),
+            members=members,
+            first_at=first_at,
+            next_at=next_at,
+        )
+
+    def own_rewards(self, times: Ints | int, agents: Ints, states: Ints) -> Floats:
+        """What agents earn by their own state alone. The three arguments broadcast."""
+        total = np.zeros(np.broadcast_shapes(np.shape(times), agents.shape, states.shape))
+        for table in self.own:
+            rows, paid = table.row[times], np.zeros(len(self._n_states), np.bool_)
+            paid[table.agents] = True
+            values = table.values.take(rows * table.values.shape[1] + states, mode="clip")
+            total += np.where((rows >= 0) & paid[agents], values, 0.0)
+        return total
+
+    def head_counts(self, states: Ints) -> Ints:
+        """Members on each quorum's state, as (batch, quorum), for ``states`` (batch, agent)."""
+        counts = np.zeros((len(states), len(self.quorums.state)), np.int32)
+        _count_heads(self.quorums, np.array(states, np.int64, order="C"), counts)
+        return counts
+
+    def total(self, t: int, states: Ints) -> Floats:
+        """The reward of each joint state (batch, agent) at step ``t``."""
+        total: Floats = self.own_rewards(t, np.arange(states.shape[1]), states).sum(axis=1)
+        for table in self.tables:
+            if table.row[t] >= 0:
+                total += table.values[table.row[t]][tuple(states[:, table.agents].T)]
+        quorums = self.quorums
+        if quorums.scored[t].any():
+            counts = self.head_counts(states)
+            shares = np.where(quorums.each, counts, 1) * (counts >= quorums.size)
+            total += (shares * quorums.reward[t]).sum(axis=1)
+        return total
+
+
+def _distinct(name: str, values: Sequence[int], least: int, most: int) -> Ints:
+    listed = list(values)
+    whole = all(isinstance(v, int | np.integer) and least <= v <= most for v in listed)
+    if not listed or not whole or len(set(listed)) < len(listed):
+        raise ValueError(
+            f"a reward's {name} must be distinct whole numbers from {least} to {most}, got {listed}"
+        )
+    return np.array(listed, np.int64)
+
+
+@kernel
+def _count_heads(quorums: Quorums, states: Ints, counts: Ints) -> None:
+    for row in range(states.shape[0]):
+        for agent in range(states.shape[1]):
+            q = np.int64(quorums.first_at[states[row, agent]])
+            while q >= 0:
+                counts[row, q] += quorums.members[quorums.team[q], agent]
+                q = quorums.next_at[q]

@@ -1,0 +1,219 @@
+"""Distributions over trajectories, and policies: those that can be asked one step at a time.
+
+Methods that take ``positions`` or ``paths`` are for users and check their input. Those that take
+``states`` work on state numbers and in log-probabilities.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from inference.arrays import Floats, Ints, Rng, checked_count
+from inference.errors import TooLargeError
+from inference.logspace import log_softmax, log_sum
+from inference.memory import format_bytes, memory_limit_bytes
+from klcontrol.problem import Problem
+
+# Picks moves (batch, agents) from log-probabilities (batch, agents, move), given which rows of the
+# batch and which agents those are.
+Choose: TypeAlias = Callable[[Floats, slice, slice], Ints]
+
+MAX_JOINT_MOVES = 5**10
+_ENTRIES_PER_BATCH = 2**22
+_EVERY = slice(None)
+
+
+def given(moves: Ints) -> Choose:
+    """Choose these moves, (batch, agent)."""
+    return lambda log_probs, rows, agents: moves[rows, agents]
+
+
+def drawn(uniforms: Floats) -> Choose:
+    """Choose at random, spending one uniform number (batch, agent) on each choice."""
+    return lambda log_probs, rows, agents: draw(log_probs, uniforms[rows, agents])
+
+
+def draw(log_probs: Floats, uniforms: Floats) -> Ints:
+    """Draw an index along the last axis by inverting the cumulative distribution."""
+    cumulative = np.exp(log_probs).cumsum(axis=-1)
+    below = cumulative[..., :-1] <= (uniforms * cumulative[..., -1])[..., None]
+    return np.asarray(below.sum(axis=-1))
+
+
+def of_moves(table: np.ndarray, moves: Ints) -> np.ndarray:
+    """Pick from (..., move) the entry of each of ``moves`` (...)."""
+    return table.reshape(-1)[np.arange(0, table.size, table.shape[-1]).reshape(moves.shape) + moves]
+
+
+def batches(count: int, entries_per_row: int) -> Iterator[slice]:
+    """Split ``count`` rows so that a table over a batch stays small."""
+    size = max(1, _ENTRIES_PER_BATCH // entries_per_row)
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))
+
+
+class TrajectoryDistribution(ABC):
+    """A distribution over a problem's joint trajectories. This is what gets scored."""
+
+    problem: Problem
+
+    @abstractmethod
+    def sample_states(self, n: int, rng: np.random.Generator) -> Ints:
+        """Draw paths of states, (n, T+1, agent)."""
+
+    @abstractmethod
+    def log_prob_states(self, paths: Ints) -> Floats:
+        """Log-probability of paths of states (n, T+1, agent) that are possible under q."""
+
+    def for_problem(self, problem: Problem) -> Self:
+        """Return this distribution as it plays ``problem``, or say why it does not fit."""
+        if not self.problem.same_dynamics(problem):
+            raise ValueError(
+                f"the policy was made for {self.problem!r}, whose starts, horizon or dynamics "
+                f"differ from those of {problem!r}"
+            )
+        return self
+
+    def sample(self, n: int, *, rng: Rng = None) -> Ints:
+        """Draw ``n`` trajectories: (n, T+1, M, 2) cells in a stag hunt, else (n, T+1, M) states."""
+        problem = self.problem
+        size = 32 * checked_count("n", n, 0) * (problem.horizon + 1) * problem.n_agents
+        if size > 10**8 and size > memory_limit_bytes():
+            raise TooLargeError(f"{n:,} trajectories need {format_bytes(size)}; draw fewer at once")
+        return problem.to_positions(self.sample_states(n, np.random.default_rng(rng)))
+
+    def log_prob(self, paths: ArrayLike) -> Floats:
+        """Return each trajectory's log-probability; -inf for one that cannot happen."""
+        problem = self.problem
+        states = problem.to_states(paths)
+        if states.shape[-2:-1] != (problem.horizon + 1,):
+            raise ValueError(
+                f"a trajectory has {problem.horizon + 1} time steps, the start included; "
+                f"got shape {np.shape(paths)}"
+            )
+        flat = states.reshape(-1, *states.shape[-2:])
+        legal = (flat[:, 0] == problem.starts).all(axis=1)
+        for rows in batches(len(flat), problem.horizon * problem.n_agents * problem.n_moves):
+            legal[rows] &= problem.moves_between(flat[rows, :-1], flat[rows, 1:])[1].all(
+                axis=(1, 2)
+            )
+        log_probs = np.full(len(flat), -np.inf)
+        if legal.any():
+            log_probs[legal] = self.log_prob_states(flat[legal])
+        return log_probs.reshape(states.shape[:-2])[()]
+
+
+class Policy(TrajectoryDistribution):
+    """A Markov policy. A subclass sets ``problem`` and ``independent`` and writes ``log_moves``.
+
+    Attributes
+    ----------
+    independent
+        Whether the agents choose independently, given the time and the joint state.
+    """
+
+    independent: bool
+
+    @abstractmethod
+    def log_moves(self, t: int, states: Ints) -> Floats:
+        """Log-probabilities of the moves at time ``t`` from ``states`` (batch, agent).
+
+        The result is (batch, agent, move) if ``independent``, else (batch, move ** agents) with
+        agent 0 slowest. Rows are normalised, and blocked moves have -inf.
+        """
+
+    @property
+    def table_width(self) -> int:
+        """How many numbers ``log_moves`` returns for one state."""
+        n_moves, n_agents = self.problem.n_moves, self.problem.n_agents
+        if self.independent:
+            return n_moves * n_agents
+        if n_moves ** min(n_agents, 64) > MAX_JOINT_MOVES:
+            raise TooLargeError(
+                f"{n_agents} agents have {n_moves}^{n_agents} joint moves, too many for a table; "
+                "use policy.act(t, positions), or policy.conditionals(t, positions, moves)"
+            )
+        return int(n_moves**n_agents)
+
+    def decide(self, t: int, states: Ints, choose: Choose) -> tuple[Ints, Floats]:
+        """Choose a joint move agent by agent.
+
+        Returns the moves (batch, agent), and each agent's log-probabilities given the choices of
+        the agents before it, (batch, agent, move).
+        """
+        n_moves = self.problem.n_moves
+        moves, log_probs = np.empty(states.shape, np.int64), np.empty((*states.shape, n_moves))
+        for rows in batches(len(states), self.table_width):
+            table = self.log_moves(t, states[rows])
+            if self.independent:
+                log_probs[rows], moves[rows] = table, choose(table, rows, _EVERY)
+                continue
+            for agent in range(states.shape[1]):
+                one = slice(agent, agent + 1)
+                table = table.reshape(len(table), n_moves, -1)
+                log_probs[rows, agent] = log_softmax(log_sum(table))
+                moves[rows, one] = choose(log_probs[rows, one], rows, one)
+                table = table[np.arange(len(table)), moves[rows, agent]]
+        return moves, log_probs
+
+    def sample_states(self, n: int, rng: np.random.Generator) -> Ints:
+        problem = self.problem
+        paths = np.empty((n, problem.horizon + 1, problem.n_agents), np.int64)
+        paths[:, 0] = problem.starts
+        for t in range(problem.horizon):
+            moves, _ = self.decide(t, paths[:, t], drawn(rng.random((n, problem.n_agents))))
+            paths[:, t + 1] = of_moves(problem.moves(paths[:, t])[0], moves)
+        return paths
+
+    def log_prob_states(self, paths: Ints) -> Floats:
+        total = np.zeros(len(paths))
+        for t in range(self.problem.horizon):
+            # A policy need not be defined in states that it never reaches.
+            live = np.flatnonzero(total > -np.inf)
+            moves, _ = self.problem.moves_between(paths[live, t], paths[live, t + 1])
+            _, log_probs = self.decide(t, paths[live, t], given(moves))
+            total[live] += of_moves(log_probs, moves).sum(axis=1)
+        return total
+
+    def _query(self, t: int, positions: ArrayLike) -> tuple[Ints, tuple[int, ...]]:
+        """Check a user's query. Returns states (batch, agent), and the batch shape they came in."""
+        if checked_count("t", t, 0) >= self.problem.horizon:
+            raise ValueError(f"t runs from 0 to {self.problem.horizon - 1}, got {t}")
+        states = self.problem.to_states(positions)
+        return states.reshape(-1, states.shape[-1]), states.shape[:-1]
+
+    def __call__(self, t: int, positions: ArrayLike, *, log: bool = False) -> Floats:
+        """Return move probabilities, or with ``log`` their logarithms, shaped as ``log_moves``."""
+        states, batch = self._query(t, positions)
+        size = 24 * len(states) * self.table_width
+        if size > 10**8 and size > memory_limit_bytes():
+            raise TooLargeError(f"{len(states):,} states need {format_bytes(size)}; ask for fewer")
+        table = self.log_moves(t, states)
+        table = table.reshape(*batch, *table.shape[1:])
+        return table if log else np.exp(table)
+
+    def act(self, t: int, positions: ArrayLike, *, rng: Rng = None) -> Ints:
+        """Draw a joint move, (batch, agent). This works for any number of agents."""
+        states, batch = self._query(t, positions)
+        moves, _ = self.decide(t, states, drawn(np.random.default_rng(rng).random(states.shape)))
+        return moves.reshape(*batch, states.shape[1])
+
+    def conditionals(self, t: int, positions: ArrayLike, moves: ArrayLike) -> Floats:
+        """Return each agent's move log-probabilities given the ``moves`` of the agents before it.
+
+        ``moves`` is (batch, agent), the result (batch, agent, move).
+        """
+        states, batch = self._query(t, positions)
+        chosen, n_moves = np.asarray(moves), self.problem.n_moves
+        if chosen.shape != (*batch, states.shape[1]) or not np.isin(chosen, range(n_moves)).all():
+            raise ValueError(
+                f"moves must be numbers from 0 to {n_moves - 1} in shape "
+                f"{(*batch, states.shape[1])}, got shape {chosen.shape}"
+            )
+        _, log_probs = self.decide(t, states, given(chosen.reshape(states.shape).astype(np.int64)))
+        return log_probs.reshape(*chosen.shape, n_moves)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.problem!r})"

@@ -1,0 +1,204 @@
+"""A finite-horizon KL control problem for several agents.
+
+Conventions, here and in every module that follows: ``states`` is (batch, agent) state numbers;
+``positions`` is the same as users see it (grid cells in a stag hunt); a path holds x_0 … x_T;
+the step taken at time t = 0 … T-1 leads to x_{t+1}; a move is a slot of the passive row.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from inference.arrays import Bools, Floats, Ints, checked_count, read_only
+from inference.errors import TooLargeError
+from klcontrol.dynamics import Dynamics, stack
+from klcontrol.payoffs import Payoffs
+from klcontrol.rewards import Reward
+
+MAX_HORIZON = 10_000
+MAX_AGENTS = 100_000
+LAM_RANGE = (1e-6, 1e12)
+
+
+def checked_lam(lam: object) -> float:
+    """Return the temperature λ as a float, or say what is wrong with it."""
+    if isinstance(lam, np.ndarray) and lam.ndim == 0:
+        lam = lam.item()
+    if isinstance(lam, bool) or not isinstance(lam, Real) or not 0 < float(lam) < math.inf:
+        raise ValueError(f"lam (λ) must be a positive, finite number, got {lam!r}")
+    if not LAM_RANGE[0] <= float(lam) <= LAM_RANGE[1]:
+        raise ValueError(
+            f"lam (λ) must lie between {LAM_RANGE[0]:g} and {LAM_RANGE[1]:g}, where double "
+            f"precision resolves the weights; got {lam!r}"
+        )
+    return float(lam)
+
+
+class Problem:
+    """Agents that move independently under passive dynamics q, and rewards on their states.
+
+    Parameters
+    ----------
+    passive
+        The dynamics of every agent, or a list with those of each. Dynamics are a matrix (scipy
+        sparse or dense) whose rows sum to one, or a networkx graph, on which an agent follows an
+        edge with probability in proportion to its ``weight``. Only a self-loop lets it stay.
+    starts
+        Each agent's state at time 0: a number, or a node's name on a graph.
+    horizon
+        The number of steps, T.
+    rewards
+        ``StateReward``, ``Forbidden``, ``QuorumReward`` and ``TableReward`` terms, which add up.
+    name
+        A label for tables and reports.
+    """
+
+    agent_noun = "agent"
+
+    def __init__(
+        self,
+        passive: Any,
+        starts: Sequence[Hashable] | Ints,
+        horizon: int,
+        rewards: Iterable[Reward] = (),
+        *,
+        name: str = "problem",
+    ) -> None:
+        self.name = name
+        self.horizon = checked_count("horizon", horizon)
+        self.n_agents = checked_count("the number of starts", len(starts))
+        if self.horizon > MAX_HORIZON or self.n_agents > MAX_AGENTS:
+            raise TooLargeError(
+                f"the limits are a horizon of {MAX_HORIZON:,} and {MAX_AGENTS:,} agents; "
+                f"got {self.horizon:,} and {self.n_agents:,}"
+            )
+        ready = isinstance(passive, Dynamics)
+        stacked = (passive, None) if ready else stack(_per_agent(passive, self.n_agents))
+        self.dynamics: Dynamics = stacked[0]
+        self.nodes: list[Hashable] | None = stacked[1]
+        self.starts = read_only(np.array([self.state_index(*pair) for pair in enumerate(starts)]))
+        self.rewards = tuple(rewards)
+        self.payoffs = Payoffs(self.rewards, self.horizon, self.dynamics.n_states, self.state_index)
+
+    @cached_property
+    def n_moves(self) -> int:
+        """The most moves that any state has."""
+        return int(np.diff(self.dynamics.row_start).max())
+
+    @property
+    def state_shape(self) -> tuple[int, ...]:
+        """The shape of a dense array over one agent's states."""
+        return (int(self.dynamics.n_states.max()),)
+
+    @cached_property
+    def _node_index(self) -> dict[Hashable, int]:
+        return {node: index for index, node in enumerate(self.nodes or ())}
+
+    def state_index(self, agent: int, state: Hashable) -> int:
+        """Return the number of an agent's state, given by node name on a graph."""
+        if self.nodes is not None:
+            if state not in self._node_index:
+                raise ValueError(f"the graph has no node {state!r}")
+            return self._node_index[state]
+        count = self.dynamics.n_states[agent]
+        if not isinstance(state, int | np.integer) or not 0 <= state < count:
+            raise ValueError(f"agent {agent} has the states 0 to {count - 1}, got {state!r}")
+        return int(state)
+
+    def to_positions(self, states: Ints) -> Ints:
+        """Turn state numbers (..., agent) into what users see."""
+        return np.array(states, np.int64)
+
+    def to_states(self, positions: ArrayLike) -> Ints:
+        """Check users' positions and turn them into state numbers (..., agent)."""
+        states = self._whole_numbers(positions, (self.n_agents,))
+        if (outside := np.argwhere((states < 0) | (states >= self.dynamics.n_states))).size:
+            self.state_index(outside[0, -1], int(states[tuple(outside[0])]))
+        return states
+
+    @staticmethod
+    def _whole_numbers(positions: ArrayLike, last_axes: tuple[int, ...]) -> Ints:
+        given = np.asarray(positions)
+        if given.shape[-len(last_axes) :] != last_axes:
+            wanted = ", ".join(map(str, last_axes))
+            raise ValueError(f"positions must have shape (..., {wanted}), got {given.shape}")
+        whole = given.dtype.kind in "iu" or (
+            given.dtype.kind == "f" and (np.isfinite(given) & (given == np.rint(given))).all()
+        )
+        if not whole:
+            raise ValueError("positions must be whole numbers")
+        return given.astype(np.int64, order="C")
+
+    def moves(self, states: Ints) -> tuple[Ints, Floats]:
+        """Return the next state and log q of every move, each as (..., agent, move).
+
+        A move that does not exist or is blocked has log q = -inf and leads nowhere new.
+        """
+        dynamics = self.dynamics
+        rows = states + dynamics.first_row
+        if len(dynamics.targets) == self.n_moves * (len(dynamics.row_start) - 1):
+            targets = dynamics.targets.reshape(-1, self.n_moves).take(rows, axis=0)
+            log_passive = dynamics.log_passive.reshape(-1, self.n_moves).take(rows, axis=0)
+            return targets.astype(np.int64), log_passive
+        first = dynamics.row_start[rows][..., None]
+        slots = first + np.arange(self.n_moves)
+        exists = slots < dynamics.row_start[rows + 1][..., None]
+        slots = np.where(exists, slots, first)
+        log_passive = np.where(exists, dynamics.log_passive[slots], -np.inf)
+        return dynamics.targets[slots].astype(np.int64), log_passive
+
+    def moves_between(self, states: Ints, next_states: Ints) -> tuple[Ints, Bools]:
+        """Return the move that takes each agent to its next state, and whether there is one."""
+        targets, log_passive = self.moves(states)
+        matches = (targets == next_states[..., None]) & (log_passive > -np.inf)
+        return matches.argmax(axis=-1), np.asarray(matches.any(axis=-1))
+
+    def reward(self, t: int, states: Ints) -> Floats:
+        """Return the reward of each joint state (batch, agent) at time ``t``."""
+        return self.payoffs.total(t, states)
+
+    def path_reward(self, paths: Ints) -> Floats:
+        """Return the total reward of each path of states (batch, time, agent)."""
+        total = np.zeros(len(paths))
+        for t in range(1, self.horizon + 1):
+            total += self.reward(t, paths[:, t])
+        return total
+
+    def move_name(self, move: int) -> str:
+        """Name a move for messages and tables."""
+        return f"move {move}"
+
+    def describe(self, states: Ints) -> str:
+        """Write one joint state (agent,) for messages and tables."""
+        return str(self.to_positions(states).tolist())
+
+    def same_dynamics(self, other: "Problem") -> bool:
+        """Whether both have the same starts, horizon and passive dynamics."""
+        return other is self or (
+            self.horizon == other.horizon
+            and self.state_shape == other.state_shape
+            and np.array_equal(self.starts, other.starts)
+            and all(map(np.array_equal, self.dynamics, other.dynamics))
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Problem({self.name!r}, {self.n_agents} agents, {self.state_shape[0]} states, "
+            f"horizon {self.horizon}, {len(self.rewards)} rewards)"
+        )
+
+
+def _per_agent(passive: Any, n_agents: int) -> Sequence[Any]:
+    # A nested list of numbers is one matrix; a list of anything else has an item per agent.
+    if not isinstance(passive, list | tuple) or (
+        passive and isinstance(passive[0], list | tuple) and np.ndim(passive[0]) == 1
+    ):
+        return [passive] * n_agents
+    if len(passive) != n_agents:
+        raise ValueError(f"{n_agents} agents need as many passive dynamics, got {len(passive)}")
+    return passive
