@@ -1,0 +1,198 @@
+"""The look of every figure, and the plots that reports share.
+
+Plot functions take ``ax=``, return it, and neither show nor save.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from comparisons.text import plain
+
+PAGE_WIDTH = 7.2  # inches: the text width of a two-column paper
+INK, GREY = "#1c2024", "#8a929a"
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED, PINK, SKY = (
+    "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9",
+)  # fmt: skip
+REGIME_COLORS = {"payoff": BLUE, "risk": ORANGE, "none": "#d4d8dc"}
+METHOD_COLORS = {
+    "exact": INK,
+    "passive": GREY,
+    "bp": PINK,
+    "bp-coordinated": SKY,
+    "reinforce": RED,
+    "ce": BLUE,
+    "natural": GREEN,
+    "reinforce-distributed": ORANGE,
+    "ce-distributed": "#332288",
+    "natural-distributed": "#999933",
+}
+_OTHER_COLORS = ("#882255", "#44aa99", "#8c564b", "#aa4499", "#117733", "#bcbd22")
+_LONGEST_LABEL = 28
+_STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3,
+    "legend.frameon": False,
+    "legend.fontsize": 7.5,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "svg.hashsalt": "klcontrol",
+}
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    """Draw in the reports' style within the block. Also a decorator: ``@paper_style()``."""
+    from matplotlib import style
+
+    with style.context("default"), mpl.rc_context(_STYLE):
+        yield
+
+
+def new_figure(
+    rows: int = 1,
+    columns: int = 1,
+    *,
+    height: float = 2.5,
+    width: float = PAGE_WIDTH,
+    sharex: Any = False,
+    sharey: Any = False,
+) -> tuple[Figure, Any]:
+    """Return a figure of that size in inches, which pyplot does not track, and its axes (2-D)."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, sharex=sharex, sharey=sharey)
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    """Return ``ax``, or the axes of a new pyplot figure."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def label_text(name: object) -> str:
+    """Make a user's name safe as a label: short, with no mathtext, and not hidden from legends."""
+    text = plain(name)
+    text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def method_colors(methods: Sequence[str]) -> dict[str, str]:
+    """Give each method its colour, which for a built-in one is the same in every figure."""
+    others = [method for method in methods if method not in METHOD_COLORS]
+    spare = {name: _OTHER_COLORS[k % len(_OTHER_COLORS)] for k, name in enumerate(others)}
+    return {method: (METHOD_COLORS | spare)[method] for method in methods}
+
+
+def shared_legend(figure: Figure, columns: int = 6) -> None:
+    """Put one legend under the figure, with every label of its axes once."""
+    entries: dict[str, Any] = {}
+    for ax in figure.axes:
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+            entries.setdefault(label, handle)
+    if entries:
+        figure.legend(
+            entries.values(), entries, loc="outside lower center", ncols=columns, columnspacing=1.4
+        )
+
+
+def lam_axis(ax: Axes, lams: Any) -> None:
+    """Label the x axis as λ, on a log scale if the values span more than a factor of 30."""
+    ax.set_xlabel("λ")
+    if np.max(lams) > 30 * np.min(lams):
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+
+
+def kl_axis(ax: Axes, linear_below: float = 0.01) -> None:
+    """Give the y axis a log scale that turns linear near zero, so that it can show 0."""
+    ax.set_yscale("symlog", linthresh=linear_below, linscale=0.5)
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.set_ylim(-0.15 * linear_below, 1.6 * max(ax.dataLim.y1, linear_below))
+
+
+def mark_transition(ax: Axes, lam: float | None, label: str = "p* changes regime") -> None:
+    """Draw a vertical line at λ, if that is within the plotted range."""
+    if lam is not None and ax.dataLim.x0 <= lam <= ax.dataLim.x1:
+        ax.axvline(lam, color=INK, linewidth=0.8, linestyle=":", label=label, zorder=3)
+
+
+def plot_curve(
+    table: pd.DataFrame,
+    y: str,
+    *,
+    x: str = "lam",
+    color: str = INK,
+    label: str | None = None,
+    linestyle: str = "-",
+    band: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the mean of a column against ``x``, in a band that holds the middle 80% of the rows.
+
+    An infinite mean is marked by ∞ at the top edge.
+    """
+    ax = axes_or_new(ax)
+    values = table[y].astype(float)
+    mean = values.groupby(table[x]).mean()
+    finite = mean.where(np.isfinite(mean))
+    # Where the line is too short or broken to be seen, points show the values.
+    marker = "o" if len(mean) < 8 or finite.isna().any() else ""
+    ax.plot(mean.index, finite, color=color, label=label, linestyle=linestyle, marker=marker)
+    if band and len(mean) < len(table):
+        spread = values.where(np.isfinite(values)).groupby(table[x])
+        low, high = (spread.quantile(share).where(finite.notna()) for share in (0.1, 0.9))
+        if len(mean) == 1:
+            ax.vlines(mean.index, low, high, color=color, alpha=0.3, linewidth=4)
+        else:
+            ax.fill_between(mean.index, low, high, color=color, alpha=0.15, linewidth=0)
+    if len(infinite := mean.index[mean == np.inf]):
+        top = 0.98 - 0.04 * sum(line.get_gid() == "infinite" for line in ax.lines)
+        edge: Any = {"transform": ax.get_xaxis_transform(), "gid": "infinite", "linestyle": ""}
+        ax.plot(infinite, [top] * len(infinite), marker=r"$\infty$", ms=7, mew=0, c=color, **edge)
+    return ax
+
+
+def plot_regimes(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Plot the share of the rows in each regime against λ, as stacked bars."""
+    ax = axes_or_new(ax)
+    shares = pd.crosstab(table["lam"], table["regime"], normalize="index")
+    lams = shares.index.to_numpy(float)
+    lam_axis(ax, lams)
+    edges = _edges(lams, ax.get_xscale() == "log")
+    below = np.zeros(len(lams))
+    for regime, color in REGIME_COLORS.items():
+        above = below + (shares[regime].to_numpy() if regime in shares else 0.0)
+        ax.stairs(above, edges, baseline=below, fill=True, color=color, label=regime, linewidth=0)
+        below = above
+    ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1), yticks=[0, 0.5, 1])
+    return ax
+
+
+def _edges(centres: Any, logarithmic: bool) -> Any:
+    """The borders of bars that meet halfway between their centres."""
+    if len(centres) == 1:
+        return centres * np.array([0.9, 1.1])
+    at = np.log(centres) if logarithmic else centres
+    middles = (at[1:] + at[:-1]) / 2
+    edges = np.array([2 * at[0] - middles[0], *middles, 2 * at[-1] - middles[-1]])
+    return np.exp(edges) if logarithmic else np.maximum(edges, 0)

@@ -1,0 +1,142 @@
+"""Sweeps: many independent tasks, run in parallel, saved as they finish, and resumed.
+
+A task is a picklable function without arguments, such as a ``functools.partial``, that returns
+plain values. It takes its randomness from ``task_seed``, so no result depends on where, when or
+beside what it ran.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from comparisons.backends import Finished, Task, cluster_client, on_cluster, on_cores
+from comparisons.run_folder import RunFolder
+from comparisons.terminal import progress_bar, remark
+from comparisons.text import builtin
+from inference.arrays import Rng, checked_count
+
+_SECONDS_OF_TRIAL = 0.3
+_SECONDS_ALONE = 3.0  # a sweep that ends sooner would not win back its workers' start
+
+
+@dataclass(frozen=True)
+class SweepOptions:
+    """How a sweep runs. None of this changes its results.
+
+    Attributes
+    ----------
+    jobs
+        Worker processes; by default one for each core.
+    scheduler
+        The address of a Dask scheduler, to run there and not on this machine.
+    overwrite
+        Whether to replace what the folder holds, and start afresh.
+    progress
+        Whether to show progress on standard error.
+    """
+
+    jobs: int | None = None
+    scheduler: str | None = None
+    overwrite: bool = False
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.jobs not in (None, -1):
+            checked_count("jobs", self.jobs)
+
+    @property
+    def workers(self) -> int:
+        """The number of local worker processes."""
+        from joblib import cpu_count
+
+        return int(cpu_count()) if self.jobs is None or self.jobs == -1 else self.jobs
+
+
+def root_seed(rng: Rng) -> int:
+    """Return the whole number that a sweep's seeds derive from: ``rng`` itself, if it is one."""
+    if rng is None or isinstance(rng, np.random.Generator | np.random.SeedSequence):
+        return int(np.random.default_rng(rng).integers(2**48))
+    return checked_count("rng", rng, 0)
+
+
+def task_seed(root: int, *labels: str | float) -> int:
+    """Return the seed of the task with these labels. It has 48 bits, which spreadsheets keep."""
+    digest = hashlib.sha256(json.dumps([root, *labels], default=builtin).encode()).digest()
+    return int.from_bytes(digest[:6])
+
+
+@contextmanager
+def stopwatch() -> Iterator[Callable[[], float]]:
+    """Time a block, less what numba spends in it on compiling or on loading compiled code."""
+    from numba.core import event
+
+    compiling, start, end = event.TimingListener(), time.perf_counter(), None
+
+    def seconds() -> float:
+        passed = (end or time.perf_counter()) - start
+        return max(passed - (float(compiling.duration) if compiling.done else 0.0), 0.0)
+
+    with event.install_listener("numba:compiler_lock", compiling):
+        yield seconds
+    end = time.perf_counter()
+
+
+def run_sweep(
+    tasks: Mapping[str, Task],
+    folder: RunFolder | None = None,
+    options: SweepOptions | None = None,
+    *,
+    title: str = "Sweep",
+    warm_up: Task | None = None,
+) -> dict[str, Any]:
+    """Run the tasks that ``folder`` does not hold yet, and return every result by its key.
+
+    Results come in the order of ``tasks`` and as JSON reads them back (arrays and tuples become
+    lists), so a resumed sweep returns just what an unbroken one does. ``warm_up`` is a small job
+    that runs here before any local worker starts, so that kernels are compiled only once.
+    """
+    options = options or SweepOptions()
+    results = folder.finished() if folder else {}
+    waiting = {key: task for key, task in tasks.items() if key not in results}
+    done = len(tasks) - len(waiting)
+    if done and options.progress:
+        remark(f"{title}: {done:,} of {len(tasks):,} tasks are already finished")
+    if waiting:
+        with ExitStack() as stack:
+            if options.scheduler is None:
+                finished = _on_this_machine(waiting, options.workers, warm_up)
+            else:
+                client = stack.enter_context(cluster_client(options.scheduler))
+                if not client.nthreads():
+                    remark(f"The scheduler at {options.scheduler} has no workers yet; waiting")
+                finished = on_cluster(waiting, client)
+            advance = stack.enter_context(progress_bar(title, done, len(tasks), options.progress))
+            for key, result in stack.enter_context(closing(finished)):
+                results[key] = json.loads(json.dumps(result, default=builtin))
+                if folder:
+                    folder.record(key, results[key])
+                advance()
+    return {key: results[key] for key in tasks}
+
+
+def _on_this_machine(tasks: Mapping[str, Task], workers: int, warm_up: Task | None) -> Finished:
+    """Run tasks here until their pace shows that starting workers will pay."""
+    if warm_up:
+        warm_up()
+    waiting, spent = dict(tasks), 0.0
+    for done, (key, task) in enumerate(tasks.items(), start=1):
+        with stopwatch() as seconds:
+            result = task()
+        spent += seconds()
+        del waiting[key]
+        yield key, result
+        worth_it = spent > _SECONDS_OF_TRIAL and spent / done * len(waiting) > _SECONDS_ALONE
+        if worth_it and (jobs := min(workers, len(waiting))) > 1:
+            yield from on_cores(waiting, jobs)
+            return
