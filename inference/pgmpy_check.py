@@ -1,0 +1,159 @@
+"""Exact answers by pgmpy's variable elimination, which shares no code with the junction tree.
+
+pgmpy multiplies plain doubles. Each factor is first divided by the most that it can sum to over
+the variables that no earlier factor has. Then no partial sum exceeds 1, in any elimination order,
+so nothing overflows, and each underflow moves the scaled Z by less than 1e-307. A scaled Z far
+above that is right to rounding, and any other is refused.
+"""
+
+import math
+import warnings
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from inference.arrays import Floats
+from inference.errors import TooLargeError, ZeroWeightError
+from inference.graph import FactorGraph
+from inference.memory import format_bytes, memory_limit_bytes
+from inference.pgmpy_exchange import Table, dense_tables, markov_network, merge_tables
+
+MAX_OPERATIONS = 1e12
+_SMALLEST_TRUSTED = 1e-280  # 1e-307 × MAX_OPERATIONS is still 1e-15 of it
+_COPIES = 5  # two operands, their transposed copies and the result
+
+
+def pgmpy_log_z(graph: FactorGraph, *, memory_limit: float | str | None = None) -> float:
+    """Return log Z given the graph's evidence, by pgmpy.
+
+    Raises ``ValueError`` where doubles cannot hold the answer, and ``TooLargeError`` where
+    pgmpy's elimination order would pass the memory limit.
+    """
+    constant, parts = _split(graph, memory_limit)
+    return constant + sum(part.log_z for part in parts)
+
+
+def pgmpy_marginals(
+    graph: FactorGraph,
+    variables: Iterable[Hashable] | None = None,
+    *,
+    memory_limit: float | str | None = None,
+) -> dict[Hashable, Floats]:
+    """Return the marginals of ``variables`` (default: all), by one elimination each.
+
+    Refuses what ``pgmpy_log_z`` refuses. Probabilities are right to about 1e-15 absolute.
+    """
+    wanted = graph.variables if variables is None else list(variables)
+    indices = [graph.index(variable) for variable in wanted]
+    constant, parts = _split(graph, memory_limit)
+    if constant + sum(part.log_z for part in parts) == -math.inf:
+        raise ZeroWeightError("every assignment has weight zero, so there are no marginals")
+    part_of = {index: part for part in parts for index in part.states}
+    observed = graph.observed()
+    marginals = {}
+    for variable, index in zip(wanted, indices, strict=True):
+        if index in part_of:
+            weights = part_of[index].weights(index)
+        else:
+            weights = np.zeros(len(graph.states(variable)))
+            weights[max(observed[index], 0)] = 1.0
+        marginals[variable] = weights / weights.sum()
+    return marginals
+
+
+def _split(graph: FactorGraph, memory_limit: float | str | None) -> tuple[float, list["_Part"]]:
+    """Fix the observed and one-state variables. Returns a log constant and the connected parts."""
+    from networkx.utils import UnionFind
+
+    limit, sizes = memory_limit_bytes(memory_limit), graph.packed.cardinalities
+    fixed = np.where(sizes == 1, 0, graph.observed())
+    tables: list[Table] = [((v,), np.zeros(sizes[v])) for v in np.flatnonzero(fixed < 0).tolist()]
+    constant, connected = 0.0, UnionFind()
+    for names, table in dense_tables(graph, limit):
+        scope = [graph.index(name) for name in names]
+        table = table[tuple(slice(None) if fixed[v] < 0 else fixed[v] for v in scope)]
+        if free := tuple(v for v in scope if fixed[v] < 0):
+            connected.union(*free)
+            tables.append((free, table))
+        else:
+            constant += float(table)
+    groups: dict[int, list[Table]] = {}
+    for free_scope, table in tables:
+        groups.setdefault(connected[free_scope[0]], []).append((free_scope, table))
+    return constant, [_Part(merge_tables(group), limit) for group in groups.values()]
+
+
+class _Part:
+    """A connected part of a graph, scaled for pgmpy."""
+
+    def __init__(self, tables: list[Table], limit: float) -> None:
+        from scipy.special import logsumexp
+
+        # Unary factors come last, where they bring no new variable: the bound is tighter.
+        self._tables = sorted(tables, key=lambda table: len(table[0]) == 1)
+        self._limit = limit
+        self._log_scale = 0.0
+        self.states: dict[Any, Any] = {}
+        scaled = []
+        for scope, table in self._tables:
+            new = tuple(axis for axis, v in enumerate(scope) if v not in self.states)
+            self.states |= {v: range(size) for v, size in zip(scope, table.shape, strict=True)}
+            scale = float((logsumexp(table, axis=new) if new else table).max())
+            self._log_scale += scale
+            scaled.append((scope, np.exp(table - scale if scale > -math.inf else table)))
+        self._engine = self._elimination(scaled)
+
+    def _elimination(self, tables: list[Table]) -> Any:
+        with warnings.catch_warnings(action="ignore"):  # the import warns of pgmpy's own changes
+            from pgmpy.inference import VariableElimination
+
+        engine = VariableElimination(markov_network(self.states, tables))
+        if any(factor.values.dtype != np.float64 for factor in engine.model.factors):
+            raise ValueError("pgmpy.config must be left at the numpy backend and float64")
+        return engine
+
+    @cached_property
+    def log_z(self) -> float:
+        first = next(iter(self.states))
+        if (total := self.weights(first).sum()) >= _SMALLEST_TRUSTED:
+            return math.log(total) + self._log_scale
+        # Counting the possible assignments cannot underflow, so a count of 0 is a true zero.
+        counting = self._elimination(
+            [(s, np.where(t > -np.inf, 1.0, 0.0)) for s, t in self._tables]
+        )
+        with np.errstate(all="ignore"):
+            if not counting.query([first], show_progress=False).values.any():
+                return -math.inf
+        raise ValueError(
+            "pgmpy works in plain doubles, and these weights span more than they hold; "
+            "use the junction tree (for a control problem: method='exact', or a larger λ)"
+        )
+
+    def weights(self, variable: int) -> Floats:
+        """Return the scaled total weight of each state of a variable."""
+        self._check_cost(variable)
+        with np.errstate(under="ignore"):
+            return np.asarray(self._engine.query([variable], show_progress=False).values)
+
+    def _check_cost(self, variable: int) -> None:
+        """Price the contraction that pgmpy is about to hand to opt_einsum."""
+        from opt_einsum import contract_path  # type: ignore[import-untyped]
+
+        number = {v: k for k, v in enumerate(self.states)}
+        operands: list[Any] = []
+        for factor in self._engine.model.factors:
+            operands += [factor.values, [number[v] for v in factor.variables]]
+        _, path = contract_path(*operands, [number[variable]], optimize="greedy")
+        size = 8 * _COPIES * float(path.largest_intermediate)
+        if size > self._limit:
+            raise TooLargeError(
+                f"pgmpy's elimination order needs about {format_bytes(size)}, and the memory "
+                f"limit is {format_bytes(self._limit)}; use the junction tree (method='exact')"
+            )
+        if path.opt_cost > MAX_OPERATIONS:
+            raise TooLargeError(
+                f"pgmpy's elimination order needs {path.opt_cost:.1e} operations, and the limit "
+                f"is {MAX_OPERATIONS:.0e}; use the junction tree (method='exact')"
+            )
