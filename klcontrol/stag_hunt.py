@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from inference.arrays import Bools, Ints, Rng, checked_count, read_only
 from klcontrol.dynamics import MOVES, grid_walk
 from klcontrol.game_file import checked_keys, find_game, read_keys
+from klcontrol.pictures import html_picture
 from klcontrol.problem import MAX_AGENTS, Problem
 from klcontrol.rewards import QuorumReward, StateReward
 
@@ -69,7 +70,12 @@ class StagHunt(Problem):
         map: str | Sequence[str] | None = None,
         name: str = "stag hunt",
     ) -> None:
-        layout = {"shape": shape, "horizon": horizon, "hunters": hunters, "hares": hares}
+        layout: dict[str, Any] = {
+            "shape": shape,
+            "horizon": horizon,
+            "hunters": hunters,
+            "hares": hares,
+        }
         layout |= {"stags": stags, "walls": walls, "map": map}
         rules = {"cost": cost, "hare_reward": hare_reward, "stag_reward": stag_reward}
         rules |= {"stag_pays": stag_pays, "quorum": quorum}
@@ -219,6 +225,9 @@ class StagHunt(Problem):
             f"{self.n_agents} hunters, {len(self.hares)} hares, {len(self.stags)} stags, "
             f"{self.cost} cost)"
         )
+
+    def _repr_html_(self) -> str:
+        return html_picture(self)
 
 
 def _from_keys(keys: dict[str, Any], name: str) -> StagHunt:
