@@ -1,11 +1,14 @@
 """The keys of a stag hunt, their checks, and game files in TOML or JSON."""
 
 import json
+import math
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -19,15 +22,18 @@ from inference.errors import TooLargeError, unknown
 from klcontrol.problem import MAX_AGENTS, MAX_HORIZON
 
 MAX_CELLS = 2048 * 2048
+MAX_STAG_STEPS = 2 * 10**7
 MAX_FILE_BYTES = 20 * 10**6
 MAX_REWARD = 1e9
 PRESET_FOLDER = Path(__file__).with_name("presets")
 _MAP_KEYS = {"H": "hunters", "h": "hares", "S": "stags", "#": "walls", ".": None}
 
 
-def _not_boolean(value: Any) -> Any:
+def _a_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("must be a finite number")
     return value
 
 
@@ -35,10 +41,10 @@ def _folded(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-_Whole = Annotated[int, BeforeValidator(_not_boolean)]
+_Whole = Annotated[int, BeforeValidator(_a_number)]
 _Count = Annotated[_Whole, Field(ge=1)]
 _Reward = Annotated[
-    float, BeforeValidator(_not_boolean), Field(ge=0, le=MAX_REWARD, allow_inf_nan=False)
+    float, BeforeValidator(_a_number), Field(ge=0, le=MAX_REWARD, allow_inf_nan=False)
 ]
 _Cells = tuple[tuple[_Whole, _Whole], ...]
 
@@ -49,7 +55,7 @@ class GameKeys(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     shape: tuple[_Count, _Count]
-    horizon: Annotated[_Count, Field(le=MAX_HORIZON)]
+    horizon: _Count
     hunters: _Cells
     hares: _Cells = ()
     stags: _Cells = ()
@@ -64,8 +70,11 @@ class GameKeys(BaseModel):
     def _check_layout(self) -> Self:
         rows, columns = self.shape
         check_grid_size(rows, columns)
-        if not 1 <= len(self.hunters) <= MAX_AGENTS:
-            raise ValueError(f"hunters: a game has 1 to {MAX_AGENTS:,}, got {len(self.hunters):,}")
+        if not self.hunters:
+            raise ValueError("hunters: a game needs at least one")
+        check_limit("hunters", len(self.hunters), MAX_AGENTS)
+        check_limit("horizon", self.horizon, MAX_HORIZON)
+        check_limit("stags × horizon", len(self.stags) * self.horizon, MAX_STAG_STEPS)
         walls = set(self.walls)
         for key in ("walls", "hunters", "hares", "stags"):
             for index, cell in enumerate(getattr(self, key)):
@@ -82,6 +91,12 @@ class GameKeys(BaseModel):
                 raise ValueError(f"two prey are on the cell {list(cell)}; a cell holds one at most")
             taken.add(cell)
         return self
+
+
+def check_limit(what: str, size: int, limit: int) -> None:
+    """Refuse a size past its limit."""
+    if size > limit:
+        raise TooLargeError(f"{what}: {size:,} is past the limit of {limit:,}")
 
 
 def check_grid_size(rows: int, columns: int) -> None:
@@ -107,7 +122,7 @@ def checked_keys(given: dict[str, Any]) -> GameKeys:
         first = error.errors()[0]
         if not first["loc"]:
             raise first["ctx"]["error"] from None
-        key, *indices = first["loc"]
+        key, *indices = map(str, first["loc"])
         if first["type"] == "missing" and not indices:
             raise ValueError(f"the key {key!r} is missing") from None
         problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
@@ -115,8 +130,13 @@ def checked_keys(given: dict[str, Any]) -> GameKeys:
             indices = indices[:-1] if first["type"] == "missing" else indices
             pair = "[rows, columns]" if key == "shape" else "[row, column]"
             problem = f"must be {pair}" if indices or key == "shape" else f"must list {pair} cells"
-        where = str(key) + "".join(f"[{index}]" for index in indices)
+        where = key + "".join(f"[{index}]" for index in indices)
         raise ValueError(f"{where} {problem}, got {first['input']!r:.80}") from None
+
+
+def without_layout(keys: dict[str, Any]) -> dict[str, Any]:
+    """Drop the keys that a map stands for."""
+    return {key: value for key, value in keys.items() if key not in ("shape", *_MAP_KEYS.values())}
 
 
 def _add_map(keys: dict[str, Any], drawing: Any) -> None:
@@ -141,7 +161,7 @@ def _add_map(keys: dict[str, Any], drawing: Any) -> None:
             if key := _MAP_KEYS[sign]:
                 drawn.setdefault(key, []).append([r, c])
     for key, value in drawn.items():
-        if keys.setdefault(key, value) not in (value, tuple(value)):
+        if np.array(keys.setdefault(key, value), object).tolist() != value:
             raise ValueError(f"{key} is given both as a key and in the map, and the two differ")
 
 
@@ -173,6 +193,15 @@ def find_game(source: str | Path) -> Path:
     raise ValueError(unknown("game", str(source), presets()) + ", or give a .toml or .json file")
 
 
+def _excerpt(text: str, message: str) -> str:
+    """Quote the place that a parser's message names, so that invisible characters show."""
+    place = re.search(r"line (\d+),? column (\d+)", message)
+    if not place:
+        return ""
+    line, column = text.split("\n")[int(place[1]) - 1], int(place[2])
+    return f", near {line[max(column - 25, 0) : column + 25]!r}"
+
+
 def read_keys(path: Path) -> dict[str, Any]:
     """Parse a game file: JSON if its name ends in ``.json``, else TOML."""
     if (size := path.stat().st_size) > MAX_FILE_BYTES:
@@ -180,13 +209,17 @@ def read_keys(path: Path) -> dict[str, Any]:
     is_json = path.suffix.lower() == ".json"
     try:
         text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("not UTF-8 text; save it as UTF-8") from None
+    if not text.strip():
+        raise ValueError("the file is empty")
+    try:
         keys = (
             json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
         )
-    except UnicodeDecodeError:
-        raise ValueError("not UTF-8 text; save it as UTF-8") from None
     except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ValueError(f"not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+        kind, excerpt = "JSON" if is_json else "TOML", _excerpt(text, str(error))
+        raise ValueError(f"not valid {kind}: {error}{excerpt}") from None
     if not isinstance(keys, dict):
         raise ValueError(f"a game is an object of keys, got a {type(keys).__name__}")
     return _without_repeats((_folded(key), value) for key, value in keys.items())

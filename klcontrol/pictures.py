@@ -23,8 +23,9 @@ _SQUARE = "m-.5-.5h1v1h-1z"
 def html_picture(game: "StagHunt") -> str:
     """Return the game's start as a figure with a caption. A huge game gets the caption only."""
     pays = " each" if game.stag_pays == "each" else ""
+    name = escape(str(game.name))
     caption = (
-        f"<b>{escape(game.name)}</b>: {game.shape[0]}×{game.shape[1]}, horizon {game.horizon}, "
+        f"<b>{name}</b>: {game.shape[0]}×{game.shape[1]}, horizon {game.horizon}, "
         f"{game.cost} cost<br>● hunters: {game.n_agents}&emsp;"
         f'<span style="color:#{_HARE}">◆</span> hares: {len(game.hares)}, '
         f"paying {game.hare_reward:g}&emsp;"

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from inference.arrays import Bools, Ints, Rng, checked_count, read_only
 from klcontrol.dynamics import MOVES, grid_walk
-from klcontrol.game_file import checked_keys, find_game, read_keys
+from klcontrol.game_file import check_limit, checked_keys, find_game, read_keys, without_layout
 from klcontrol.pictures import html_picture
 from klcontrol.problem import MAX_AGENTS, Problem
 from klcontrol.rewards import QuorumReward, StateReward
@@ -144,8 +144,7 @@ class StagHunt(Problem):
         Opper: two hares for each hunter, a stag for every two, and rewards of 2 and 10.
         """
         rows, columns = checked_keys({"shape": shape, "horizon": 1, "hunters": [(0, 0)]}).shape
-        if checked_count("hunters", hunters) > MAX_AGENTS:
-            raise ValueError(f"hunters: a game has 1 to {MAX_AGENTS:,}, got {hunters:,}")
+        check_limit("hunters", checked_count("hunters", hunters), MAX_AGENTS)
         hares = checked_count("hares", 2 * hunters if hares is None else hares, 0)
         stags = checked_count("stags", hunters // 2 if stags is None else stags, 0)
         if hares + stags > rows * columns:
@@ -173,17 +172,21 @@ class StagHunt(Problem):
         return self._keys.model_dump(mode="json")
 
     def replace(self, **keys: Any) -> "StagHunt":
-        """Return the game with some keys changed."""
+        """Return the game with some keys changed. A ``map`` replaces the whole layout."""
         name = keys.pop("name", self.name)
-        return StagHunt(**dict(checked_keys(dict(self._keys) | keys)), name=name)
+        kept = without_layout(dict(self._keys)) if "map" in keys else dict(self._keys)
+        return StagHunt(**dict(checked_keys(kept | keys)), name=name)
 
     def save(self, path: str | Path) -> None:
-        """Write a game file: JSON if the name ends in ``.json``, else TOML."""
+        """Write a game file: JSON if the name ends in ``.json``, else TOML.
+
+        The game's name is not written: a loaded game is named after its file.
+        """
         keys = self.to_dict()
         # These values are written alike in both formats.
         toml = "\n".join(f"{key} = {json.dumps(value)}" for key, value in keys.items())
         text = json.dumps(keys) if Path(path).suffix.lower() == ".json" else toml
-        Path(path).write_text(text + "\n", encoding="utf-8")
+        Path(path).expanduser().write_text(text + "\n", encoding="utf-8")
 
     @property
     def state_shape(self) -> tuple[int, ...]:
