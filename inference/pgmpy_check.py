@@ -1,9 +1,9 @@
 """Exact answers by pgmpy's variable elimination, which shares no code with the junction tree.
 
-pgmpy multiplies plain doubles. Each factor is first divided by the most that it can sum to over
-the variables that no earlier factor has. Then no partial sum exceeds 1, in any elimination order,
-so nothing overflows, and each underflow moves the scaled Z by less than 1e-307. A scaled Z far
-above that is right to rounding, and any other is refused.
+pgmpy multiplies plain doubles. The factors are first rescaled, keeping their product, until each
+sums to at most 1 over the variables that no earlier factor has. Then no partial sum exceeds 1, in
+any elimination order, so nothing overflows, and each underflow moves the scaled Z by less than
+1e-307. A scaled Z far above that is right to rounding, and any other is refused.
 """
 
 import math
@@ -85,24 +85,41 @@ def _split(graph: FactorGraph, memory_limit: float | str | None) -> tuple[float,
     return constant, [_Part(merge_tables(group), limit) for group in groups.values()]
 
 
+def _scaled(tables: list[Table]) -> tuple[float, list[Table]]:
+    """Return the log of a constant and plain weights, whose product is that of the log tables."""
+    from scipy.special import logsumexp
+
+    # Unary factors come last, where they bring no new variable: less of the range is wasted.
+    tables = sorted(tables, key=lambda table: len(table[0]) == 1)
+    scopes, logs = [scope for scope, _ in tables], [table for _, table in tables]
+    home = {v: k for k in reversed(range(len(scopes))) for v in scopes[k]}
+    log_scale = 0.0
+    for k, scope in reversed(list(enumerate(scopes))):
+        new = tuple(axis for axis, v in enumerate(scope) if home[v] == k)
+        sums = logsumexp(logs[k], axis=new, keepdims=True) if new else logs[k]
+        for axis, v in enumerate(scope):
+            if home[v] < k:
+                # What this table can give each state of v moves to the table that introduced v.
+                peaks = sums.max(axis=tuple(set(range(len(scope))) - {axis}), keepdims=True)
+                shape = [-1 if other == v else 1 for other in scopes[home[v]]]
+                logs[home[v]] = logs[home[v]] + peaks.reshape(shape)
+                peaks = np.where(peaks > -np.inf, peaks, 0.0)
+                logs[k], sums = logs[k] - peaks, sums - peaks
+        scale = float(sums.max())
+        log_scale += scale
+        logs[k] = np.exp(logs[k] - scale if scale > -math.inf else logs[k])
+    return log_scale, list(zip(scopes, logs, strict=True))
+
+
 class _Part:
     """A connected part of a graph, scaled for pgmpy."""
 
     def __init__(self, tables: list[Table], limit: float) -> None:
-        from scipy.special import logsumexp
-
-        # Unary factors come last, where they bring no new variable: the bound is tighter.
-        self._tables = sorted(tables, key=lambda table: len(table[0]) == 1)
-        self._limit = limit
-        self._log_scale = 0.0
-        self.states: dict[Any, Any] = {}
-        scaled = []
-        for scope, table in self._tables:
-            new = tuple(axis for axis, v in enumerate(scope) if v not in self.states)
-            self.states |= {v: range(size) for v, size in zip(scope, table.shape, strict=True)}
-            scale = float((logsumexp(table, axis=new) if new else table).max())
-            self._log_scale += scale
-            scaled.append((scope, np.exp(table - scale if scale > -math.inf else table)))
+        self._tables, self._limit = tables, limit
+        self.states: dict[Any, Any] = {
+            v: range(size) for scope, t in tables for v, size in zip(scope, t.shape, strict=True)
+        }
+        self._log_scale, scaled = _scaled(tables)
         self._engine = self._elimination(scaled)
 
     def _elimination(self, tables: list[Table]) -> Any:

@@ -69,7 +69,7 @@ def draw_factor_graph(
     if ax is None:
         ax = plt.subplots(figsize=(9, 5.5), layout="constrained")[1]
     labelled = len(variables) <= _MAX_LABELLED if labels is None else labels
-    area = 700 if labelled else min(200, 8000 / max(len(variables), 1))
+    area = 750 if labelled else min(200, 8000 / max(len(variables), 1))
     owners = np.repeat(np.arange(packed.n_factors), np.diff(packed.scope_start))
     edges = np.stack([squares[owners], circles[packed.scopes]], axis=1)
     ax.add_collection(LineCollection(list(edges), colors="0.6", linewidths=0.8, zorder=1))
@@ -87,8 +87,8 @@ def draw_factor_graph(
 
 
 def _label(variable: Hashable) -> str:
-    if isinstance(variable, tuple) and len(variable) > 1:
-        return f"{variable[0]}\n{','.join(map(str, variable[1:]))}"
+    if isinstance(variable, tuple) and variable:
+        return f"{variable[0]}\n{','.join(map(str, variable[1:]))}".strip()
     return str(variable)
 
 

@@ -134,6 +134,14 @@ def test_a_long_chain_does_not_overflow():
     assert pgmpy_log_z(graph) == pytest.approx(math.log(2) + 399 * math.log(1001))
 
 
+def test_frustration_beyond_doubles_is_refused():
+    graph = FactorGraph(dict.fromkeys("abc", 2))
+    for pair in ("ab", "bc", "ca"):
+        graph.add_factor(pair, [-730, 0, 0, -730], log=True)
+    with pytest.raises(ValueError, match="plain doubles"):
+        pgmpy_log_z(graph)
+
+
 def test_a_dense_graph_is_refused_before_allocation():
     graph = FactorGraph(dict.fromkeys(range(40), 2))
     for pair in itertools.combinations(range(40), 2):

@@ -6,6 +6,9 @@ from matplotlib.figure import Figure
 from inference.errors import TooLargeError
 from inference.graph import FactorGraph
 from inference.views import FactorNode, draw_factor_graph, to_networkx
+from klcontrol import StagHunt
+from klcontrol.encoding import factor_graph
+from klcontrol.graph_layout import time_layout
 
 
 @pytest.fixture
@@ -33,6 +36,14 @@ def test_every_node_is_drawn_in_a_place_of_its_own(graph, positions, tmp_path):
     assert len(edges.get_segments()) == 4
     assert len(np.unique(np.vstack([circles.get_offsets(), squares.get_offsets()]), axis=0)) == 6
     ax.figure.savefig(tmp_path / "graph.png")  # the name is not valid mathtext
+
+
+def test_a_hunt_is_laid_out_by_time_and_hunter():
+    positions = time_layout(factor_graph(StagHunt.load("maze"), 1))
+    assert len(set(positions.values())) == len(positions)
+    x, y = np.transpose([[positions["x", m, t] for t in range(1, 7)] for m in range(3)], (2, 0, 1))
+    assert (np.diff(x) > 0).all()
+    assert y.tolist() == [[0] * 6, [-1] * 6, [-2] * 6]
 
 
 def test_refusals(graph):
