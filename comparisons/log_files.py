@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from inference.arrays import Floats, Ints, read_only
 from inference.errors import TooLargeError
-from inference.memory import format_bytes, memory_limit_bytes
+from inference.memory import check_memory, format_bytes
 from klcontrol import Problem, StagHunt
 from klcontrol.policy import batches
 
@@ -94,11 +94,7 @@ def _load(path: Path) -> Any:
 
 
 def _check_size(size: int) -> None:
-    if _MEMORY_PER_BYTE * size > (limit := memory_limit_bytes()):
-        raise TooLargeError(
-            f"reading {format_bytes(size)} needs about {format_bytes(_MEMORY_PER_BYTE * size)}, "
-            f"and the memory limit is {format_bytes(limit)}; log fewer episodes"
-        )
+    check_memory(_MEMORY_PER_BYTE * size, f"reading {format_bytes(size)}", "log fewer episodes")
 
 
 def _episodes(source: Any, problem: Problem) -> tuple[Any, Any, Sequence[str] | None]:

@@ -15,11 +15,10 @@ from inference.logspace import log_sum
 from klcontrol.dynamics import MOVES
 from klcontrol.problem import checked_lam
 from klcontrol.stag_hunt import StagHunt
+from klcontrol.user_policy import SUM_TOLERANCE
 
 Observation: TypeAlias = dict[str, NDArray[Any]]
 AgentFunction: TypeAlias = Callable[[Observation], ArrayLike]
-
-_SUM_TOLERANCE = 1e-3  # lets half precision pass, and stops logits
 
 
 def observe(game: StagHunt, t: int, states: Ints) -> tuple[Ints, NDArray[np.int8]]:
@@ -123,7 +122,7 @@ def control_penalty(
         alike, log_passive = _jointly(alike), log_passive.sum(axis=-1)
     weights = np.exp(table) if log else table
     totals = weights.sum(axis=-1)
-    if not ((weights >= 0).all() and (abs(totals - 1) <= _SUM_TOLERANCE).all()):
+    if not ((weights >= 0).all() and (abs(totals - 1) <= SUM_TOLERANCE).all()):
         raise ValueError("probabilities must be at least 0 and sum to one; are they logits?")
     log_taken = log_sum(np.where(alike, table if log else log_of(table), -np.inf))
     penalties: Floats = lam * (log_taken - np.log(totals) - log_passive)
