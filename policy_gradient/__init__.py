@@ -1,6 +1,16 @@
 """Policies learned from rollouts: REINFORCE, cross-entropy and a natural-gradient learner."""
 
-from policy_gradient.policy import LearnedPolicy
+from policy_gradient.features import centralized_features, distributed_features
+from policy_gradient.policy import LearnedPolicy, load_policy
 from policy_gradient.training import CONTROLS, METHODS, Fit, train
 
-__all__ = ["CONTROLS", "METHODS", "Fit", "LearnedPolicy", "train"]
+__all__ = [
+    "CONTROLS",
+    "METHODS",
+    "Fit",
+    "LearnedPolicy",
+    "centralized_features",
+    "distributed_features",
+    "load_policy",
+    "train",
+]

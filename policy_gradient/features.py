@@ -7,7 +7,7 @@ in the softmax, so only φ(x′) is kept: 14 weights on ``duo``, and 34 under di
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from inference.errors import TooLargeError
 from klcontrol.dynamics import MOVES
 from klcontrol.problem import Problem
 from klcontrol.stag_hunt import StagHunt
-from policy_gradient.sight import window_terms
+from policy_gradient.sight import window_shape, window_terms
 from policy_gradient.terms import Terms
 
 Vision: TypeAlias = int | tuple[int, int] | list[int]
@@ -26,16 +26,19 @@ Vision: TypeAlias = int | tuple[int, int] | list[int]
 N_MOVES = len(MOVES)
 RBF_OVERLAP = 3.0
 MAX_VISION = 20
-MAX_CENTRALIZED_HUNTERS = 5
+MAX_CENTRALIZED_HUNTERS = 4
+MAX_DISTRIBUTED_HUNTERS = 5000  # each looks for all the others
+_UNORDERED = ("hunters", "walls")
 
 
 def checked_game(game: object) -> StagHunt:
     """Return the game, or say why a learner cannot play it."""
     if not isinstance(game, StagHunt):
         got = "a general Problem" if isinstance(game, Problem) else type(game).__name__
+        hint = f"; use StagHunt.load({game!r})" if isinstance(game, str) else ""
         raise ValueError(
-            f"learned policies play a StagHunt, whose grid and prey their features describe; "
-            f"got {got}"
+            "learned policies play a StagHunt, whose grid and prey their features describe; "
+            f"got {got}{hint}"
         )
     return game
 
@@ -64,16 +67,13 @@ def radial_basis(length: int) -> Floats:
 def _on_cells(weights: Floats, shape: tuple[int, int]) -> Floats:
     """What a hunter on each cell adds to a logit, given the weights of the radial functions."""
     down, across = map(radial_basis, shape)
-    return (down @ weights.reshape(down.shape[1], -1) @ across.T).ravel()
+    return np.ravel(down.dot(weights.reshape(down.shape[1], -1)).dot(across.T))
 
 
 def _on_functions(amounts: Floats, shape: tuple[int, int]) -> Floats:
-    """The transpose of ``_on_cells``, over the last axis."""
+    """The transpose of ``_on_cells``."""
     down, across = map(radial_basis, shape)
-    batch = amounts.shape[:-1]
-    return (down.T @ amounts.reshape(*batch, *shape) @ across).reshape(
-        *batch, down.shape[1] * across.shape[1]
-    )
+    return np.ravel(down.T.dot(amounts.reshape(shape)).dot(across))
 
 
 def _radial_shape(shape: tuple[int, int]) -> tuple[int, ...]:
@@ -91,11 +91,14 @@ class FeatureSet(ABC):
         Whether each hunter chooses among its 5 moves, or one controller among all joint moves.
     timed
         Whether each time step has a θ of its own.
+    needs
+        The keys that another game must share for the weights to keep their meaning.
     """
 
     name: ClassVar[str]
     independent: ClassVar[bool]
     timed: ClassVar[bool] = False
+    needs: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, game: StagHunt, vision: tuple[int, int]) -> None:
         self.game, self.vision = game, vision
@@ -104,6 +107,11 @@ class FeatureSet(ABC):
                 f"a centralized learner weighs all 5^{game.n_agents} joint moves of "
                 f"{game.n_agents} hunters at every step, and takes {MAX_CENTRALIZED_HUNTERS} "
                 "hunters at most; use distributed control"
+            )
+        if game.n_agents > MAX_DISTRIBUTED_HUNTERS:
+            raise TooLargeError(
+                f"a learned policy takes {MAX_DISTRIBUTED_HUNTERS:,} hunters at most, "
+                f"got {game.n_agents:,}"
             )
 
     @property
@@ -115,16 +123,26 @@ class FeatureSet(ABC):
     def terms(self, states: Ints) -> Terms:
         """The terms of each next joint state; if ``independent``, of each hunter's 5 moves."""
 
-    def needs(self) -> dict[str, Any]:
-        """What another game must share with this one for the weights to keep their meaning."""
-        return {}
+    def on(self, game: object) -> Self:
+        """Return these features on another game, or say why their meaning would change."""
+        other = checked_game(game)
+        for key in self.needs:
+            ours, theirs = getattr(self.game, key), getattr(other, key)
+            same = sorted(ours) == sorted(theirs) if key in _UNORDERED else ours == theirs
+            if not same:
+                raise ValueError(
+                    f"a centralized policy is tied to its game: it was made for {key} = "
+                    f"{ours!r:.80}, and this game has {theirs!r:.80}; a distributed policy plays "
+                    "any game"
+                )
+        return type(self)(other, self.vision)
 
     @cached_property
     def size(self) -> int:
         """How many weights θ has, per time step if ``timed``."""
         return sum(map(math.prod, self.blocks.values()))
 
-    @property
+    @cached_property
     def n_terms(self) -> int:
         """The length of the table of terms."""
         return self.size
@@ -152,15 +170,13 @@ class GridFeatures(FeatureSet):
 
     name = "grid"
     independent = False
+    needs = ("shape", "hares", "stags")
 
     @property
     def blocks(self) -> dict[str, tuple[int, ...]]:
         game = self.game
         prey = {"hares": (len(game.hares),), "stags": (len(game.stags),)}
         return {**prey, "hunters": _radial_shape(game.shape)}
-
-    def needs(self) -> dict[str, Any]:
-        return {key: getattr(self.game, key) for key in ("shape", "hares", "stags")}
 
     @cached_property
     def _prey(self) -> tuple[Ints, Ints]:
@@ -171,7 +187,7 @@ class GridFeatures(FeatureSet):
             prey_at[cell] = prey
         return prey_at.ravel(), np.repeat([1, game.quorum], [len(game.hares), len(game.stags)])
 
-    @property
+    @cached_property
     def n_terms(self) -> int:
         return sum(map(len, self._prey))
 
@@ -214,16 +230,16 @@ class WindowFeatures(FeatureSet):
     name = "window"
     independent = True
 
-    @property
+    @cached_property
     def window(self) -> tuple[int, int]:
         """The rows and columns that a hunter sees."""
-        return 2 * self.vision[0] + 1, 2 * self.vision[1] + 1
+        return window_shape(self.vision)
 
     @property
     def blocks(self) -> dict[str, tuple[int, ...]]:
         return {"prey": self.window, "hunters": _radial_shape(self.window)}
 
-    @property
+    @cached_property
     def n_terms(self) -> int:
         return 3 * math.prod(self.window)
 

@@ -1,56 +1,124 @@
-"""Learned policies: a softmax over legal moves, with logits θ·φ."""
+"""Learned policies: a softmax over the legal moves, with logits θ·φ."""
 
 import math
-from typing import Self
+from collections.abc import Mapping
+from functools import cached_property
+from os import PathLike
+from types import MappingProxyType
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from inference.arrays import Floats, Ints, read_only
 from inference.logspace import log_softmax
-from klcontrol.policy import Policy
+from klcontrol.policy import Policy, batches
 from klcontrol.problem import Problem
 from klcontrol.stag_hunt import StagHunt
-from policy_gradient.features import FeatureSet, checked_game
-from policy_gradient.terms import Terms
+from policy_gradient.features import FeatureSet
+from policy_gradient.options import options_in
+from policy_gradient.storage import read_policy, write_policy
+
+MAX_WEIGHT = 1e100  # so that no sum of them overflows
 
 
-def options(features: FeatureSet, states: Ints) -> tuple[Terms, Floats, Ints]:
-    game = features.game
-    targets, log_q = game.moves(states)
-    if features.independent:
-        return features.terms(states), log_q, targets
-    moves = np.indices((5,) * game.n_agents).reshape(game.n_agents, -1).T
-    hunters = np.arange(game.n_agents)
-    following = targets[:, hunters, moves]
-    terms = features.terms(np.ascontiguousarray(following.reshape(-1, game.n_agents)))
-    return terms, log_q[:, hunters, moves].sum(axis=-1), following
+def tables_for(features: FeatureSet, theta: Floats) -> list[Floats]:
+    """The weight of every term at each time step of the features' game.
+
+    Rows of a timed θ are matched by the steps that are left; the first serves for any more.
+    """
+    horizon = features.game.horizon
+    if not features.timed:
+        return [features.expand(theta)] * horizon
+    return [features.expand(theta[max(len(theta) - left, 0)]) for left in range(horizon, 0, -1)]
 
 
 class LearnedPolicy(Policy):
+    """A policy from ``train`` or ``load_policy``.
+
+    Attributes
+    ----------
+    theta
+        The weights: (feature,), or for the ``natural`` learner (time, feature).
+    trained_with
+        The settings that ``train`` was given.
+    """
+
     problem: StagHunt
 
-    def __init__(self, features: FeatureSet, theta: Floats) -> None:
-        self.features, self.problem = features, features.game
+    def __init__(
+        self, features: FeatureSet, theta: ArrayLike, trained_with: Mapping[str, Any] | None = None
+    ) -> None:
+        weights = np.array(theta, np.float64, order="C")
+        if weights.shape[features.timed :] != (features.size,) or not weights.size:
+            wanted = f"(time, {features.size})" if features.timed else f"({features.size},)"
+            raise ValueError(f"theta must have shape {wanted}, got {weights.shape}")
+        if not (abs(weights) <= MAX_WEIGHT).all():
+            raise ValueError(f"theta holds NaN, or a weight beyond ±{MAX_WEIGHT:g}")
+        self.features, self.problem, self._theta = features, features.game, weights
         self.independent = features.independent
-        self.theta = read_only(theta)
-        self._table = features.expand(theta)
+        self.trained_with = MappingProxyType(dict(trained_with or {}))
+
+    @property
+    def theta(self) -> Floats:
+        return read_only(self._theta)
+
+    @property
+    def control(self) -> str:
+        """``"centralized"`` or ``"distributed"``."""
+        return "distributed" if self.independent else "centralized"
 
     @property
     def weights(self) -> dict[str, Floats]:
-        blocks = self.features.blocks
-        ends = np.cumsum([math.prod(shape) for shape in blocks.values()])
-        runs = np.split(self.theta, ends[:-1], axis=-1)
-        return {
-            name: run.reshape(*run.shape[:-1], *shape)
-            for (name, shape), run in zip(blocks.items(), runs, strict=True)
-        }
+        """``theta`` cut into its named blocks, each in the shape of what it describes."""
+        named, first = {}, 0
+        for name, shape in self.features.blocks.items():
+            run = self.theta[..., first : first + math.prod(shape)]
+            named[name], first = run.reshape(*run.shape[:-1], *shape), first + run.shape[-1]
+        return named
+
+    @cached_property
+    def _tables(self) -> list[Floats]:
+        return tables_for(self.features, self._theta)
 
     def log_moves(self, t: int, states: Ints) -> Floats:
-        terms, log_q, _ = options(self.features, np.array(states, np.int64, order="C"))
-        return log_softmax(log_q + terms.sums(self._table).reshape(log_q.shape))
+        shape = (self.problem.n_agents, self.problem.n_moves) if self.independent else ()
+        log_probs = np.empty((len(states), *(shape or [self.table_width])))
+        # An option's terms take far more room than its probability.
+        for rows in batches(len(states), 32 * self.table_width):
+            options = options_in(self.features, np.array(states[rows], np.int64, order="C"))
+            log_probs[rows] = log_softmax(options.logits(self._tables[t])).reshape(
+                -1, *log_probs.shape[1:]
+            )
+        return log_probs
 
     def for_problem(self, problem: Problem) -> Self:
-        features = type(self.features)(checked_game(problem), self.features.vision)
-        if features.needs() != self.features.needs():
-            raise ValueError("the policy does not fit this game")
-        return type(self)(features, self.theta)
+        """Return the policy as it plays ``problem``. A distributed one plays any stag hunt."""
+        if problem is self.problem:
+            return self
+        return type(self)(self.features.on(problem), self._theta, self.trained_with)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the policy for ``load_policy``. The file is replaced whole, or left as it was."""
+        write_policy(path, self.features, self._theta, self.trained_with)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.features, self._theta, dict(self.trained_with))
+
+    def __repr__(self) -> str:
+        method = self.trained_with.get("method", self.features.name)
+        size = f"{self._theta.size:,} weights"
+        return f"LearnedPolicy({self.control} {method}, {size}, {self.problem!r})"
+
+
+def load_policy(path: str | PathLike[str], game: StagHunt | None = None) -> LearnedPolicy:
+    """Load a policy that ``policy.save`` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    game
+        The game to play, if not the one that the policy was saved with. A game that the policy
+        does not fit is refused.
+    """
+    policy = read_policy(path, LearnedPolicy)
+    return policy if game is None else policy.for_problem(game)

@@ -1,6 +1,7 @@
-"""What a hunter sees from each cell that it can move to."""
+"""What a hunter sees from each cell that it can move to, and how far it can get."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from inference.arrays import Bools, Ints
 from inference.compiled import kernel
@@ -9,6 +10,29 @@ from klcontrol.stag_hunt import StagHunt
 from policy_gradient.terms import Terms
 
 HARE, STAG, HUNTER = range(3)
+
+
+def moves_from(game: StagHunt, starts: ArrayLike) -> Ints:
+    """The moves from the nearest of ``starts`` to each cell; T + 1 stands for any more than T."""
+    steps = game.dynamics.targets.reshape(-1, len(STEPS))
+    moves, frontier = np.full(len(steps), game.horizon + 1, np.int32), np.asarray(starts)
+    for count in range(game.horizon + 1):
+        moves[frontier] = count
+        around = steps[frontier].ravel()
+        frontier = np.unique(around[moves[around] > count])
+        if not len(frontier):
+            break
+    return moves
+
+
+def reachable(game: StagHunt, starts: ArrayLike) -> Ints:
+    """The cells within the horizon's reach of any of ``starts``, in order."""
+    return np.flatnonzero(moves_from(game, starts) <= game.horizon)
+
+
+def window_shape(vision: tuple[int, int]) -> tuple[int, int]:
+    """The rows and columns that a hunter sees."""
+    return 2 * vision[0] + 1, 2 * vision[1] + 1
 
 
 def window_terms(game: StagHunt, vision: tuple[int, int], states: Ints) -> Terms:
@@ -49,9 +73,8 @@ def _look(
             for other in range(n_hunters):
                 r, c = rows[other], columns[other]
                 seen[count, 0], seen[count, 1], seen[count, 2] = HUNTER, r, c
-                count += (
-                    (abs(r - row) <= tall + 1) & (abs(c - column) <= wide + 1) & (other != hunter)
-                )
+                near = (abs(r - row) <= tall + 1) & (abs(c - column) <= wide + 1)
+                count += near & (other != hunter)
             if end + len(STEPS) * room > len(index):
                 grown = np.empty(2 * len(index), np.int32)
                 for k in range(end):

@@ -4,49 +4,60 @@
 the table follows, linearly, from θ.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from inference.arrays import Floats, Ints
+from inference.arrays import Floats, Ints, offsets, ranges
 from inference.compiled import kernel
+
+# Unsigned indices spare numba its check for negative ones.
+Indices: TypeAlias = NDArray[np.unsignedinteger[Any]]
 
 
 class Terms(NamedTuple):
-    """Row ``k`` has the terms ``index[start[k]:start[k + 1]]``."""
+    """Row ``k`` has the terms ``ids[start[k]:start[k + 1]]``."""
 
     start: Ints
-    index: Ints  # int32
+    ids: Ints  # int32
 
     def sums(self, table: Floats) -> Floats:
         """Each row's total of ``table`` over its terms."""
         totals = np.empty(len(self.start) - 1)
-        _sum_rows(self.start, self.index, table, totals)
+        _sum_rows(self.start, self.ids, table, totals)
         return totals
 
     def spread(self, amounts: Floats, table: Floats) -> None:
         """Add each row's amount to ``table`` at its terms: the transpose of ``sums``."""
-        _spread_rows(self.start, self.index, amounts, table)
+        _spread_rows(self.start, self.ids, amounts, table)
+
+    def take(self, rows: Ints) -> "Terms":
+        """Keep these rows."""
+        first = self.start[rows]
+        sizes = self.start[rows + 1] - first
+        return Terms(offsets(sizes), self.ids[ranges(first, sizes)])
 
     def matrix(self, n_terms: int) -> Any:
         """How often each row has each term, as a scipy sparse matrix."""
         from scipy.sparse import csr_array
 
         shape = (len(self.start) - 1, n_terms)
-        return csr_array((np.ones(len(self.index)), self.index, self.start), shape)
+        return csr_array((np.ones(len(self.ids)), self.ids, self.start), shape)
 
 
 @kernel
-def _sum_rows(start: Ints, index: Ints, table: Floats, totals: Floats) -> None:
+def _sum_rows(start: Ints, ids: Ints, table: Floats, totals: Floats) -> None:
     for row in range(len(totals)):
         total = 0.0
-        for k in range(start[row], start[row + 1]):
-            total += table[index[k]]
+        for k in range(np.uint64(start[row]), np.uint64(start[row + 1])):
+            total += table[np.uint32(ids[k])]
         totals[row] = total
 
 
 @kernel
-def _spread_rows(start: Ints, index: Ints, amounts: Floats, table: Floats) -> None:
+def _spread_rows(start: Ints, ids: Ints, amounts: Floats, table: Floats) -> None:
     for row in range(len(amounts)):
-        for k in range(start[row], start[row + 1]):
-            table[index[k]] += amounts[row]
+        amount = amounts[row]
+        for k in range(np.uint64(start[row]), np.uint64(start[row + 1])):
+            table[np.uint32(ids[k])] += amount

@@ -1,47 +1,88 @@
 """``train``: the one entry to all learners."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from inference.arrays import Floats, Rng
-from inference.logspace import log_softmax
-from klcontrol.policy import draw
+from inference.arrays import Floats, Rng, checked_count, read_only
+from inference.compiled import kernel
+from inference.errors import TooLargeError, unknown
+from inference.memory import check_memory
 from klcontrol.problem import checked_lam
 from klcontrol.stag_hunt import StagHunt
+from policy_gradient.arena import slot_bound
 from policy_gradient.features import (
+    FeatureSet,
     GridFeatures,
     Vision,
     WindowFeatures,
     checked_game,
     checked_vision,
 )
-from policy_gradient.policy import LearnedPolicy, options
+from policy_gradient.learners import Course, CrossEntropy, Learner, Reinforce, is_tabulated
+from policy_gradient.natural import CentralizedNatural, DistributedNatural
+from policy_gradient.policy import LearnedPolicy
+from policy_gradient.rich_features import MAX_WEIGHTS, OccupancyFeatures, SightFeatures
+from policy_gradient.rollouts import N_MEANS, rollout_bytes
+from policy_gradient.tabulated import BYTES_PER_SLOT
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 METHODS = ("reinforce", "ce", "natural")
 CONTROLS = ("centralized", "distributed")
-COLUMNS = ("step_norm", "mean_reward", "mean_cost", "hare_share", "stag_share")
+MAX_ITERATIONS = 10**7
+_MAX_RATE = {"reinforce": 1e6, "ce": 1e6, "natural": 1.0}
+_LEARNERS: dict[tuple[str, str], tuple[type[Learner], type[FeatureSet]]] = {
+    ("reinforce", "centralized"): (Reinforce, GridFeatures),
+    ("reinforce", "distributed"): (Reinforce, WindowFeatures),
+    ("ce", "centralized"): (CrossEntropy, GridFeatures),
+    ("ce", "distributed"): (CrossEntropy, WindowFeatures),
+    ("natural", "centralized"): (CentralizedNatural, OccupancyFeatures),
+    ("natural", "distributed"): (DistributedNatural, SightFeatures),
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fit:
+    """A trained ``policy``, and the ``history`` of its training."""
+
     policy: LearnedPolicy
-    _records: Floats
+    _step_norms: Floats
+    _means: Floats
 
     @cached_property
-    def history(self) -> Any:
+    def history(self) -> "pd.DataFrame":
+        """One row for each iteration, from 1: ‖Δθ‖, and sample means over its rollouts.
+
+        ``mean_reward`` and ``mean_cost`` (λ log p/q − reward) are the team's. ``hare_share`` and
+        ``stag_share`` are the shares of all moves that end on a hare, and on a stag that is caught.
+        The ``natural`` learner explores at first, so its early rows fall short of its policy.
+        """
         import pandas as pd
 
-        frame = pd.DataFrame(self._records, columns=list(COLUMNS))
-        frame.insert(0, "iteration", np.arange(1, len(frame) + 1))
-        return frame
+        log_ratios, rewards, hares, stags = self._means.T
+        return pd.DataFrame(
+            {
+                "iteration": np.arange(1, len(rewards) + 1),
+                "step_norm": self._step_norms,
+                "mean_reward": rewards,
+                "mean_cost": self.policy.trained_with["lam"] * log_ratios - rewards,
+                "hare_share": hares,
+                "stag_share": stags,
+            }
+        )
+
+    def __repr__(self) -> str:
+        return f"Fit({self.policy!r}, {len(self._means)} iterations)"
 
 
 def train(
-    game: StagHunt | Sequence[StagHunt],
+    game: StagHunt | Iterable[StagHunt],
     lam: float,
     method: str = "ce",
     control: str = "centralized",
@@ -50,59 +91,134 @@ def train(
     learning_rate: float | None = None,
     vision: Vision = 2,
     *,
+    memory_limit: float | str | None = None,
     rng: Rng = None,
 ) -> Fit:
-    games = [checked_game(g) for g in (game if isinstance(game, Sequence) else [game])]
-    lam, generator = checked_lam(lam), np.random.default_rng(rng)
-    if method not in METHODS[:2]:
-        raise ValueError(f"method {method!r} is not available yet")
-    kind = GridFeatures if control == "centralized" else WindowFeatures
-    sets = [kind(g, checked_vision(vision)) for g in games]
-    theta, records = generator.normal(0, 2, sets[0].size), []
-    for iteration in range(iterations):
-        features = sets[iteration % len(sets)]
-        g, table = features.game, features.expand(theta)
-        states, steps = np.tile(g.starts, (rollouts, 1)), []
-        cost, stats = np.zeros((rollouts, g.n_agents if kind.independent else 1)), np.zeros(4)
-        for t in range(1, g.horizon + 1):
-            if g.is_open.size**g.n_agents < 2**62:
-                keys = states @ g.is_open.size ** np.arange(g.n_agents)
-                _, first, at = np.unique(keys, return_index=True, return_inverse=True)
-            else:
-                first = at = np.arange(rollouts)
-            terms, log_q, following = options(features, states[first])
-            log_q = log_q.reshape(len(first), cost.shape[1], -1)
-            log_p = log_softmax(log_q + terms.sums(table).reshape(log_q.shape))
-            moves = draw(log_p[at], generator.random(cost.shape))
-            slots = (at[:, None] * cost.shape[1] + np.arange(cost.shape[1])) * log_q.shape[
-                2
-            ] + moves
-            states = following.reshape(log_q.size, -1)[slots].reshape(rollouts, -1)
-            effort = lam * (log_p.ravel()[slots] - log_q.ravel()[slots])
-            hare, team = g.has_hare.ravel()[states], g.reward(t, states)
-            heads = (states[:, :, None] == states[:, None]).sum(axis=2)
-            stag = g.has_stag.ravel()[states] & (heads >= g.quorum)
-            own = (hare * g.hare_reward + stag * g.stag_reward) * (
-                g.cost == "path" or t == g.horizon
-            )
-            cost += effort - (own if kind.independent else team[:, None])
-            stats += (
-                team.mean(),
-                effort.sum(axis=1).mean() - team.mean(),
-                hare.mean() / g.horizon,
-                stag.mean() / g.horizon,
-            )
-            steps.append((terms, np.exp(log_p), slots))
-        if method == "ce":
-            weights = np.exp(log_softmax(-cost.T / lam)).T
+    """Learn a policy from rollouts.
+
+    Parameters
+    ----------
+    game
+        A stag hunt, or several, which then share the rollouts. The policy comes set to the first.
+    lam
+        The temperature λ.
+    method
+        ``"reinforce"`` or ``"ce"``, the thesis's learners, or ``"natural"``.
+    control
+        ``"centralized"``: one controller moves up to four hunters. ``"distributed"``: every hunter
+        follows the same policy on what it sees.
+    iterations, rollouts
+        How many steps θ takes, and how many episodes each is based on.
+    learning_rate
+        1 by default, which is also the most that ``"natural"`` takes.
+    vision
+        How far a distributed hunter sees: a radius, or one each for rows and columns.
+    memory_limit
+        Bytes, or a text such as ``"4 GB"``; half of the free memory by default.
+    rng
+        A seed or generator. It alone decides the result.
+
+    Raises
+    ------
+    TooLargeError
+        Before any training, if the learner cannot fit the game.
+    """
+    for kind, given, choices in (("method", method, METHODS), ("control", control, CONTROLS)):
+        if not isinstance(given, str) or given not in choices:
+            raise ValueError(unknown(kind, given, choices))
+    learner_type, feature_type = _LEARNERS[method, control]
+    first, *others = _checked_games(game)
+    features = feature_type(first, checked_vision(vision))
+    course = Course(
+        games=[features, *map(features.on, others)],
+        lam=checked_lam(lam),
+        iterations=checked_count("iterations", iterations),
+        rollouts=checked_count("rollouts", rollouts),
+        rate=_checked_rate(learning_rate, method),
+    )
+    generator = _checked_generator(rng)
+    _check_size(course, memory_limit)
+
+    learner = learner_type(course)
+    theta = learner.initial(generator)
+    squares, means = np.empty(course.iterations), np.empty((course.iterations, N_MEANS))
+    for iteration in range(course.iterations):
+        before = theta
+        theta, means[iteration] = learner.step(generator, before, iteration)
+        squares[iteration] = _squared_distance(theta.ravel(), before.ravel())
+    settings = {
+        "method": method,
+        "lam": course.lam,
+        "iterations": course.iterations,
+        "rollouts": course.rollouts,
+        "learning_rate": course.rate,
+        "games": len(course.games),
+    }
+    return Fit(LearnedPolicy(features, theta, settings), np.sqrt(squares), read_only(means))
+
+
+@kernel
+def _squared_distance(first: Floats, second: Floats) -> float:
+    total = 0.0
+    for k in range(len(first)):
+        total += (first[k] - second[k]) ** 2
+    return total
+
+
+def _checked_games(game: object) -> list[StagHunt]:
+    given = game if isinstance(game, Iterable) and not isinstance(game, str | dict) else [game]
+    games = [checked_game(one) for one in given]
+    if not games:
+        raise ValueError("there is no game to train on: the list is empty")
+    return games
+
+
+def _checked_rate(rate: object, method: str) -> float:
+    if rate is None:
+        return 1.0
+    if (
+        isinstance(rate, bool)
+        or not isinstance(rate, Real)
+        or not 0 < float(rate) <= _MAX_RATE[method]
+    ):
+        raise ValueError(
+            f"learning_rate for {method} must be above 0 and at most {_MAX_RATE[method]:g}, "
+            f"got {rate!r}"
+        )
+    return float(rate)
+
+
+def _checked_generator(rng: Rng) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ValueError(f"rng must be a seed of at least 0, or a generator; got {rng!r}") from None
+
+
+def _check_size(course: Course, memory_limit: float | str | None) -> None:
+    games, n = course.games, course.rollouts_each
+    if course.iterations > MAX_ITERATIONS:
+        raise TooLargeError(f"iterations is at most {MAX_ITERATIONS:,}, got {course.iterations:,}")
+    if not n:
+        raise ValueError(
+            f"{course.iterations} iterations of {course.rollouts} rollouts cannot play each of "
+            f"{len(games)} games"
+        )
+    timed = games[0].timed
+    n_weights = games[0].size * (max(features.game.horizon for features in games) if timed else 1)
+    if n_weights > MAX_WEIGHTS:
+        advice = "lower the vision" if games[0].independent else "use distributed control"
+        raise TooLargeError(
+            f"the natural learner would need {n_weights:,} weights on this game, and takes "
+            f"{MAX_WEIGHTS:,} at most; {advice}, or the method ce"
+        )
+    kept, passing = 32.0 * n_weights, [0.0]
+    for features in games:
+        game = features.game
+        if not timed and is_tabulated(course, features):
+            kept += BYTES_PER_SLOT * slot_bound(game) + 4 * n * (game.horizon + 10) * game.n_agents
         else:
-            weights = lam * g.horizon * np.log(log_q.shape[2]) - cost
-            weights /= abs(weights).sum(axis=0)
-        amounts = np.zeros(features.n_terms)
-        for terms, p, slots in steps:
-            taken = np.bincount(slots.ravel(), weights.ravel(), p.size).reshape(p.shape)
-            terms.spread((taken - p * taken.sum(axis=-1, keepdims=True)).ravel(), amounts)
-        step = (learning_rate or 1.0) * features.contract(amounts)
-        theta = theta + step
-        records.append([np.linalg.norm(step), *stats])
-    return Fit(LearnedPolicy(sets[0], theta), np.array(records))
+            passing.append(rollout_bytes(features, n))
+    # The natural learner also holds the regressions of all the games of an iteration.
+    size = kept + max(passing) * (1 + course.games_at_once * timed)
+    check_memory(size, f"{course.rollouts:,} rollouts", "use fewer rollouts", memory_limit)
