@@ -1,6 +1,7 @@
 """How hot loops are compiled, and how they are spread over the cores."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
@@ -31,15 +32,17 @@ def thread_count() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
+_THREAD_NAME = "klcontrol-kernels"
 _pools: dict[int, ThreadPoolExecutor] = {}
 
 
 def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-    """Map a function that spends its time in kernels over ``items``. Calls must not nest."""
+    """Map a function that spends its time in kernels over ``items``."""
     items = list(items)
-    if len(items) < 2 or thread_count() == 1:
+    nested = threading.current_thread().name.startswith(_THREAD_NAME)
+    if len(items) < 2 or thread_count() == 1 or nested:
         return [function(item) for item in items]
     # A forked child inherits the pool but not its threads, hence one pool per process.
     if os.getpid() not in _pools:
-        _pools[os.getpid()] = ThreadPoolExecutor(thread_count())
+        _pools[os.getpid()] = ThreadPoolExecutor(thread_count(), _THREAD_NAME)
     return list(_pools[os.getpid()].map(function, items))

@@ -11,6 +11,13 @@ class TooLargeError(ValueError, MemoryError):
 class ZeroWeightError(ValueError):
     """Every assignment has weight zero, so there is no distribution to report."""
 
+    def __init__(
+        self,
+        reason: str = "every assignment has weight zero: the evidence is impossible, or factors "
+        "contradict each other",
+    ) -> None:
+        super().__init__(reason)
+
 
 def unknown(kind: str, given: object, choices: Iterable[str]) -> str:
     """Word the complaint about a name that is not among ``choices``, with the likely fix."""

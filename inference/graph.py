@@ -81,7 +81,10 @@ class FactorGraph:
         cls, packed: Packed, variables: Mapping[Any, int | Iterable[Hashable]] | None = None
     ) -> "FactorGraph":
         """Wrap flat arrays, unchecked. Variables are 0, 1, ... unless ``variables`` names them."""
-        graph = cls(variables or dict(enumerate(packed.cardinalities.tolist())))
+        graph = cls(variables)
+        if variables is None:
+            graph._states = [range(count) for count in packed.cardinalities.tolist()]
+            graph._index = {number: number for number in range(len(graph._states))}
         del graph._factors  # unpacked on first use: solvers never need them
         graph.packed = packed
         return graph
@@ -109,6 +112,17 @@ class FactorGraph:
     def factors(self) -> list[Factor]:
         """The factors, in the order they were added. Equal ones are all kept."""
         return list(self._factors)
+
+    def factor(self, number: int) -> Factor:
+        """Return one factor."""
+        return self._factors[number]
+
+    def copy(self) -> "FactorGraph":
+        """Return a graph that later changes to this one do not reach."""
+        twin = FactorGraph.from_packed(self.packed, {})
+        twin._index, twin._states = dict(self._index), list(self._states)
+        twin.evidence = dict(self.evidence)
+        return twin
 
     def index(self, variable: Hashable) -> int:
         """Return a variable's position in ``variables``."""

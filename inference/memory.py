@@ -6,10 +6,11 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from inference.errors import TooLargeError
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "p": 10**15}
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_SMALL = 2**25  # bytes that are granted without asking the system
 SAFE_SHARE = 0.5
 ENVIRONMENT_VARIABLE = "KLCONTROL_MEMORY_LIMIT"
 
@@ -24,7 +25,7 @@ def memory_limit_bytes(limit: float | str | None = None) -> float:
         limit = os.environ.get(ENVIRONMENT_VARIABLE) or SAFE_SHARE * _available()
     size = limit
     if isinstance(size, str):
-        match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\d+)?)\s*([kmgt]?)(i?)b?\s*", size.lower())
+        match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\d+)?)\s*([kmgtp]?)(i?)b?\s*", size.lower())
         base = 1024 if match and match[3] else 1000
         size = float(match[1]) * base ** list(_UNITS).index(match[2]) if match else math.nan
     if not size > 0:
@@ -32,8 +33,26 @@ def memory_limit_bytes(limit: float | str | None = None) -> float:
     return float(size)
 
 
+def fits_in_memory(size: float, limit: float | str | None = None) -> bool:
+    """Whether ``size`` bytes are within the limit."""
+    if size <= _SMALL and limit is None and not os.environ.get(ENVIRONMENT_VARIABLE):
+        return True
+    return size <= memory_limit_bytes(limit)
+
+
+def check_memory(size: float, what: str, advice: str, limit: float | str | None = None) -> None:
+    """Refuse a job of ``size`` bytes that is past the limit."""
+    if not fits_in_memory(size, limit):
+        raise TooLargeError(
+            f"{what} would need {format_bytes(size)}, and the memory limit is "
+            f"{format_bytes(memory_limit_bytes(limit))}; {advice}"
+        )
+
+
 def _available() -> float:
     """Free memory, within what a container or ``ulimit -v`` leaves to this process."""
+    import psutil
+
     free = float(psutil.virtual_memory().available)
     process = psutil.Process()
     used = process.memory_info()

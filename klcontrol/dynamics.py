@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from inference.arrays import Bools, Floats, Ints, log_of, offsets
+from inference.compiled import kernel
 
 ROW_SUM_TOLERANCE = 1e-6
 
@@ -80,6 +81,19 @@ def _transition_matrix(passive: Any, nodes: list[Hashable] | None, agent: int) -
         raise ValueError(f"{what}: row {wrong[0]} must sum to one, got {sums[wrong[0]]:.9g}")
     matrix.data /= np.repeat(sums, np.diff(matrix.indptr))
     return matrix
+
+
+@kernel
+def add_log_passive(dynamics: Dynamics, paths: Ints, totals: Floats) -> None:
+    """Add log q of every step of ``paths`` (batch, time, agent) to their ``totals``."""
+    for path in range(paths.shape[0]):
+        for t in range(paths.shape[1] - 1):
+            for agent in range(paths.shape[2]):
+                row, step = dynamics.first_row[agent] + paths[path, t, agent], -np.inf
+                for slot in range(dynamics.row_start[row], dynamics.row_start[row + 1]):
+                    matches = dynamics.targets[slot] == paths[path, t + 1, agent]
+                    step = max(step, dynamics.log_passive[slot] if matches else -np.inf)
+                totals[path] += step
 
 
 MOVES = ("stay", "up", "down", "left", "right")

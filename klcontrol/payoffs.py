@@ -145,6 +145,11 @@ class Payoffs:
             next_at=next_at,
         )
 
+    def scores(self, t: int) -> bool:
+        """Whether any reward applies at step ``t``."""
+        tables = (*self.own, *self.tables)
+        return any(table.row[t] >= 0 for table in tables) or bool(self.quorums.scored[t].any())
+
     def own_rewards(self, times: Ints | int, agents: Ints, states: Ints) -> Floats:
         """What agents earn by their own state alone. The three arguments broadcast."""
         total = np.zeros(np.broadcast_shapes(np.shape(times), agents.shape, states.shape))
@@ -163,6 +168,8 @@ class Payoffs:
 
     def total(self, t: int, states: Ints) -> Floats:
         """The reward of each joint state (batch, agent) at step ``t``."""
+        if not self.scores(t):
+            return np.zeros(len(states))
         total: Floats = self.own_rewards(t, np.arange(states.shape[1]), states).sum(axis=1)
         for table in self.tables:
             if table.row[t] >= 0:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from inference.arrays import Floats, Ints, Rng, checked_count
 from inference.errors import TooLargeError
 from inference.logspace import log_softmax, log_sum
-from inference.memory import format_bytes, memory_limit_bytes
+from inference.memory import check_memory
 from klcontrol.problem import Problem
 
 # Picks moves (batch, agents) from log-probabilities (batch, agents, move), given which rows of the
@@ -50,7 +50,7 @@ def of_moves(table: np.ndarray, moves: Ints) -> np.ndarray:
 
 def batches(count: int, entries_per_row: int) -> Iterator[slice]:
     """Split ``count`` rows so that a table over a batch stays small."""
-    size = max(1, _ENTRIES_PER_BATCH // entries_per_row)
+    size = max(1, _ENTRIES_PER_BATCH // max(entries_per_row, 1))
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
 
@@ -58,6 +58,7 @@ class TrajectoryDistribution(ABC):
     """A distribution over a problem's joint trajectories. This is what gets scored."""
 
     problem: Problem
+    affordable_samples = 10_000  # how many trajectories scoring draws by default
 
     @abstractmethod
     def sample_states(self, n: int, rng: np.random.Generator) -> Ints:
@@ -66,6 +67,11 @@ class TrajectoryDistribution(ABC):
     @abstractmethod
     def log_prob_states(self, paths: Ints) -> Floats:
         """Log-probability of paths of states (n, T+1, agent) that are possible under q."""
+
+    def sample_with_log_prob(self, n: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        """Draw paths of states, with their log-probabilities."""
+        paths = self.sample_states(n, rng)
+        return paths, self.log_prob_states(paths)
 
     def for_problem(self, problem: Problem) -> Self:
         """Return this distribution as it plays ``problem``, or say why it does not fit."""
@@ -80,8 +86,7 @@ class TrajectoryDistribution(ABC):
         """Draw ``n`` trajectories: (n, T+1, M, 2) cells in a stag hunt, else (n, T+1, M) states."""
         problem = self.problem
         size = 32 * checked_count("n", n, 0) * (problem.horizon + 1) * problem.n_agents
-        if size > 10**8 and size > memory_limit_bytes():
-            raise TooLargeError(f"{n:,} trajectories need {format_bytes(size)}; draw fewer at once")
+        check_memory(size, f"{n:,} trajectories", "draw fewer at once")
         return problem.to_positions(self.sample_states(n, np.random.default_rng(rng)))
 
     def log_prob(self, paths: ArrayLike) -> Floats:
@@ -94,11 +99,7 @@ class TrajectoryDistribution(ABC):
                 f"got shape {np.shape(paths)}"
             )
         flat = states.reshape(-1, *states.shape[-2:])
-        legal = (flat[:, 0] == problem.starts).all(axis=1)
-        for rows in batches(len(flat), problem.horizon * problem.n_agents * problem.n_moves):
-            legal[rows] &= problem.moves_between(flat[rows, :-1], flat[rows, 1:])[1].all(
-                axis=(1, 2)
-            )
+        legal = problem.path_log_passive(flat) > -np.inf
         log_probs = np.full(len(flat), -np.inf)
         if legal.any():
             log_probs[legal] = self.log_prob_states(flat[legal])
@@ -188,8 +189,7 @@ class Policy(TrajectoryDistribution):
         """Return move probabilities, or with ``log`` their logarithms, shaped as ``log_moves``."""
         states, batch = self._query(t, positions)
         size = 24 * len(states) * self.table_width
-        if size > 10**8 and size > memory_limit_bytes():
-            raise TooLargeError(f"{len(states):,} states need {format_bytes(size)}; ask for fewer")
+        check_memory(size, f"the moves of {len(states):,} states", "ask for fewer at once")
         table = self.log_moves(t, states)
         table = table.reshape(*batch, *table.shape[1:])
         return table if log else np.exp(table)

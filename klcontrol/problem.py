@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from inference.arrays import Bools, Floats, Ints, checked_count, read_only
 from inference.errors import TooLargeError
-from klcontrol.dynamics import Dynamics, stack
+from klcontrol.dynamics import Dynamics, add_log_passive, stack
 from klcontrol.payoffs import Payoffs
 from klcontrol.rewards import Reward
 
@@ -169,6 +169,13 @@ class Problem:
             total += self.reward(t, paths[:, t])
         return total
 
+    def path_log_passive(self, paths: Ints) -> Floats:
+        """Return log q of each path of states (batch, time, agent); -inf if it cannot happen."""
+        paths = np.array(paths, np.int64, order="C", copy=None)
+        total = np.where((paths[:, 0] == self.starts).all(axis=1), 0.0, -np.inf)
+        add_log_passive(self.dynamics, read_only(paths), total)
+        return total
+
     def move_name(self, move: int) -> str:
         """Name a move for messages and tables."""
         return f"move {move}"
@@ -202,3 +209,11 @@ def _per_agent(passive: Any, n_agents: int) -> Sequence[Any]:
     if len(passive) != n_agents:
         raise ValueError(f"{n_agents} agents need as many passive dynamics, got {len(passive)}")
     return passive
+
+
+def checked_problem(problem: object) -> Problem:
+    """Return ``problem``, or say that it is none."""
+    if not isinstance(problem, Problem):
+        hint = f"; use StagHunt.load({problem!r})" if isinstance(problem, str) else ""
+        raise ValueError(f"expected a StagHunt or a Problem, got {type(problem).__name__}{hint}")
+    return problem

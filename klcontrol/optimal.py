@@ -1,0 +1,192 @@
+"""The optimal policy p*: exact samples, log-probabilities, and its moves from any state.
+
+Moves come from the table of joint values where that is cheap. Otherwise a *lookahead* solves the
+rest of the game from a whole batch of states at once: the same factor graph, started at time t,
+with the row of the batch as one more variable that is never eliminated.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from inference.arrays import Floats, Ints
+from inference.compiled import in_threads, thread_count
+from inference.errors import ZeroWeightError
+from inference.logspace import log_softmax
+from inference.memory import fits_in_memory
+from inference.messages import Messages
+from klcontrol.joint import JointSpace, joint_sums
+from klcontrol.planning import Plan, plan_reach
+from klcontrol.policy import Choose, Policy, batches
+from klcontrol.reach import explore
+
+NO_FEASIBLE_PATH = "the problem has no feasible path: every path enters a forbidden state"
+_KEPT_BYTES = 2**26  # trees are kept for every λ of a sweep up to this size in all
+_LOOKAHEAD_ROWS = 1024
+_LOOKAHEAD_BYTES = 2**27
+_SETUP_TERMS = 500_000  # building and planning a lookahead takes as long as this many terms
+_SMALL_TABLE = 5**4
+
+
+class SharedPlan:
+    """What the solutions of one problem at several λ have in common."""
+
+    def __init__(self, plan: Plan) -> None:
+        plan.check_fits()
+        self.plan, self.encoding = plan, plan.encoding
+        self._trees: dict[float, Messages] = {}
+
+    @cached_property
+    def joint(self) -> JointSpace:
+        return JointSpace(self.encoding.reach)
+
+    def tree(self, lam: float) -> Messages:
+        """The junction tree at λ. Others are dropped rather than pass the planned memory."""
+        tree = self._trees.get(lam)
+        if tree is None:
+            tree = self.scratch_tree(self.encoding.log_weights(lam))
+            self._trees[lam] = tree
+        return tree
+
+    def scratch_tree(self, log_weights: Floats, *, maximise: bool = False) -> Messages:
+        """A junction tree on other weights, which is not kept."""
+        if (len(self._trees) + 1) * self.plan.memory > _KEPT_BYTES:
+            self._trees = {}
+        return self.plan.messages(log_weights, maximise=maximise)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"plan": self.plan, "encoding": self.encoding, "_trees": {}}
+
+
+class OptimalPolicy(Policy):
+    """p* at one λ. Calling it gives joint move probabilities, (batch, move ** agents)."""
+
+    independent = False
+
+    def __init__(self, shared: SharedPlan, lam: float) -> None:
+        self.problem, self.shared, self.lam = shared.plan.problem, shared, lam
+        self.log_z = shared.tree(lam).log_z()
+        if self.log_z == -math.inf:
+            raise ZeroWeightError(NO_FEASIBLE_PATH)
+
+    def sample_states(self, n: int, rng: np.random.Generator) -> Ints:
+        plan, tree = self.shared.plan, self.shared.tree(self.lam)
+        paths = np.empty((n, self.problem.horizon + 1, self.problem.n_agents), np.int64)
+        for rows in batches(n, len(plan.encoding.graph.cardinalities) // 4):
+            paths[rows] = plan.paths(tree.draw(rows.stop - rows.start, rng))
+        return paths
+
+    def log_prob_states(self, paths: Ints) -> Floats:
+        problem = self.problem
+        return problem.path_log_passive(paths) + (
+            problem.path_reward(paths) / self.lam - self.log_z
+        )
+
+    @cached_property
+    def arrival_values(self) -> list[Floats]:
+        """W_t = r_t / λ + V_t of every joint state, at each time."""
+        return self.shared.joint.arrival_values(self.lam)
+
+    def _tabulated(self, t: int, states: Ints, lookahead_rows: int) -> Ints | None:
+        """The joint states' numbers, if joint values are the cheaper way to their moves."""
+        problem, joint = self.problem, self.shared.joint
+        if "arrival_values" not in self.__dict__:
+            table_work = joint.counts.sum() * problem.n_agents * problem.n_moves
+            lookahead_work = _SETUP_TERMS + self.shared.plan.work * math.sqrt(lookahead_rows)
+            if table_work > problem.horizon * lookahead_work:
+                return None
+            if not fits_in_memory(24 * joint.counts.sum(), self.shared.plan.limits.memory):
+                return None
+        return joint.numbers(t, states)
+
+    def log_moves(self, t: int, states: Ints) -> Floats:
+        table = np.empty((len(states), self.table_width))
+        numbers = self._tabulated(t, states, table.size)
+        for rows in batches(len(states), self.table_width):
+            if numbers is None:
+                table[rows] = log_softmax(self._looked_ahead(t, states[rows]))
+            else:
+                steps, log_passive = self.shared.joint.moves(t, numbers[rows])
+                arrivals = self.arrival_values[t + 1][joint_sums(steps)]
+                table[rows] = log_softmax(joint_sums(log_passive) + arrivals)
+        self._check_feasible(t, states, table)
+        return table
+
+    def _looked_ahead(self, t: int, states: Ints) -> Floats:
+        """log q + W of each joint move, (batch, joint move)."""
+        problem = self.problem
+        targets, log_passive = problem.moves(states)
+        table = joint_sums(log_passive).copy()
+        rows, joint_moves = np.nonzero(table > -np.inf)
+        for part in batches(len(rows), 4 * problem.n_agents):
+            moves = np.unravel_index(joint_moves[part], (problem.n_moves,) * problem.n_agents)
+            arrivals = np.stack([targets[rows[part], i, move] for i, move in enumerate(moves)], 1)
+            arrivals, inverse = np.unique(arrivals, axis=0, return_inverse=True)
+            values = problem.reward(t + 1, arrivals) / self.lam
+            if t + 1 < problem.horizon:
+                for chunk, _, tree in self._lookaheads(t + 1, arrivals, slice(0, len(arrivals))):
+                    values[chunk] += tree.log_totals()
+            table[rows[part], joint_moves[part]] += values[inverse.ravel()]
+        return table
+
+    def _lookaheads(
+        self, t: int, states: Ints, rows: slice
+    ) -> Iterator[tuple[slice, Plan, Messages]]:
+        """Cover ``rows`` with lookaheads, each of as many rows as fit a modest memory."""
+        first, size, limits = rows.start, _LOOKAHEAD_ROWS, self.shared.plan.limits
+        room = max(_LOOKAHEAD_BYTES, self.shared.plan.memory)
+        while first < rows.stop:
+            size = min(size, rows.stop - first)
+            reach = explore(self.problem, t, states[first : first + size], limits.memory)
+            plan = plan_reach(reach, limits, restarts=size == 1)
+            if size > 1 and (plan.memory > room or not plan.fits):
+                size = max(1, int(size * min(0.5, room / plan.memory)))
+                continue
+            yield (
+                slice(first, first + size),
+                plan,
+                plan.messages(plan.encoding.log_weights(self.lam)),
+            )
+            first += size
+
+    def decide(self, t: int, states: Ints, choose: Choose) -> tuple[Ints, Floats]:
+        problem = self.problem
+        few_moves = problem.n_moves ** min(problem.n_agents, 64) <= _SMALL_TABLE
+        if few_moves and self._tabulated(t, states, len(states)) is not None:
+            return super().decide(t, states, choose)
+        moves = np.empty(states.shape, np.int64)
+        log_probs = np.full((*states.shape, problem.n_moves), -np.inf)
+
+        def walk(share: slice) -> None:
+            for rows, plan, tree in self._lookaheads(t, states, share):
+                reach = plan.encoding.reach
+                for agent in range(problem.n_agents):
+                    one, layer, edges = (
+                        slice(agent, agent + 1),
+                        agent * reach.steps,
+                        reach.edges(agent, t + 1),
+                    )
+                    row, move = reach.ends[edges, 0], reach.move[edges]
+                    beliefs = log_probs[rows, agent]
+                    beliefs[row, move] = tree.log_beliefs(layer, layer + 1)
+                    beliefs[:] = log_softmax(beliefs)
+                    moves[rows, one] = choose(log_probs[rows, one], rows, one)
+                    chosen = move == moves[rows, agent][row]
+                    tree.reweigh(layer, np.where(chosen, tree.log_weights[edges], -np.inf))
+
+        shares = thread_count() if self.shared.plan.memory < _LOOKAHEAD_BYTES else 1
+        size = max(_LOOKAHEAD_ROWS // 4, -(-len(states) // shares))
+        in_threads(
+            walk, (slice(k, min(k + size, len(states))) for k in range(0, len(states), size))
+        )
+        self._check_feasible(t, states, log_probs[:, 0])
+        return moves, log_probs
+
+    def _check_feasible(self, t: int, states: Ints, log_probs: Floats) -> None:
+        if (stuck := np.flatnonzero(log_probs.max(axis=1) == -np.inf)).size:
+            raise ZeroWeightError(
+                f"p* has no move at t={t} in {self.problem.describe(states[stuck[0]])}: every "
+                "path from there enters a forbidden state"
+            )

@@ -1,0 +1,224 @@
+"""The states that each agent can reach at each step, and the moves between them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from inference.arrays import Floats, Ints, read_only
+from inference.compiled import kernel
+from inference.errors import TooLargeError
+from inference.memory import check_memory, format_bytes, memory_limit_bytes
+from klcontrol.dynamics import Dynamics
+from klcontrol.problem import Problem
+
+BYTES_PER_EDGE = 150  # over building the graph, solving it and keeping the answer
+_FEW_EDGES = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Reach:
+    """A layered graph for each agent, from a batch of joint states at time ``now``.
+
+    Layer ``agent × steps + k`` has a *node* for each state that the agent can be in at time
+    ``now + k + 1``, and an *edge* for each move that arrives there. An edge's ends are numbered
+    within their layers; in an agent's first layer, edges come from the rows of the batch.
+    """
+
+    problem: Problem
+    now: int
+    starts: Ints
+    node_start: Ints
+    state: Ints
+    edge_start: Ints
+    ends: Ints  # (edge, 2)
+    move: Ints
+    log_passive: Floats
+
+    @property
+    def steps(self) -> int:
+        return self.problem.horizon - self.now
+
+    @property
+    def n_layers(self) -> int:
+        return len(self.node_start) - 1
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """The nodes of each layer."""
+        return self.node_start[1:] - self.node_start[:-1]
+
+    @cached_property
+    def node_layer(self) -> Ints:
+        return np.repeat(np.arange(self.n_layers), self.sizes)
+
+    def agent_and_time(self, layers: Ints) -> tuple[Ints, Ints]:
+        agents, steps = np.divmod(layers, self.steps)
+        return agents, steps + self.now + 1
+
+    def nodes(self, agent: int, t: int) -> slice:
+        """The nodes of an agent at time ``t`` > ``now``."""
+        layer = agent * self.steps + t - self.now - 1
+        return slice(self.node_start[layer], self.node_start[layer + 1])
+
+    def edges(self, agent: int, t: int) -> slice:
+        """The edges of an agent that arrive at time ``t``."""
+        layer = agent * self.steps + t - self.now - 1
+        return slice(self.edge_start[layer], self.edge_start[layer + 1])
+
+    def per_edge(self, of_layers: Ints) -> Ints:
+        """Repeat a number for each layer over its edges."""
+        return np.repeat(of_layers, self.edge_start[1:] - self.edge_start[:-1])
+
+    @cached_property
+    def target(self) -> Ints:
+        """The node that each edge arrives at."""
+        return self.per_edge(self.node_start[:-1]) + self.ends[:, 1]
+
+    @cached_property
+    def source(self) -> Ints:
+        """The node that each edge leaves. The starts follow all nodes, by agent and then row."""
+        before = np.roll(self.node_start[:-1], 1)
+        before[:: self.steps] = len(self.state) + len(self.starts) * np.arange(
+            self.problem.n_agents
+        )
+        return self.per_edge(before) + self.ends[:, 0]
+
+    @cached_property
+    def fans(self) -> Ints:
+        """Where each run of edges with one source starts, and where the last one ends."""
+        return np.flatnonzero(np.diff(self.source, prepend=-1, append=-1))
+
+    @cached_property
+    def first_edge(self) -> Ints:
+        """The first edge that leaves each node, in the numbering of ``source``."""
+        first = np.zeros(len(self.state) + self.starts.size, np.int64)
+        first[self.source[self.fans[:-1]]] = self.fans[:-1]
+        return first
+
+    def spread(self, probabilities: Floats) -> Floats:
+        """Lay out the nodes' probabilities, from the start, as (T+1, M, *state_shape)."""
+        problem = self.problem
+        shape = (problem.horizon + 1, problem.n_agents, math.prod(problem.state_shape))
+        advice = "use marginal(t, hunter) or sparse_marginal(t, hunter)"
+        check_memory(8.0 * math.prod(shape), "the dense marginals", advice)
+        dense = np.zeros(shape)
+        agents, times = self.agent_and_time(np.arange(self.n_layers))
+        rows = (times * shape[1] + agents) * shape[2]
+        dense.ravel()[np.repeat(rows, self.sizes) + self.state] = probabilities
+        dense[0, np.arange(shape[1]), problem.starts] = 1.0
+        return read_only(dense.reshape(*shape[:2], *problem.state_shape))
+
+    @cached_property
+    def _sorted(self) -> tuple[Ints, Ints]:
+        keys = self.node_layer * self.problem.dynamics.n_states.max() + self.state
+        order = np.argsort(keys)
+        return keys[order], order
+
+    def find(self, t: int, states: Ints, agents: Ints | None = None) -> Ints:
+        """Return the nodes of ``states`` (..., agent) at time ``t``; -1 for those out of reach."""
+        agents = np.arange(self.problem.n_agents) if agents is None else agents
+        if t == self.now:
+            return np.where(states == self.starts[0, agents], len(self.state) + agents, -1)
+        keys, order = self._sorted
+        layers = agents * self.steps + t - self.now - 1
+        wanted = layers * self.problem.dynamics.n_states.max() + states
+        at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+        return np.where(keys[at] == wanted, order[at], -1)
+
+
+def explore(
+    problem: Problem,
+    now: int = 0,
+    starts: Ints | None = None,
+    memory_limit: float | str | None = None,
+) -> Reach:
+    """Find what can be reached from ``starts`` (batch, agent); by default, from the start."""
+    starts = np.array(problem.starts[None] if starts is None else starts, np.int64, order="C")
+    steps, n_states = problem.horizon - now, int(problem.dynamics.n_states.max())
+    place = np.zeros(n_states, np.int32)
+    layers = np.empty((2, max(n_states, len(starts)) + 1), np.int32)
+
+    def walk(room: int, most: float) -> tuple[Reach, int]:
+        reach = Reach(
+            problem,
+            now,
+            starts,
+            node_start=np.zeros(problem.n_agents * steps + 1, np.int64),
+            state=np.empty(room, np.int32),
+            edge_start=np.zeros(problem.n_agents * steps + 1, np.int64),
+            ends=np.empty((room, 2), np.int32),
+            move=np.empty(room, np.int32),
+            log_passive=np.empty(room),
+        )
+        found = (reach.node_start, reach.state, reach.edge_start, reach.ends, reach.move)
+        return reach, _walk(
+            problem.dynamics, starts, place, layers, most, *found, reach.log_passive
+        )
+
+    # A small problem is done in one go. A large one is counted first, up to the memory limit.
+    edges, most = problem.n_agents * steps, np.inf
+    if edges <= _FEW_EDGES:
+        reach, edges = walk(_FEW_EDGES, _FEW_EDGES)
+    if edges > _FEW_EDGES:
+        limit = memory_limit_bytes(memory_limit)
+        most = limit / BYTES_PER_EDGE
+        if 10 * problem.n_agents * steps > most or (edges := walk(0, most)[1]) > most:
+            raise TooLargeError(
+                f"the moves that the {problem.agent_noun}s can make in {steps:,} steps alone need "
+                f"more than the memory limit of {format_bytes(limit)}; shorten the horizon"
+            )
+        reach, edges = walk(edges, most)
+    state = reach.state[: reach.node_start[-1]].astype(np.int64)
+    trimmed = (array[:edges].copy() for array in (reach.ends, reach.move, reach.log_passive))
+    return Reach(problem, now, starts, reach.node_start, state, reach.edge_start, *trimmed)  # type: ignore[arg-type]
+
+
+@kernel
+def _walk(
+    dynamics: Dynamics,
+    starts: Ints,
+    place: Ints,
+    layers: Ints,
+    most: float,
+    node_start: Ints,
+    state: Ints,
+    edge_start: Ints,
+    ends: Ints,
+    move: Ints,
+    log_passive: Floats,
+) -> int:
+    """Write the layers as far as there is room. Returns the edges, counted to just past ``most``."""
+    n_agents, nodes, edges = starts.shape[1], 0, 0
+    steps = (len(node_start) - 1) // n_agents
+    for agent in range(n_agents):
+        size = len(starts)
+        for row in range(size):
+            layers[0, row] = starts[row, agent]
+        for step in range(steps):
+            here, there, found = layers[step % 2], layers[1 - step % 2], 0
+            for source in range(size):
+                row = dynamics.first_row[agent] + here[source]
+                for slot in range(dynamics.row_start[row], dynamics.row_start[row + 1]):
+                    if dynamics.log_passive[slot] == -np.inf:
+                        continue
+                    target = dynamics.targets[slot]
+                    if not place[target]:
+                        there[found], found = target, found + 1
+                        place[target] = found
+                    if edges < len(move):
+                        ends[edges, 0], ends[edges, 1] = source, place[target] - 1
+                        move[edges] = slot - dynamics.row_start[row]
+                        log_passive[edges] = dynamics.log_passive[slot]
+                    edges += 1
+            for k in range(found):
+                place[there[k]] = 0
+                if nodes + k < len(state):
+                    state[nodes + k] = there[k]
+            nodes, size = nodes + found, found
+            node_start[agent * steps + step + 1] = nodes
+            edge_start[agent * steps + step + 1] = edges
+            if edges > most:
+                return edges
+    return edges

@@ -1,0 +1,132 @@
+"""The regime of a policy in a stag hunt: what its most probable moves lead to.
+
+Follow the most probable move at each step, and take the earliest best-rewarded state among
+x_1 … x_T: ``payoff`` if a stag is caught there, else ``risk`` if a hunter is on a hare, else
+``none``. Log-probabilities within ``TIE`` of the best tie, and the first in move order wins.
+
+Other ways through the ties are followed alongside, to see whether one ends in another label: all
+of them while they are few, and a fixed sample of them beyond that.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from inference.arrays import Bools, Floats, Ints, read_only
+from klcontrol.joint import joint_sums
+from klcontrol.policy import Policy, TrajectoryDistribution, of_moves
+from klcontrol.stag_hunt import StagHunt
+
+LABELS = ("none", "risk", "payoff")
+TIE = 1e-9
+MAX_JOINT_HUNTERS = 4
+_FOLLOWED_MOVES = 2**15  # under the joint rule: tied paths followed × joint moves
+_CHEAP_PROBES, _DEAR_PROBES = 64, 4  # tied paths followed hunter by hunter
+
+
+@dataclass(frozen=True, eq=False)
+class Regime:
+    """A label, the rule that chose the moves, and the path of states (T+1, M) that they gave.
+
+    ``tie`` says that another way through tied moves gives another label.
+    """
+
+    label: str
+    rule: str
+    tie: bool
+    path: Ints
+
+
+@runtime_checkable
+class HasGreedyPaths(Protocol):
+    """A distribution without step conditionals, which follows its most probable moves itself."""
+
+    def greedy_paths(self, priorities: Floats) -> Ints:
+        """Return paths (probe, T+1, M). Ties go to the highest of (probe, T, M, move)."""
+
+
+def best_of_tied(log_probs: Floats, priorities: Floats) -> Ints:
+    """Along the last axis, the index of highest priority among those that tie for the best."""
+    return np.asarray(np.where(_tied(log_probs), priorities, -np.inf).argmax(axis=-1))
+
+
+def _tied(log_probs: Floats) -> Bools:
+    return np.asarray(log_probs >= log_probs.max(axis=-1, keepdims=True) - TIE)
+
+
+def find_regime(
+    policy: TrajectoryDistribution, game: StagHunt | None = None, *, ties: bool = True
+) -> Regime:
+    """Label a policy on ``game``, by default its own. Without ``ties``, ``tie`` is not sought."""
+    problem = policy.problem if game is None else game
+    if not isinstance(problem, StagHunt):
+        raise ValueError("regimes are labels of the stag hunt; this is a general Problem")
+    rng = np.random.default_rng(0)
+    if isinstance(policy, Policy) and problem.n_agents <= MAX_JOINT_HUNTERS:
+        most = _FOLLOWED_MOVES // problem.n_moves**problem.n_agents if ties else 1
+        rule, (path, labels) = "joint move", _follow_joint_moves(policy, problem, most, rng)
+    else:
+        probes = (
+            _CHEAP_PROBES if isinstance(policy, Policy) and policy.independent else _DEAR_PROBES
+        )
+        shape = (probes if ties else 1, problem.horizon, problem.n_agents, problem.n_moves)
+        priorities = rng.random((shape[0], 1, *shape[2:]))
+        priorities[0] = -np.arange(problem.n_moves)
+        priorities = np.broadcast_to(priorities, shape)
+        if isinstance(policy, Policy):
+            rule, paths = "hunter by hunter", _follow_hunters(policy, priorities)
+        elif isinstance(policy, HasGreedyPaths):
+            rule, paths = "hunter by hunter, whole paths", policy.greedy_paths(priorities)
+        else:
+            raise ValueError(f"{type(policy).__name__} has no step conditionals, so no regime")
+        best, labels = np.full(len(paths), -np.inf), np.zeros(len(paths), np.int64)
+        for t in range(1, problem.horizon + 1):
+            best, labels = _update(problem, paths[:, t], best, labels)
+        path = paths[0]
+    return Regime(LABELS[labels[0]], rule, bool((labels != labels[0]).any()), read_only(path))
+
+
+def _update(game: StagHunt, states: Ints, best: Floats, labels: Ints) -> tuple[Floats, Ints]:
+    """Take in one more state of each path: its best reward so far, and the label there."""
+    reward = game.reward(game.horizon, states)
+    on_hare = game.has_hare.ravel()[states].any(axis=1)
+    here = np.where(game.caught(states).any(axis=1), 2, on_hare)
+    better = reward * (1 - 1e-12) > best  # equal rewards may be summed in different orders
+    return np.where(better, reward, best), np.where(better, here, labels)
+
+
+def _follow_hunters(policy: Policy, priorities: Floats) -> Ints:
+    problem = policy.problem
+    paths = np.tile(problem.starts, (len(priorities), problem.horizon + 1, 1))
+    for t in range(problem.horizon):
+
+        def choose(log_probs: Floats, rows: slice, agents: slice, t: int = t) -> Ints:
+            return best_of_tied(log_probs, priorities[rows, t, agents])
+
+        moves, _ = policy.decide(t, paths[:, t], choose)
+        paths[:, t + 1] = of_moves(problem.moves(paths[:, t])[0], moves)
+    return paths
+
+
+def _follow_joint_moves(
+    policy: Policy, game: StagHunt, most: int, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """Return the path on which the first move wins ties, and labels: its own, then the others'."""
+    states, best, labels = game.starts[None], np.full(1, -np.inf), np.zeros(1, np.int64)
+    path = [game.starts]
+    for t in range(game.horizon):
+        table = policy.log_moves(t, states)
+        rows, joint_moves = np.nonzero(_tied(joint_sums(table) if policy.independent else table))
+        moves = np.stack(np.unravel_index(joint_moves, (game.n_moves,) * game.n_agents), axis=1)
+        states = of_moves(game.moves(states)[0][rows], moves)
+        best, labels = _update(game, states, best[rows], labels[rows])
+        if len(states) > 1:
+            keys = np.column_stack([states, best, labels])
+            order = np.lexsort(keys.T)
+            distinct = np.sort(order[np.diff(keys[order], axis=0, prepend=-1).any(axis=1)])
+            if len(distinct) > most:
+                distinct = np.append(0, rng.choice(distinct[1:], most - 1, replace=False))
+            states, best, labels = states[distinct], best[distinct], labels[distinct]
+        path.append(states[0])
+    return np.array(path), labels

@@ -1,0 +1,105 @@
+"""``solve``: the optimal control of a problem, exactly or by belief propagation."""
+
+from collections.abc import Iterable
+from typing import overload
+
+from inference.errors import unknown
+from inference.loopy import check_settings
+from inference.planning import Limits
+from klcontrol.approximate import BeliefSolution, ChainSolution, CoordinatedSolution
+from klcontrol.beliefs import Schedule, Settings
+from klcontrol.encoding import Encoding
+from klcontrol.exact import ExactSolution, PgmpySolution
+from klcontrol.optimal import SharedPlan
+from klcontrol.planning import plan_reach
+from klcontrol.problem import Problem, checked_lam, checked_problem
+from klcontrol.reach import explore
+from klcontrol.solution import Solution
+
+METHODS = ("exact", "bp", "bp-coordinated", "pgmpy")
+_DEFAULTS = Settings()
+
+
+@overload
+def solve(
+    problem: Problem,
+    lam: float,
+    method: str = ...,
+    *,
+    memory_limit: float | str | None = ...,
+    work_limit: float | None = ...,
+    damping: float | None = ...,
+    max_iterations: int = ...,
+    tolerance: float = ...,
+    warm_start: bool = ...,
+) -> Solution: ...
+@overload
+def solve(
+    problem: Problem,
+    lam: Iterable[float],
+    method: str = ...,
+    *,
+    memory_limit: float | str | None = ...,
+    work_limit: float | None = ...,
+    damping: float | None = ...,
+    max_iterations: int = ...,
+    tolerance: float = ...,
+    warm_start: bool = ...,
+) -> list[Solution]: ...
+def solve(
+    problem: Problem,
+    lam: float | Iterable[float],
+    method: str = "exact",
+    *,
+    memory_limit: float | str | None = None,
+    work_limit: float | None = None,
+    damping: float | None = _DEFAULTS.damping,
+    max_iterations: int = _DEFAULTS.max_iterations,
+    tolerance: float = _DEFAULTS.tolerance,
+    warm_start: bool = False,
+) -> Solution | list[Solution]:
+    """Find the control that minimises λ KL(p‖q) − E[r].
+
+    Parameters
+    ----------
+    problem
+        A ``StagHunt`` or a ``Problem``.
+    lam
+        The temperature λ. Several give a list of solutions, which share one graph and plan.
+    method
+        ``"exact"`` is the junction tree, and ``"pgmpy"`` an independent check of it. ``"bp"``
+        and ``"bp-coordinated"`` are approximate. No method ever stands in for another.
+    memory_limit, work_limit
+        As in ``plan``. A problem past either raises ``TooLargeError`` before it is solved.
+    damping, max_iterations, tolerance
+        For BP, as in ``inference.loopy_bp``.
+    warm_start
+        For BP: start each λ from the messages of the one before, in the order given. That can
+        lead to another fixed point than a cold start does.
+    """
+    problem = checked_problem(problem)
+    several = isinstance(lam, Iterable) and not isinstance(lam, str) and getattr(lam, "ndim", 1)
+    lams = [checked_lam(value) for value in (lam if several else [lam])]  # type: ignore[union-attr]
+    if not lams:
+        raise ValueError("lam (λ) is an empty list")
+    if method not in METHODS:
+        raise ValueError(unknown("method", method, METHODS))
+    limits = Limits(memory_limit, work_limit).checked()
+    check_settings(damping, max_iterations, tolerance)
+    reach = explore(problem, memory_limit=memory_limit)
+
+    solutions: list[Solution] = []
+    if method in ("exact", "pgmpy"):
+        shared = SharedPlan(plan_reach(reach, limits))
+        solutions += [
+            (ExactSolution if method == "exact" else PgmpySolution)(shared, v) for v in lams
+        ]
+    else:
+        schedule = Schedule(Encoding(reach, memory_limit=memory_limit))
+        settings = Settings(damping, max_iterations, tolerance)
+        kind = ChainSolution if method == "bp" else CoordinatedSolution
+        last: BeliefSolution | None = None
+        for value in lams:
+            last = kind(schedule, value, settings, last if warm_start else None)
+            solutions.append(last)
+    return solutions if several else solutions[0]
