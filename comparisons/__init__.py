@@ -1,0 +1,72 @@
+"""Scores against p*, comparisons across λ, plots and reports.
+
+Names load on first use, so that the command line starts without pandas or matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from comparisons.animation import animate_hunt
+    from comparisons.comparing import compare
+    from comparisons.comparison_plots import plot_comparison
+    from comparisons.diagnosis import Diagnosis, diagnose
+    from comparisons.floors import Floor, floor
+    from comparisons.grid_plots import plot_game, plot_trajectories
+    from comparisons.logs import LogScore, evaluate_log, read_log, write_log
+    from comparisons.occupancy import occupancy_of, plot_occupancy
+    from comparisons.score import Score
+    from comparisons.scoring import evaluate
+    from comparisons.sweep import SweepOptions
+    from comparisons.thesis import reproduce_thesis
+    from comparisons.tournaments import tournament, tournament_game
+
+_MODULES = {
+    "animation": ("animate_hunt",),
+    "comparing": ("compare",),
+    "comparison_plots": ("plot_comparison",),
+    "diagnosis": ("Diagnosis", "diagnose"),
+    "floors": ("Floor", "floor"),
+    "grid_plots": ("plot_game", "plot_trajectories"),
+    "logs": ("LogScore", "evaluate_log", "read_log", "write_log"),
+    "occupancy": ("occupancy_of", "plot_occupancy"),
+    "score": ("Score",),
+    "scoring": ("evaluate",),
+    "sweep": ("SweepOptions",),
+    "thesis": ("reproduce_thesis",),
+    "tournaments": ("tournament", "tournament_game"),
+}
+__all__ = [
+    "Diagnosis",
+    "Floor",
+    "LogScore",
+    "Score",
+    "SweepOptions",
+    "animate_hunt",
+    "compare",
+    "diagnose",
+    "evaluate",
+    "evaluate_log",
+    "floor",
+    "occupancy_of",
+    "plot_comparison",
+    "plot_game",
+    "plot_occupancy",
+    "plot_trajectories",
+    "read_log",
+    "reproduce_thesis",
+    "tournament",
+    "tournament_game",
+    "write_log",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -12,7 +12,7 @@ from inference.arrays import Floats, Ints
 from inference.compiled import kernel, subkernel
 from inference.logspace import exp_in_place, log_in_place
 from inference.network import Network
-from inference.tiles import A, LOCAL, RESULT, SLOT, STATES, expand, list_entries, place, step_axes
+from inference.tiles import LOCAL, RESULT, SLOT, STATES, A, expand, list_entries, place, step_axes
 
 _TILE = 256  # terms that are enough to hide the odometer
 _SHORT_TILE, _LONG_TILE = 32, 8192  # a variable is passed over rather than make the tile too long

@@ -6,7 +6,7 @@ from inference.arrays import Floats, Ints
 from inference.compiled import kernel
 from inference.logspace import exp_in_place
 from inference.network import Network
-from inference.tiles import A, B, RESULT, SLOT, STATES, VARIABLE, list_entries, place, step_axes
+from inference.tiles import RESULT, SLOT, STATES, VARIABLE, A, B, list_entries, place, step_axes
 
 
 @kernel

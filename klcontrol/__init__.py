@@ -6,6 +6,7 @@ from klcontrol.critical import CriticalLambda, critical_lambda
 from klcontrol.dynamics import MOVES
 from klcontrol.encoding import factor_graph
 from klcontrol.game_file import presets
+from klcontrol.graph_layout import time_layout
 from klcontrol.observations import control_penalty, observation_policy
 from klcontrol.planning import Plan, plan
 from klcontrol.policy import Policy, TrajectoryDistribution
@@ -43,4 +44,5 @@ __all__ = [
     "plan",
     "presets",
     "solve",
+    "time_layout",
 ]

@@ -119,6 +119,22 @@ def passive_policy(problem: Problem) -> PassivePolicy:
     return PassivePolicy(checked_problem(problem))
 
 
+def as_chains(policy: Policy) -> ChainPolicy:
+    """Tabulate a policy in which no agent looks at the others."""
+    problem, reach = policy.problem, explore(policy.problem)
+    weights, agents = np.empty(len(reach.move)), range(problem.n_agents)
+    states = problem.starts[None]
+    for t in range(problem.horizon):
+        table = policy.log_moves(t, states)
+        for agent in agents:
+            edges = reach.edges(agent, t + 1)
+            weights[edges] = table[reach.ends[edges, 0], agent, reach.move[edges]]
+        layers = [reach.state[reach.nodes(agent, t + 1)] for agent in agents]
+        longest = max(map(len, layers))
+        states = np.stack([np.resize(layer, longest) for layer in layers], axis=1)
+    return ChainPolicy(reach, weights)
+
+
 @kernel
 def _push(
     source: Ints, target: Ints, chances: Floats, possible: Bools, mass: Floats, reached: Bools

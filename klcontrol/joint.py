@@ -12,9 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
-from inference.arrays import Floats, Ints
+from inference.arrays import Bools, Floats, Ints, ranges
 from inference.compiled import kernel
-from inference.logspace import exp_in_place, log_in_place
+from inference.logspace import exp_in_place, log_in_place, log_softmax
 from klcontrol.policy import batches
 from klcontrol.reach import Reach
 
@@ -40,6 +40,12 @@ class JointSpace:
             self.counts[1:] = math.inf
         self._moves: dict[int, list[tuple[Ints, Floats]]] = {}
 
+    @property
+    def step_terms(self) -> Floats:
+        """The pairs of a joint state and a joint move, at times 0 … T-1."""
+        agents = min(self.problem.n_agents, _MAX_AGENTS + 1)
+        return np.asarray(self.counts[:-1] * float(self.problem.n_moves) ** agents)
+
     def layer(self, t: int, agent: int) -> Ints:
         """The states of one agent at time ``t``."""
         if t == 0:
@@ -54,15 +60,14 @@ class JointSpace:
         places = enumerate(self._places(t, numbers))
         return np.stack([self.layer(t, agent)[place] for agent, place in places], axis=1)
 
-    def numbers(self, t: int, states: Ints) -> Ints | None:
-        """The numbers of joint states (batch, agent), or None if one is out of reach."""
+    def numbers(self, t: int, states: Ints) -> Ints:
+        """The numbers of joint states (batch, agent); -1 for those out of reach."""
         nodes = self.reach.find(t, states)
-        if (nodes < 0).any():
-            return None
-        if t == 0:
-            return np.zeros(len(states), np.int64)
-        places = nodes - self.reach.node_start[t - 1 : -1 : self.reach.steps]
-        return np.asarray(np.ravel_multi_index(tuple(places.T), tuple(self._shapes[t].tolist())))
+        places = nodes - self.reach.node_start[t - 1 : -1 : self.reach.steps] if t else 0 * nodes
+        return np.where((nodes >= 0).all(axis=1), places @ self._strides(t), -1)
+
+    def _strides(self, t: int) -> Ints:
+        return np.asarray(int(self.counts[t]) // self._shapes[t].cumprod())
 
     def _agent_moves(self, t: int) -> list[tuple[Ints, Floats]]:
         """For each agent, the next place and log q of each (place, move) at time ``t``."""
@@ -70,16 +75,14 @@ class JointSpace:
             reach, tables = self.reach, []
             for agent, size in enumerate(self._shapes[t]):
                 edges, shape = reach.edges(agent, t + 1), (size, self.problem.n_moves)
-                places, log_passive = np.zeros(shape, np.int64), np.full(shape, -np.inf)
                 at = reach.ends[edges, 0], reach.move[edges]
-                places[at], log_passive[at] = reach.ends[edges, 1], reach.log_passive[edges]
-                tables.append((places, log_passive))
+                tables.append(_padded(shape, at, reach.ends[edges, 1], reach.log_passive[edges]))
             self._moves[t] = tables
         return self._moves[t]
 
     def moves(self, t: int, numbers: Ints) -> tuple[Ints, Floats]:
         """What each move adds to the next state's number, and its log q: (batch, agent, move)."""
-        strides = (self.counts[t + 1] // self._shapes[t + 1].cumprod()).astype(np.int64)
+        strides = self._strides(t + 1)
         pairs = list(zip(self._agent_moves(t), self._places(t, numbers), strict=True))
         steps = np.stack([table[0][place] for table, place in pairs], axis=1) * strides[:, None]
         return steps, np.stack([table[1][place] for table, place in pairs], axis=1)
@@ -96,20 +99,56 @@ class JointSpace:
                 )
         return rewards
 
+    @cached_property
+    def catches(self) -> Bools:
+        """Whether some quorum is met, in every joint state at the horizon."""
+        payoffs, met = self.problem.payoffs, np.empty(int(self.counts[-1]), np.bool_)
+        for rows in batches(len(met), self.problem.n_agents + len(payoffs.quorums.size)):
+            states = self.states(self.problem.horizon, np.arange(rows.start, rows.stop))
+            met[rows] = (payoffs.head_counts(states) >= payoffs.quorums.size).any(axis=1)
+        return met
+
     def arrival_values(self, lam: float) -> list[Floats]:
         """W_t of every joint state, at each time."""
         values = [self.rewards[-1] / lam]
         for t in range(self.problem.horizon - 1, -1, -1):
-            table = values[-1]
-            for (places, log_passive), size in zip(
-                self._agent_moves(t), self._shapes[t + 1], strict=True
-            ):
-                # The agent that was slowest becomes fastest, so all end up in their old order.
-                backed_up = np.empty((len(table) // size, len(places)))
-                _back_up(table.reshape(size, -1), places, log_passive, backed_up)
-                table = backed_up.ravel()
+            table = _through(values[-1], self._shapes[t + 1], self._agent_moves(t))
             values.append(table + self.rewards[t] / lam)
         return values[::-1]
+
+    def log_occupancy(self, lam: float, arrival_values: list[Floats]) -> list[Floats]:
+        """The log of p*'s chance to be in each joint state, at times 0 … T-1."""
+        reach, ahead, found = self.reach, np.zeros(1), [np.zeros(1)]
+        for t in range(1, self.problem.horizon):
+            arrivals = []
+            for agent, size in enumerate(self._shapes[t]):
+                edges = reach.edges(agent, t)
+                source, target = reach.ends[edges].T
+                order, degrees = np.argsort(target), np.bincount(target)
+                at = target[order], ranges(0 * degrees, degrees)
+                values = source[order], reach.log_passive[edges][order]
+                arrivals.append(_padded((size, degrees.max()), at, *values))
+            ahead = _through(ahead + self.rewards[t - 1] / lam, self._shapes[t - 1], arrivals)
+            found.append(log_softmax(ahead + arrival_values[t]))
+        return found
+
+
+def _padded(
+    shape: tuple[int, int], at: tuple[Ints, Ints], places: Ints, log_passive: Floats
+) -> tuple[Ints, Floats]:
+    tables = np.zeros(shape, np.int64), np.full(shape, -np.inf)
+    tables[0][at], tables[1][at] = places, log_passive
+    return tables
+
+
+def _through(table: Floats, shape: Ints, neighbours: list[tuple[Ints, Floats]]) -> Floats:
+    """Sum a joint table over each agent's ``neighbours`` in turn."""
+    for size, (places, log_passive) in zip(shape, neighbours, strict=True):
+        # The agent that was slowest becomes fastest, so all end up in their old order.
+        summed = np.empty((len(table) // size, len(places)))
+        _back_up(table.reshape(size, -1), places, log_passive, summed)
+        table = summed.ravel()
+    return table
 
 
 def joint_sums(parts: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ _LOOKAHEAD_ROWS = 1024
 _LOOKAHEAD_BYTES = 2**27
 _SETUP_TERMS = 500_000  # building and planning a lookahead takes as long as this many terms
 _SMALL_TABLE = 5**4
+_WALK_PASSES = 4
 
 
 class SharedPlan:
@@ -89,6 +90,24 @@ class OptimalPolicy(Policy):
         """W_t = r_t / λ + V_t of every joint state, at each time."""
         return self.shared.joint.arrival_values(self.lam)
 
+    @cached_property
+    def log_occupancy(self) -> list[Floats]:
+        """The log of the chance of every joint state, at times 0 … T-1."""
+        return self.shared.joint.log_occupancy(self.lam, self.arrival_values)
+
+    def decision_terms(self, t: int, states: Ints) -> float:
+        """About how many terms ``decide`` takes for each of many states like these."""
+        if self._uses_tables(t, states):
+            return self.table_width
+        if self.shared.plan.work > _LOOKAHEAD_BYTES / 16:
+            return _WALK_PASSES * self.shared.plan.work
+        rows, plan, _ = next(self._lookaheads(t, states, slice(0, len(states))))
+        return _WALK_PASSES * plan.work / (rows.stop - rows.start)
+
+    def _uses_tables(self, t: int, states: Ints) -> bool:
+        few_moves = self.shared.joint.step_terms[0] <= _SMALL_TABLE
+        return bool(few_moves) and self._tabulated(t, states, len(states)) is not None
+
     def _tabulated(self, t: int, states: Ints, lookahead_rows: int) -> Ints | None:
         """The joint states' numbers, if joint values are the cheaper way to their moves."""
         problem, joint = self.problem, self.shared.joint
@@ -99,7 +118,8 @@ class OptimalPolicy(Policy):
                 return None
             if not fits_in_memory(24 * joint.counts.sum(), self.shared.plan.limits.memory):
                 return None
-        return joint.numbers(t, states)
+        numbers = joint.numbers(t, states)
+        return numbers if (numbers >= 0).all() else None
 
     def log_moves(self, t: int, states: Ints) -> Floats:
         table = np.empty((len(states), self.table_width))
@@ -151,37 +171,40 @@ class OptimalPolicy(Policy):
             )
             first += size
 
+    def move_marginals(self, t: int, states: Ints) -> Floats:
+        if self._uses_tables(t, states):
+            return super().move_marginals(t, states)
+        return self._walk(t, states, None)[1]
+
     def decide(self, t: int, states: Ints, choose: Choose) -> tuple[Ints, Floats]:
-        problem = self.problem
-        few_moves = problem.n_moves ** min(problem.n_agents, 64) <= _SMALL_TABLE
-        if few_moves and self._tabulated(t, states, len(states)) is not None:
+        if self._uses_tables(t, states):
             return super().decide(t, states, choose)
+        return self._walk(t, states, choose)
+
+    def _walk(self, t: int, states: Ints, choose: Choose | None) -> tuple[Ints, Floats]:
+        """Read each agent's moves off a lookahead, which is then told what ``choose`` chose."""
         moves = np.empty(states.shape, np.int64)
-        log_probs = np.full((*states.shape, problem.n_moves), -np.inf)
+        log_probs = np.full((*states.shape, self.problem.n_moves), -np.inf)
 
         def walk(share: slice) -> None:
             for rows, plan, tree in self._lookaheads(t, states, share):
+                self._check_feasible(t, states[rows], tree.log_totals()[:, None])
                 reach = plan.encoding.reach
-                for agent in range(problem.n_agents):
-                    one, layer, edges = (
-                        slice(agent, agent + 1),
-                        agent * reach.steps,
-                        reach.edges(agent, t + 1),
-                    )
+                for agent in range(states.shape[1]):
+                    layer, edges = agent * reach.steps, reach.edges(agent, t + 1)
                     row, move = reach.ends[edges, 0], reach.move[edges]
-                    beliefs = log_probs[rows, agent]
+                    beliefs, one = log_probs[rows, agent], slice(agent, agent + 1)
                     beliefs[row, move] = tree.log_beliefs(layer, layer + 1)
                     beliefs[:] = log_softmax(beliefs)
-                    moves[rows, one] = choose(log_probs[rows, one], rows, one)
-                    chosen = move == moves[rows, agent][row]
-                    tree.reweigh(layer, np.where(chosen, tree.log_weights[edges], -np.inf))
+                    if choose:
+                        moves[rows, one] = choose(log_probs[rows, one], rows, one)
+                        chosen = move == moves[rows, agent][row]
+                        tree.reweigh(layer, np.where(chosen, tree.log_weights[edges], -np.inf))
 
         shares = thread_count() if self.shared.plan.memory < _LOOKAHEAD_BYTES else 1
         size = max(_LOOKAHEAD_ROWS // 4, -(-len(states) // shares))
-        in_threads(
-            walk, (slice(k, min(k + size, len(states))) for k in range(0, len(states), size))
-        )
-        self._check_feasible(t, states, log_probs[:, 0])
+        firsts = range(0, len(states), size)
+        in_threads(walk, [slice(first, min(first + size, len(states))) for first in firsts])
         return moves, log_probs
 
     def _check_feasible(self, t: int, states: Ints, log_probs: Floats) -> None:

@@ -134,9 +134,18 @@ class Policy(TrajectoryDistribution):
         if n_moves ** min(n_agents, 64) > MAX_JOINT_MOVES:
             raise TooLargeError(
                 f"{n_agents} agents have {n_moves}^{n_agents} joint moves, too many for a table; "
-                "use policy.act(t, positions), or policy.conditionals(t, positions, moves)"
+                "use the policy's act, marginals or conditionals"
             )
         return int(n_moves**n_agents)
+
+    def move_marginals(self, t: int, states: Ints) -> Floats:
+        """Each agent's own move log-probabilities, (batch, agent, move)."""
+        table, n_moves = self.log_moves(t, states), self.problem.n_moves
+        if self.independent:
+            return table
+        split = [table.reshape(len(table), n_moves**i, n_moves, -1) for i in range(states.shape[1])]
+        own = [log_sum(part.swapaxes(1, 2).reshape(len(table), n_moves, -1)) for part in split]
+        return log_softmax(np.stack(own, axis=1))
 
     def decide(self, t: int, states: Ints, choose: Choose) -> tuple[Ints, Floats]:
         """Choose a joint move agent by agent.
@@ -193,6 +202,11 @@ class Policy(TrajectoryDistribution):
         table = self.log_moves(t, states)
         table = table.reshape(*batch, *table.shape[1:])
         return table if log else np.exp(table)
+
+    def marginals(self, t: int, positions: ArrayLike) -> Floats:
+        """Return each agent's own move probabilities, (batch, agent, move), for any number."""
+        states, batch = self._query(t, positions)
+        return np.exp(self.move_marginals(t, states)).reshape(*batch, states.shape[1], -1)
 
     def act(self, t: int, positions: ArrayLike, *, rng: Rng = None) -> Ints:
         """Draw a joint move, (batch, agent). This works for any number of agents."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from inference.arrays import Bools, Floats, Ints, log_of
 from inference.logspace import log_softmax, log_sum
+from klcontrol.chains import as_chains
 from klcontrol.policy import MAX_JOINT_MOVES, Policy, TrajectoryDistribution
 from klcontrol.problem import Problem, checked_problem
 from klcontrol.stag_hunt import StagHunt
@@ -102,8 +103,8 @@ class CallablePolicy(Policy):
             table[(*where, move)] = -np.inf
 
 
-def _lookup(table: np.ndarray, problem: Problem) -> Callable[[int, Ints], Any]:
-    """Turn a table of move probabilities into a callable."""
+def _tabulated(table: np.ndarray, problem: Problem, log: bool) -> Policy:
+    """Wrap a table of move probabilities."""
     horizon, n_agents, n_moves = problem.horizon, problem.n_agents, problem.n_moves
     cells, agents = problem.state_shape, np.arange(n_agents)
     own, n_states = (n_agents, *cells, n_moves), math.prod(cells)
@@ -134,7 +135,8 @@ def _lookup(table: np.ndarray, problem: Problem) -> Callable[[int, Ints], Any]:
             return now.reshape(*[n_states] * n_agents, *per_state)[tuple(states.T)]
         return now.reshape(n_agents, n_states, n_moves)[agents, states]
 
-    return look_up
+    policy = CallablePolicy(look_up, problem, log)
+    return policy if layouts[layout] else as_chains(policy)
 
 
 def as_policy(policy: Any, problem: Problem, log: bool = False) -> TrajectoryDistribution:
@@ -162,4 +164,4 @@ def as_policy(policy: Any, problem: Problem, log: bool = False) -> TrajectoryDis
         raise ValueError(
             f"a policy is a callable, a table of numbers or a built-in policy, got {policy!r:.80}"
         )
-    return CallablePolicy(_lookup(table, problem), problem, log)
+    return _tabulated(table, problem, log)

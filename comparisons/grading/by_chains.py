@@ -1,0 +1,75 @@
+"""Exact scores, at any size, for policies in which each agent follows a chain of its own.
+
+KL(p‖p*) = C(p) / λ + log Z needs only the policy's own marginals.
+KL(p*‖p) = KL(p*‖q) − E_p*[log p/q] needs only p*'s pair marginals.
+"""
+
+import math
+
+import numpy as np
+
+from comparisons.grading.shared import exact_measures, never_made, own_move_text
+from comparisons.score import ESTIMATE, EXACT, MISSING, Measure, Measures
+from inference.arrays import weighted
+from klcontrol.catches import chain_catch_chance
+from klcontrol.chains import ChainPolicy
+from klcontrol.encoding import Encoding
+from klcontrol.exact import ExactSolution
+from klcontrol.problem import Problem
+from klcontrol.reach import Reach, explore
+from klcontrol.stag_hunt import StagHunt
+
+
+def score_by_chains(
+    policy: ChainPolicy, problem: Problem, lam: float, optimum: ExactSolution | None
+) -> Measures:
+    """Score a chain policy exactly. Without ``optimum``, the KLs are left out."""
+    if optimum:
+        encoding = optimum.encoding
+    else:
+        encoding = Encoding(policy.reach if policy.problem == problem else explore(problem))
+    reach, notes = encoding.reach, []
+    chances, support = policy.weight_probabilities(encoding)
+    log_ratios = policy.log_steps - reach.log_passive
+    control = weighted(policy.edge_probabilities, log_ratios).sum()
+    reward = (chances * encoding.reward).sum()
+    if (forbidden := np.flatnonzero(support & (encoding.graph.log_weights == -np.inf))).size:
+        reward, edge = -math.inf, int(forbidden[0])
+        how = (
+            _edge_text(reach, edge) if edge < len(log_ratios) else "a move that a reward table bars"
+        )
+        notes.append(f"The reverse KL is infinite: the policy enters a forbidden state by {how}.")
+
+    kls = None
+    if optimum:
+        forward = math.inf
+        if (missed := _missed_edge(policy, optimum)) is None:
+            pairs = optimum.weight_probabilities[: len(log_ratios)]
+            forward = optimum.control_cost - weighted(pairs, log_ratios).sum()
+        else:
+            notes.append(never_made(_edge_text(reach, missed[0]), missed[1]))
+        kls = (control - reward / lam + optimum.log_z, forward)
+
+    stag = MISSING
+    if isinstance(problem, StagHunt):
+        chance, se = chain_catch_chance(policy, problem)
+        stag = Measure(chance, se, ESTIMATE if se else EXACT)
+    return exact_measures(lam, kls, reward, control, stag, notes)
+
+
+def _missed_edge(policy: ChainPolicy, optimum: ExactSolution) -> tuple[int, float] | None:
+    """Of the edges that the policy never takes, p*'s likeliest, with its log-probability."""
+    never = np.flatnonzero(policy.log_steps == -np.inf)
+    if not never.size:
+        return None
+    tree = optimum.policy.shared.tree(optimum.lam)
+    log_mass = tree.log_factor_marginals(0, policy.reach.n_layers)[never]
+    return None if log_mass.max() == -np.inf else (never[log_mass.argmax()], log_mass.max())
+
+
+def _edge_text(reach: Reach, edge: int) -> str:
+    layer = int(np.searchsorted(reach.edge_start, edge, "right")) - 1
+    agent, t = divmod(layer, reach.steps)
+    state = np.append(reach.state, reach.starts[0])[reach.source[edge]]
+    where = f"from {reach.problem.describe(state)}"
+    return own_move_text(reach.problem, t, agent, int(reach.move[edge]), where)

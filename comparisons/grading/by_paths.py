@@ -1,0 +1,65 @@
+"""Exact scores for a distribution that offers only ``log_prob``, by listing every trajectory."""
+
+import numpy as np
+
+from comparisons.grading.shared import chance_text, exact_measures
+from comparisons.score import MISSING, Measure, Measures
+from inference.arrays import Floats, Ints, weighted
+from klcontrol.optimal import OptimalPolicy
+from klcontrol.policy import TrajectoryDistribution
+from klcontrol.problem import Problem
+from klcontrol.stag_hunt import StagHunt
+
+MAX_PATHS = 400_000
+
+
+def paths_fit(problem: Problem) -> bool:
+    """Whether the joint trajectories are few enough to list."""
+    choices = problem.n_agents * problem.horizon
+    return choices <= 64 and bool(problem.n_moves**choices <= MAX_PATHS)
+
+
+def _all_paths(problem: Problem) -> Ints:
+    """Every trajectory that q can take, (path, time, agent)."""
+    own = []
+    for agent, start in enumerate(problem.starts):
+        paths = np.array([[start]])
+        for _ in range(problem.horizon):
+            states = np.tile(problem.starts, (len(paths), 1))
+            states[:, agent] = paths[:, -1]
+            targets, log_passive = (table[:, agent] for table in problem.moves(states))
+            rows, moves = np.nonzero(log_passive > -np.inf)
+            paths = np.column_stack([paths[rows], targets[rows, moves]])
+        own.append(paths)
+    picks = np.indices([len(paths) for paths in own]).reshape(len(own), -1)
+    return np.stack([paths[pick] for paths, pick in zip(own, picks, strict=True)], axis=2)
+
+
+def _divergence(log_p: Floats, log_other: Floats) -> float:
+    possible = log_p > -np.inf
+    gaps = log_p[possible] - log_other[possible]
+    return np.inf if np.isinf(gaps).any() else float((np.exp(log_p[possible]) * gaps).sum())
+
+
+def score_by_paths(policy: TrajectoryDistribution, optimum: OptimalPolicy) -> Measures:
+    """Score a distribution exactly."""
+    problem, lam = optimum.problem, optimum.lam
+    paths, notes = _all_paths(problem), []
+    log_p, log_q = policy.log_prob_states(paths), problem.path_log_passive(paths)
+    rewards, chances = problem.path_reward(paths), np.exp(log_p)
+    log_best = log_q + rewards / lam - optimum.log_z
+    kls = _divergence(log_p, log_best), _divergence(log_best, log_p)
+    reward = -np.inf if kls[0] == np.inf else weighted(chances, rewards).sum()
+    if kls[0] == np.inf:
+        path = problem.describe(paths[np.where(rewards == -np.inf, log_p, -np.inf).argmax()])
+        notes.append(f"The reverse KL is infinite: the policy takes the forbidden path {path}.")
+    if kls[1] == np.inf:
+        missed = np.where(log_p == -np.inf, log_best, -np.inf).argmax()
+        notes.append(
+            f"The forward KL is infinite: the policy never takes the path "
+            f"{problem.describe(paths[missed])}, on which p* has mass {chance_text(log_best[missed])}."
+        )
+    stag = MISSING
+    if isinstance(problem, StagHunt):
+        stag = Measure(min(1.0, float(chances[problem.caught(paths[:, -1]).any(axis=1)].sum())))
+    return exact_measures(lam, kls, reward, _divergence(log_p, log_q), stag, notes)

@@ -1,0 +1,76 @@
+"""Means of sampled terms, with standard errors that allow for what the sample did not see.
+
+An event of probability up to 3/n is missing from one sample of n in twenty. If it changes a
+trajectory's term by ``scale``, the mean is off by up to 3 × scale / n. Half of that is added in
+quadrature to the usual standard error, so two standard errors cover it.
+
+What is missed can only raise a divergence by much, never lower it: a log ratio is below -k with
+probability at most e^-k. So where the unseen part could be half of a KL estimate or more, the
+estimate less two sampling errors is reported as a lower bound.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from comparisons.score import ESTIMATE, LOWER_BOUND, Measure
+from inference.arrays import Floats
+from klcontrol.problem import Problem
+
+_UNSEEN = 3.0
+_DOMINANT = 0.5
+
+
+class Mean(NamedTuple):
+    """A sample mean, its sampling error, and how far unseen events could move it."""
+
+    value: float
+    error: float
+    unseen: float
+
+    @property
+    def se(self) -> float:
+        return math.hypot(self.error, self.unseen / 2)
+
+    def measure(self) -> Measure:
+        return (
+            Measure(self.value)
+            if math.isinf(self.value)
+            else Measure(self.value, self.se, ESTIMATE)
+        )
+
+    def divergence(self) -> Measure:
+        """As a KL: never negative, and a lower bound where rare events may dominate."""
+        if self.unseen > _DOMINANT * self.value:
+            return Measure(max(0.0, self.value - 2 * self.error), self.se, LOWER_BOUND)
+        return self.measure()
+
+
+def mean_of(terms: Floats, scale: float) -> Mean:
+    """Average one term per trajectory. An unseen one may be off by ``scale``, or as far as any."""
+    if np.isinf(terms).any():
+        return Mean(float(terms[np.isinf(terms)][0]), 0.0, 0.0)
+    value, count = float(terms.mean()), len(terms)
+    scale = max(scale, float(abs(terms - value).max()))
+    return Mean(value, float(terms.std(ddof=1)) / math.sqrt(count), _UNSEEN * scale / count)
+
+
+def pooled(means: list[Mean]) -> Mean:
+    """Weigh independent estimates of one number by their precision."""
+    if certain := [mean for mean in means if mean.se == 0]:
+        return certain[0]
+    weights = np.array([mean.se**-2 for mean in means])
+    weights /= weights.sum()
+    values, errors, unseen = np.array(means).T * weights
+    return Mean(float(values.sum()), math.hypot(*errors), math.hypot(*unseen))
+
+
+def reward_at_stake(problem: Problem) -> float:
+    """The most that one agent's wrong turn can change a trajectory's reward by."""
+    payoffs, quorums = problem.payoffs, problem.payoffs.quorums
+    stake = (abs(quorums.reward) * np.where(quorums.each, quorums.size, 1)).max(axis=1, initial=0.0)
+    for table in (*payoffs.own, *payoffs.tables):
+        spans = [np.ptp(np.append(values[values > -np.inf], 0.0)) for values in table.values]
+        stake = np.maximum(stake, np.append(spans, 0.0)[table.row])
+    return float(stake.sum())
