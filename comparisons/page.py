@@ -49,7 +49,14 @@ class Bullets:
     items: Sequence[str]
 
 
-Block: TypeAlias = str | Chart | Table | Bullets
+@dataclass(frozen=True)
+class Heading:
+    """A heading within a section."""
+
+    text: str
+
+
+Block: TypeAlias = str | Chart | Table | Bullets | Heading
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,8 @@ def _shown(block: Block, folder: RunFolder) -> dict[str, Any]:
     match block:
         case str():
             return {"kind": "paragraph", "text": block}
+        case Heading(text):
+            return {"kind": "heading", "text": text}
         case Bullets(items):
             return {"kind": "bullets", "lines": items}
         case Table(frame, caption, folded):

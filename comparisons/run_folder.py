@@ -105,7 +105,13 @@ def open_run(
             manifest = old
         folder = RunFolder(path, manifest)
         folder.save_manifest()
-        yield folder
+        try:
+            yield folder
+        except BaseException:
+            # A run that ended before any result must not stand in the way of the next.
+            if {file.name for file in path.iterdir()} <= {_MANIFEST, _LOCK}:
+                (path / _MANIFEST).unlink(missing_ok=True)
+            raise
     finally:
         lock.release()
 
@@ -118,7 +124,11 @@ def default_folder(name: str, settings: Mapping[str, Any]) -> Path:
         if (old := _read_manifest(path)) and not _conflict(path, old, manifest):
             return path
     paths = (RESULTS_ROOT / (f"{stem}-{n}" if n > 1 else stem) for n in count(1))
-    return next(path for path in paths if not path.exists())
+    return next(path for path in paths if not path.exists() or _is_unused(path))
+
+
+def _is_unused(path: Path) -> bool:
+    return path.is_dir() and all(file.name == _LOCK for file in path.iterdir())
 
 
 def _new_manifest(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,196 @@
+"""The report of a comparison."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from matplotlib.figure import Figure
+
+from comparisons.comparison_plots import plot_comparison
+from comparisons.grid_plots import plot_trajectories
+from comparisons.methods import learner_of
+from comparisons.page import Block, Bullets, Chart, Section, Table, write_page
+from comparisons.plots import (
+    PAGE_WIDTH,
+    label_text,
+    mark_transition,
+    new_figure,
+    paper_style,
+    plot_regimes,
+    shared_legend,
+)
+from comparisons.run_folder import RunFolder
+from comparisons.summaries import few_lams, legend, regime_agreement, summary_table
+from klcontrol import StagHunt
+
+if TYPE_CHECKING:
+    from comparisons.comparing import Comparison
+
+_BANDS = "Lines are means over seeds, and bands hold the middle 80% of the seeds."
+_MOST_LAMS_LISTED = 100
+
+
+def write_report(comparison: "Comparison", folder: RunFolder) -> None:
+    """Write ``report.html`` and its figures."""
+    name = comparison.contest.problem.name
+    sections = [
+        Section("Summary", list(_summary(comparison))),
+        Section("Distance from the optimum", list(_distances(comparison))),
+    ]
+    if isinstance(game := comparison.contest.problem, StagHunt):
+        sections.append(Section("Regimes", list(_regimes(comparison, game))))
+    write_page(folder, f"KL control on {name}", _setting(comparison), sections)
+
+
+def _setting(comparison: "Comparison") -> str:
+    contest = comparison.contest
+    problem, budget, lams = contest.problem, contest.budget, contest.lams
+    text = f"Agents: {problem.n_agents}; horizon {problem.horizon}."
+    if isinstance(problem, StagHunt):
+        text = (
+            f"A stag hunt on a {problem.shape[0]}×{problem.shape[1]} grid with horizon "
+            f"{problem.horizon} and {problem.cost} cost. Hunters: {problem.n_agents}; hares: "
+            f"{len(problem.hares)}, worth {problem.hare_reward:g}; stags: {len(problem.stags)}, "
+            f"worth {problem.stag_reward:g} to {'each of ' * (problem.stag_pays == 'each')}a "
+            f"quorum of {problem.quorum}."
+        )
+    span = f"{len(lams)} values of λ from {min(lams):g} to {max(lams):g}"
+    text += f" Each method is graded at {span if len(lams) > 1 else f'λ = {lams[0]:g}'}."
+    if any(map(learner_of, comparison.table["method"].unique())):
+        text += (
+            f" Learners get {budget.iterations:,} iterations of {budget.rollouts:,} rollouts; "
+            f"seeds: {contest.seeds:,}."
+        )
+    return text
+
+
+def _summary(comparison: "Comparison") -> Iterator[Block]:
+    table, lams = comparison.table, comparison.contest.lams
+    if comparison.transition:
+        yield comparison.transition["text"]
+    facts = regime_agreement(table)
+    facts += [f"{method} is left out: {reason}" for method, reason in comparison.left_out.items()]
+    if facts:
+        yield Bullets(facts)
+    summary = summary_table(table, few_lams(lams))
+    meaning = (
+        "Means over seeds. KL is in nats, over whole joint trajectories. The cost is "
+        "C(p) = λ KL(p ‖ q) − E[reward]. BP only approximates p*: its rows score the policy that "
+        "it gives, and use no Bethe estimate."
+    )
+    yield Table(summary, " ".join([meaning, *(f"{line}." for line in legend(summary))]))
+    if len(few_lams(lams)) < len(lams) <= _MOST_LAMS_LISTED:
+        everything = summary_table(table, lams)
+        yield Table(everything, "; ".join(["Every λ", *legend(everything)]), folded=True)
+    noted = table[table["note"].fillna("") != ""].drop_duplicates("method")
+    if len(noted):
+        notes = noted[["method", "lam", "note"]].rename(columns={"lam": "λ"})
+        yield Table(
+            notes, "Notes on the scores (each method's first; all are in results.csv)", True
+        )
+
+
+def _distances(comparison: "Comparison") -> Iterator[Block]:
+    table = comparison.table
+    if table["reverse_kl"].notna().any():
+        caption = f"KL between each method's trajectories and p*'s. {_BANDS} The axis is linear "
+        caption += "below 0.01; ∞ marks an infinite KL."
+        if "floor_class" in table:
+            caption += (
+                " Broken black lines show the policy with the least forward KL in each class: "
+                "independent agents for bp and natural-distributed, the thesis's features for "
+                "reinforce and ce. On the right it is a floor that no policy of the class goes "
+                "below. On the left it is that same policy's score, and no bound."
+            )
+        yield Chart("kl", _curves(comparison, "reverse_kl", "forward_kl"), caption)
+    else:
+        yield "No exact plan fits, so there is no KL. Cost ranks policies as reverse KL would."
+    timed = ["seconds"] if table["seconds"].notna().any() else []
+    caption = "The cost that each policy really incurs, of which p*'s is the least possible"
+    caption += ", and the time taken to get the policy, without compilation." if timed else "."
+    yield Chart("cost", _curves(comparison, "expected_cost", *timed), caption)
+
+
+def _regimes(comparison: "Comparison", game: StagHunt) -> Iterator[Block]:
+    rules = " or ".join(comparison.table["regime_rule"].dropna().unique())
+    yield Chart(
+        "regimes",
+        _regime_shares(comparison),
+        "The share of seeds in each regime. A policy is payoff if its greedy path (rule: "
+        f"{rules}) catches a stag in its best state, else risk if a hunter is on a hare there.",
+    )
+    yield Chart(
+        "stag-probability",
+        _curves(comparison, "stag_probability"),
+        f"The chance that some stag is caught at the last step. {_BANDS} It can be low while the "
+        "regime is still payoff, because the label follows only the most probable moves.",
+    )
+    if comparison.pictures:
+        yield Chart(
+            "trajectories",
+            _trajectories(comparison, game),
+            "Trajectories at the lowest and highest λ, for learners of their first seed. Bold "
+            "lines are the greedy path, which decides the regime; faint lines are samples. Each "
+            "hunter has a colour, starts at a ring and ends at a dot.",
+        )
+
+
+def _label_flip(comparison: "Comparison") -> float | None:
+    return comparison.transition["label_flip"] if comparison.transition else None
+
+
+@paper_style()
+def _curves(comparison: "Comparison", *measures: str) -> Figure:
+    wide = len(measures) > 1
+    figure, axes = new_figure(1, len(measures), height=3.1, width=PAGE_WIDTH if wide else 4.8)
+    for ax, measure in zip(axes[0], measures, strict=True):
+        plot_comparison(comparison.table, measure, ax=ax)
+        if measure != "seconds":
+            mark_transition(ax, _label_flip(comparison))
+    shared_legend(figure, 5 if wide else 3)
+    return figure
+
+
+@paper_style()
+def _regime_shares(comparison: "Comparison") -> Figure:
+    groups = list(comparison.table.groupby("method", sort=False))
+    columns = min(len(groups), 3)
+    rows = -(-len(groups) // columns)
+    width = max(PAGE_WIDTH * columns / 3, 4.0)
+    figure, axes = new_figure(rows, columns, height=1.35 * rows + 0.45, width=width, sharey=True)
+    for ax, (method, runs) in zip(axes.flat, groups, strict=False):
+        plot_regimes(runs, ax=ax)
+        mark_transition(ax, _label_flip(comparison))
+        stuck = "" if runs["converged"].all() else " (not converged at some λ)"
+        ax.set_title(label_text(method) + stuck)
+    for ax in axes.flat[len(groups) :]:
+        ax.remove()
+    for ax in axes[:, 0]:
+        ax.set_ylabel("share of seeds")
+    shared_legend(figure)
+    return figure
+
+
+@paper_style()
+def _trajectories(comparison: "Comparison", game: StagHunt) -> Figure:
+    pictures, lams = comparison.pictures, comparison.contest.pictured_lams
+    methods = list(dict.fromkeys(method for method, _ in pictures))
+    # Small grids stand side by side with a row for each λ; large ones get a row for each method.
+    across = max(game.shape) <= 8 and len(methods) <= 7
+    rows, columns = (len(lams), len(methods)) if across else (len(methods), len(lams))
+    side = min(PAGE_WIDTH / columns, 1.9 if across else 3.2)
+    tall = side * min(max(game.shape[0] / game.shape[1], 0.3), 1.5)
+    width = max(side * columns, 3.2)
+    figure, axes = new_figure(rows, columns, height=(tall + 0.3) * rows + 0.3, width=width)
+    first = comparison.table[comparison.table["seed"] == 0].set_index(["method", "lam"])
+    regimes, unconverged = first["regime"].to_dict(), first["converged"].fillna(True).eq(False)
+    for m, method in enumerate(methods):
+        for k, lam in enumerate(lams):
+            ax = axes[k, m] if across else axes[m, k]
+            if (picture := pictures.get((method, lam))) is None:
+                ax.remove()
+                continue
+            plot_trajectories(game, picture["samples"], highlight=picture["greedy"], ax=ax)
+            name = label_text(method) + " (not converged)" * bool(unconverged[method, lam])
+            ax.set_title(f"{name}\nλ = {lam:g}: {regimes[method, lam]}", fontsize=7.5)
+    shared_legend(figure)
+    return figure

@@ -1,0 +1,224 @@
+"""What a comparison is to run, checked before any long work, and the tasks that it comes to."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from comparisons.backends import Task
+from comparisons.floors import floor
+from comparisons.methods import (
+    DEFAULT_METHODS,
+    METHODS,
+    Budget,
+    checked_methods,
+    learner_of,
+    run_method,
+    score_row,
+)
+from comparisons.policy_sources import fingerprint, source_name, user_policy
+from comparisons.sweep import root_seed, task_seed
+from comparisons.text import plain
+from inference.arrays import Rng, checked_count
+from inference.errors import TooLargeError
+from klcontrol import Problem, StagHunt, critical_lambda
+from klcontrol.policy import TrajectoryDistribution
+from klcontrol.problem import checked_lam
+
+DEFAULT_LAMS = tuple(step / 10 for step in range(1, 21))
+MAX_ROWS = 10**6
+TRANSITION = "transition"
+# The narrowest class with a floor that holds each method's policies. The centralized natural
+# learner has none: it depends on time and chooses jointly.
+FLOOR_CLASSES = {
+    "bp": "independent",
+    "reinforce": "centralized",
+    "ce": "centralized",
+    "reinforce-distributed": "distributed",
+    "ce-distributed": "distributed",
+    "natural-distributed": "independent",
+}
+
+
+def checked_lams(lam: float | Iterable[float] | None) -> tuple[float, ...]:
+    """Return the values of λ, each once."""
+    if lam is None:
+        return DEFAULT_LAMS
+    single = isinstance(lam, str) or not np.iterable(lam)
+    given: Any = [lam] if single else lam
+    if not (lams := tuple(dict.fromkeys(map(checked_lam, given)))):
+        raise ValueError("lam (λ) is empty; give at least one value")
+    return lams
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A problem, and who competes on it at which λ. Made by ``checked_contest``."""
+
+    problem: Problem
+    lams: tuple[float, ...]
+    methods: tuple[str, ...]
+    policies: Mapping[str, TrajectoryDistribution]
+    seeds: int
+    root: int
+    budget: Budget
+    floors: bool
+
+    def settings(self) -> dict[str, Any]:
+        """Return all that decides the results, as plain values."""
+        problem = self.problem
+        return {
+            "command": "compare",
+            "game": problem.to_dict() if isinstance(problem, StagHunt) else _digest(problem),
+            "lam": self.lams,
+            "methods": self.methods,
+            "policies": {name: fingerprint(policy) for name, policy in self.policies.items()},
+            "seeds": self.seeds,
+            "rng": self.root,
+            "floors": self.floors,
+        } | asdict(self.budget)
+
+    @property
+    def pictured_lams(self) -> list[float]:
+        """The values of λ at which trajectories are drawn: the two ends of the range."""
+        return sorted({min(self.lams), max(self.lams)})
+
+    def key(self, method: str, lam: float, seed: int) -> str:
+        """Name the task that gives a row. Only learners differ from seed to seed."""
+        return f"{method}|{lam!r}|{seed if learner_of(method) else 0}"
+
+    def floor_class(self, method: str) -> str | None:
+        """Return the class of policies whose floor stands beside a method, if there is one."""
+        name = FLOOR_CLASSES.get(method) if self.floors else None
+        if name == "distributed" and not np.all(np.equal(self.budget.vision, Budget.vision)):
+            return "independent"  # the thesis's features have the default vision
+        return name
+
+    def tasks(self, reported: bool) -> dict[str, Task]:
+        """Return the sweep, λ by λ so that p* is reused; if ``reported``, with a report's needs."""
+        problem, tasks = self.problem, dict[str, Task]()
+        pictured = self.pictured_lams if reported else []
+        for lam in self.lams:
+            for method in self.methods:
+                for seed in range(self.seeds if learner_of(method) else 1):
+                    rng = task_seed(self.root, method, lam, seed)
+                    run = partial(run_method, problem, lam, method, rng, self.budget)
+                    drawn = seed == 0 and lam in pictured
+                    tasks[self.key(method, lam, seed)] = partial(run, pictured=drawn)
+                if name := self.floor_class(method):
+                    tasks[floor_key(name, lam)] = partial(
+                        floor_row, problem, lam, name, self.budget
+                    )
+        if reported and isinstance(problem, StagHunt):
+            tasks[TRANSITION] = partial(find_transition, problem, self.budget)
+        return tasks
+
+    def policy_tasks(self, reported: bool) -> dict[str, Task]:
+        """Return the tasks that score the user's own policies."""
+        return {
+            self.key(name, lam, 0): partial(
+                score_row,
+                *(policy, self.problem, lam, task_seed(self.root, name, lam, 0), self.budget),
+                pictured=reported and lam in self.pictured_lams,
+            )
+            for lam in self.lams
+            for name, policy in self.policies.items()
+        }
+
+    def warm_up(self, reported: bool) -> None:
+        """Run the same methods briefly on a tiny game, which compiles their kernels."""
+        game = StagHunt.load("duo")
+        budget = Budget(iterations=2, rollouts=64)
+        tiny = replace(self, problem=game, lams=(1.0,), seeds=1, budget=budget)
+        for task in tiny.tasks(reported).values():
+            task()
+
+
+def checked_contest(
+    problem: Problem,
+    lam: float | Iterable[float] | None,
+    methods: str | Iterable[Any] | None,
+    seeds: int,
+    *,
+    policies: Mapping[str, Any] | None,
+    log: bool,
+    control: str,
+    budget: Budget,
+    floors: bool,
+    rng: Rng,
+) -> Contest:
+    """Check the arguments of ``compare``."""
+    if not isinstance(problem, Problem):
+        raise ValueError(f"the game must be a StagHunt or a Problem, got {problem!r:.80}")
+    lams, seeds = checked_lams(lam), checked_count("seeds", seeds)
+    if methods is None:
+        methods = [m for m in DEFAULT_METHODS if isinstance(problem, StagHunt) or not learner_of(m)]
+    if isinstance(methods, Mapping) or not isinstance(policies, Mapping | None):
+        raise ValueError("give methods as a list, and your own as policies={name: policy}")
+    listed = methods.split(",") if isinstance(methods, str) else list(methods)
+    names = checked_methods([item for item in listed if isinstance(item, str)], control)
+    own = [(source_name(item), item) for item in listed if not isinstance(item, str)]
+    own += [(str(name), source) for name, source in (policies or {}).items()]
+    if not names and not own:
+        raise ValueError("there is nothing to compare; give at least one method or policy")
+    if (rows := len(lams) * seeds * (len(names) + len(own))) > MAX_ROWS:
+        raise TooLargeError(f"{rows:,} rows (methods × λ × seeds) pass the limit of {MAX_ROWS:,}")
+    ready = _ready_policies(own, problem, log)
+    return Contest(problem, lams, tuple(names), ready, seeds, root_seed(rng), budget, floors)
+
+
+def _ready_policies(
+    sources: list[tuple[str, Any]], problem: Problem, log: bool
+) -> dict[str, TrajectoryDistribution]:
+    policies = {}
+    for name, source in sources:
+        if name in policies or name in METHODS or not name.strip():
+            raise ValueError(f"each policy needs a name of its own, and {name!r} is not free")
+        try:
+            policies[name] = user_policy(source, problem, log)
+            fingerprint(policies[name])
+        except ValueError as error:
+            raise ValueError(f"policy {plain(name)}: {error}") from error
+    return policies
+
+
+def floor_key(policy_class: str, lam: float) -> str:
+    """Name the task that finds a floor."""
+    return f"floor|{policy_class}|{lam!r}"
+
+
+def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -> dict[str, Any]:
+    """Return the columns that a class's floor adds to a row; none if it cannot be had."""
+    if policy_class != "independent" and not isinstance(problem, StagHunt):
+        return {}
+    try:
+        best = floor(problem, lam, policy_class, memory_limit=budget.memory_limit)
+    except TooLargeError:
+        return {}
+    return {
+        "floor_class": policy_class,
+        "floor_forward_kl": best.forward_kl,
+        "floor_reverse_kl": best.reverse_kl,
+    }
+
+
+def find_transition(game: StagHunt, budget: Budget) -> dict[str, Any]:
+    """Return where p* changes regime, as numbers and as a sentence."""
+    try:
+        found = critical_lambda(game, **budget.limits)
+    except TooLargeError:
+        text = "Where p* changes regime is unknown, since no exact plan fits."
+        return {"label_flip": None, "half_probability": None, "text": text}
+    return found.summary() | {"text": str(found)}
+
+
+def _digest(problem: Problem) -> str:
+    """Identify a general problem by its dynamics and rewards."""
+    import joblib
+
+    payoffs = problem.payoffs
+    parts = (problem.dynamics, *payoffs.own, *payoffs.tables, payoffs.quorums)
+    arrays = [np.array(array) for part in parts for array in part]
+    return f"problem {joblib.hash([problem.horizon, problem.starts.tolist(), arrays])}"

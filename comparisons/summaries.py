@@ -1,0 +1,81 @@
+"""A comparison's rows summed up over seeds, with every inexact number marked."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from comparisons.text import number
+
+MARKS = {
+    "~": "~ estimated from samples (standard errors are in results.csv)",
+    "≥": "≥ only a lower bound: rare moves may carry more",
+    "†": "† BP did not converge",
+}
+_ROUNDING = 1e-9  # a KL below this is shown as 0
+
+
+def few_lams(lams: Sequence[float]) -> list[float]:
+    """Pick up to four values of λ that span the range."""
+    ordered, last = sorted(lams), len(lams) - 1
+    return ordered if last < 4 else [ordered[k] for k in (0, last // 4, last // 2, last)]
+
+
+def summary_table(table: pd.DataFrame, lams: Sequence[float]) -> pd.DataFrame:
+    """Return, as text, each method's means over seeds at these λ."""
+    groups = dict(iter(table[table["lam"].isin(lams)].groupby(["lam", "method"])))
+    rows = [
+        _summary(groups[lam, method]) | {"λ": f"{lam:g}"}
+        for lam in sorted(lams)
+        for method in table["method"].unique()
+        if (lam, method) in groups
+    ]
+    columns = ["λ", "method", "regime", "reverse KL", "forward KL", "cost", "P(stag)", "seconds"]
+    summary = pd.DataFrame(rows, columns=columns)
+    return summary if table["regime"].notna().any() else summary.drop(columns=["regime", "P(stag)"])
+
+
+def legend(summary: pd.DataFrame) -> list[str]:
+    """Explain the marks that a summary table uses."""
+    cells = "".join(summary.drop(columns="method").to_numpy().ravel())
+    cells += "†" if summary["method"].str.endswith(" †").any() else ""
+    return [meaning for mark, meaning in MARKS.items() if mark in cells]
+
+
+def _summary(rows: pd.DataFrame) -> dict[str, str]:
+    def mean(column: str) -> str:
+        value = float(np.mean(rows[column].to_numpy(float)))
+        if np.isnan(value):
+            return number(None)
+        kinds = set(rows.get(f"{column}_kind", ()))
+        sampled = "estimate" in kinds if kinds else (rows[f"{column}_se"] != 0).any()
+        sampled = sampled or not (kinds or rows["exact"].all())
+        mark = "≥" if "lower bound" in kinds else "~" if sampled else ""
+        return mark + number(0.0 if kinds and abs(value) < _ROUNDING else value)
+
+    shares = rows["regime"].value_counts(normalize=True)
+    regime = "" if shares.empty else str(shares.index[0])
+    return {
+        "method": rows["method"].iloc[0] + ("" if rows["converged"].all() else " †"),
+        "regime": regime + (f" {shares.iloc[0]:.0%}" if len(shares) > 1 else ""),
+        "reverse KL": mean("reverse_kl"),
+        "forward KL": mean("forward_kl"),
+        "cost": mean("expected_cost"),
+        "P(stag)": mean("stag_probability"),
+        "seconds": number(rows["seconds"].mean(), 2),
+    }
+
+
+def regime_agreement(table: pd.DataFrame) -> list[str]:
+    """Say for each method how often it is in p*'s regime, if the table has p*."""
+    best = table[table["method"] == "exact"].groupby("lam")["regime"].first().dropna()
+    sentences = []
+    for method, rows in table[table["method"] != "exact"].groupby("method", sort=False):
+        right = rows["regime"] == rows["lam"].map(best)
+        parts = [
+            f"{right[rows['lam'].isin(lams.index)].mean():.0%} of runs where p* is {regime}"
+            for regime, lams in best.groupby(best, sort=False)
+        ]
+        if parts:
+            sentences.append(f"{method} has p*'s regime in {', and '.join(parts)}.")
+    return sentences

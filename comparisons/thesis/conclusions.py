@@ -1,0 +1,174 @@
+"""The thesis's six conclusions, each turned into checks and judged from a run.
+
+"Sharp" and "consistently" are read as four policies in five, and a plain statement as more than
+half. Every check is repeated at the other learning rates.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from comparisons.thesis.design import COSTS, NAMES, THESIS_METHODS
+from comparisons.thesis.estimates import Estimate, mean, share
+from comparisons.thesis.results import Results, where
+from policy_gradient import CONTROLS
+
+CONSISTENT, MOST = 0.8, 0.5
+NEAR_NATS = 1.0
+
+
+class Check(NamedTuple):
+    """A claim that a figure is above, or else below, a threshold."""
+
+    what: str
+    estimate: Estimate
+    threshold: float
+    above: bool = True
+
+    @property
+    def verdict(self) -> str:
+        return self.estimate.verdict(self.threshold, self.above)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """One of the thesis's conclusions, with its checks at each learning rate."""
+
+    number: int
+    claim: str
+    learning_rate: float
+    checks: dict[float, list[Check]]
+
+    def verdict_at(self, rate: float) -> str:
+        """Whether it holds, fails, holds in part (some checks each way), or is undecided."""
+        found = {check.verdict for check in self.checks[rate]}
+        if len(found) == 1:
+            return found.pop()
+        if "fails" in found:
+            return "holds in part" if "holds" in found else "fails"
+        return "undecided"
+
+    @property
+    def verdict(self) -> str:
+        """The verdict at the run's own learning rate."""
+        return self.verdict_at(self.learning_rate)
+
+    @property
+    def depends_on_rate(self) -> bool:
+        """Whether some check holds at one learning rate and fails at another."""
+        return any(
+            {"holds", "fails"} <= {check.verdict for check in across_rates}
+            for across_rates in zip(*self.checks.values(), strict=True)
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """Return the verdicts as plain values."""
+        return {
+            "number": self.number,
+            "claim": self.claim,
+            "verdict": self.verdict,
+            "depends_on_rate": self.depends_on_rate,
+            "verdict_by_rate": {rate: self.verdict_at(rate) for rate in self.checks},
+        }
+
+
+def _in_regime(policies: pd.DataFrame, regime: str) -> Estimate:
+    """The share of policies that are in a regime, among the λ at which p* is."""
+    return share(where(policies, optimal_regime=regime)["regime"] == regime)
+
+
+def _per_seed(table: pd.DataFrame, values: "pd.Series[Any]") -> "pd.Series[float]":
+    return values.astype(float).groupby(table["seed"]).mean()
+
+
+def _transition(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
+    for cost, regime in product(COSTS, ("payoff", "risk")):
+        runs = where(policies, control="centralized", method="ce", cost=cost)
+        what = f"centralized CE, {cost} cost: share {regime} where p* is {regime}"
+        yield Check(what, _in_regime(runs, regime), CONSISTENT)
+
+
+def _cooperation(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
+    for cost in COSTS:
+        runs = where(policies, control="distributed", method="ce", cost=cost)
+        what = f"distributed CE, {cost} cost: share payoff where p* is payoff"
+        yield Check(what, _in_regime(runs, "payoff"), MOST)
+
+
+def _stuck(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
+    for control, cost in product(CONTROLS, COSTS):
+        runs = where(policies, control=control, method="reinforce", cost=cost)
+        what = f"{control} REINFORCE, {cost} cost: share payoff where p* is payoff"
+        yield Check(what, _in_regime(runs, "payoff"), round(1 - CONSISTENT, 9), above=False)
+
+
+def _optimal(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
+    for control, cost in product(CONTROLS, COSTS):
+        runs = where(policies, control=control, method="ce", cost=cost)
+        right, near = runs["regime"] == runs["optimal_regime"], runs["reverse_kl"] <= NEAR_NATS
+        name = f"{control} CE, {cost} cost: share"
+        yield Check(f"{name} in p*'s regime", share(right), CONSISTENT)
+        yield Check(f"{name} with reverse KL ≤ {NEAR_NATS:g}", share(near), CONSISTENT)
+
+
+def _path_cost(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
+    for control, method, measure in product(CONTROLS, THESIS_METHODS, ("mean", "end")):
+        end, path = (where(policies, control=control, method=method, cost=cost) for cost in COSTS)
+        column = f"{measure}_reward"
+        gain = _per_seed(path, path[column]) - _per_seed(end, end[column])
+        what = f"{control} {NAMES[method]}: {measure} reward with path cost less that with end cost"
+        yield Check(what, mean(gain), 0.0)
+
+
+def _generalises(_: pd.DataFrame, matches: pd.DataFrame) -> Iterator[Check]:
+    # The policies of a seed share their games, so the seed is the independent unit.
+    for method, cost in product(THESIS_METHODS, COSTS):
+        played, name = where(matches, method=method, cost=cost), f"{NAMES[method]}, {cost} cost"
+        lead = _per_seed(played, played["reward"] - played["random_reward"])
+        yield Check(f"{name}: reward above the random walk's", mean(lead), 0.0)
+        value, low, high = mean(_per_seed(played, played["match_won"]))
+        won = Estimate(value, max(low, 0.0), min(high, 1.0))
+        yield Check(f"{name}: share of matches won", won, MOST)
+
+
+_CLAIMS: dict[str, Callable[[pd.DataFrame, pd.DataFrame], Iterator[Check]]] = {
+    "Learning from samples recovers the sharp change of regime": _transition,
+    "Independent hunters come to cooperate where that is optimal": _cooperation,
+    "REINFORCE consistently gets stuck short of the stag": _stuck,
+    "Cross-entropy consistently finds the optimal solution": _optimal,
+    "Path cost raises the rewards of every learner and control": _path_cost,
+    "Distributed policies carry over to new and larger games": _generalises,
+}
+
+
+def judged(results: Results) -> list[Conclusion]:
+    """Judge the six conclusions."""
+    policies, matches = (
+        table[table["study"].isin(["thesis", "rate"])]
+        for table in (results.policies, results.matches)
+    )
+    runs = {
+        rate: (where(policies, learning_rate=rate), where(matches, learning_rate=rate))
+        for rate in sorted(set(policies["learning_rate"]))
+    }
+    own_rate = results.design.learning_rate
+    return [
+        Conclusion(number, claim, own_rate, {rate: list(test(*run)) for rate, run in runs.items()})
+        for number, (claim, test) in enumerate(_CLAIMS.items(), start=1)
+    ]
+
+
+def checks_table(conclusions: Sequence[Conclusion]) -> pd.DataFrame:
+    """Return a row for each conclusion, learning rate and check."""
+    return pd.DataFrame(
+        {"conclusion": conclusion.number, "learning_rate": rate, "check": check.what}
+        | check.estimate._asdict()
+        | {"claimed": "above" if check.above else "below", "threshold": check.threshold}
+        | {"verdict": check.verdict}
+        for conclusion in conclusions
+        for rate, checks in conclusion.checks.items()
+        for check in checks
+    )

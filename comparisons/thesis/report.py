@@ -1,0 +1,162 @@
+"""The report of the reproduction. Figures 1 to 12 have the numbers of the thesis's own."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from comparisons.page import Block, Chart, Heading, Section, Table, write_page
+from comparisons.run_folder import RunFolder
+from comparisons.text import number
+from comparisons.thesis import result_figures as drawn
+from comparisons.thesis import setup_figures as setup
+from comparisons.thesis.conclusions import Conclusion
+from comparisons.thesis.design import NAMES, TRAINING_SET_SIZE
+from comparisons.thesis.estimates import Estimate, mean
+from comparisons.thesis.measures import GAMES
+from comparisons.thesis.results import Results, where
+from comparisons.tournaments import GAMES_PER_MATCH
+
+_BANDS = "Lines are means over seeds, and bands hold the middle 80% of the seeds."
+
+
+def write_report(results: Results, conclusions: Sequence[Conclusion], folder: RunFolder) -> None:
+    """Write ``report.html`` and its figures."""
+    design = results.design
+    lead = (
+        f"{len(where(results.policies, study='thesis')):,} policies on the two-hunter game of "
+        f"Requena's 2017 thesis: 2 controls × 2 learners × 2 costs × {len(design.lams)} values of "
+        f"λ × {design.seeds} seeds, each trained for {design.iterations:,} iterations of "
+        f"{design.rollouts:,} rollouts at learning rate {design.learning_rate:g}. The thesis's "
+        f"measures are means over {GAMES:,} sampled games; the KLs and regimes are exact."
+    )
+    sections = [
+        Section("Do the six conclusions hold?", list(_verdicts(results, conclusions))),
+        Section("The game and the features", list(_setup(results))),
+        Section("Centralized control", [*_learning(results), *_control(results, "centralized", 6)]),
+        Section("Distributed control", list(_control(results, "distributed", 9))),
+        Section("The tournament", list(_tournament(results))),
+        Section("Beyond the thesis", list(_beyond(results))),
+    ]
+    write_page(folder, "The thesis, against the exact optimum", lead, sections)
+
+
+def _chart(count: int, name: str, figure: Figure, caption: str) -> Chart:
+    return Chart(f"{count:02}-{name}", figure, caption, f"Figure {count}")
+
+
+def _interval(estimate: Estimate) -> str:
+    value, low, high = (number(round(figure, 3)) for figure in estimate)
+    return f"{value} ({low} to {high})"
+
+
+def _verdicts(results: Results, conclusions: Sequence[Conclusion]) -> Iterator[Block]:
+    own = results.design.learning_rate
+    others = [rate for rate in conclusions[0].checks if rate != own]
+    yield Table(
+        pd.DataFrame(
+            {"": c.number, "conclusion": c.claim, f"at rate {own:g}": c.verdict}
+            | {f"at {rate:g}": c.verdict_at(rate) for rate in others}
+            | {"depends on the rate": "yes" if c.depends_on_rate else "not seen"}
+            for c in conclusions
+        ),
+        "A check holds or fails only if its whole 95% interval is on one side of the threshold; "
+        "otherwise it is undecided. A conclusion holds if all its checks do, and holds in part if "
+        "some hold and some fail. It depends on the rate if a check holds at one learning rate and "
+        f"fails at another. The other rates have {results.design.side_seeds} seeds each.",
+    )
+    yield (
+        "The thesis gives no numbers for its claims. Here “sharp” and “consistently” mean four "
+        "policies in five, and a plain statement more than half. Shares and means are over all the "
+        "λ concerned. Intervals are Wilson's for shares of policies, and Student's over seeds for "
+        "the rest."
+    )
+    for c in conclusions:
+        rows = [
+            {"check": check.what, "claimed": f"{'>' if check.above else '<'} {check.threshold:g}"}
+            | {f"at rate {own:g} (95%)": _interval(check.estimate), "verdict": check.verdict}
+            | {
+                f"at {rate:g}": number(round(c.checks[rate][k].estimate.value, 2))
+                for rate in others
+            }
+            for k, check in enumerate(c.checks[own])
+        ]
+        depends = "; depends on the learning rate" * c.depends_on_rate
+        yield Heading(f"{c.number}. {c.claim}: {c.verdict}{depends}")
+        yield Table(pd.DataFrame(rows))
+
+
+def _setup(results: Results) -> Iterator[Block]:
+    yield _chart(
+        1, "game", setup.game_figure(results),
+        "The game: two hunters, four hares worth 1, a stag worth 3, and four steps. Beside it, "
+        "p* with end cost: its greedy path in bold, and samples.",
+    )  # fmt: skip
+    yield _chart(2, "basis", setup.basis_figure(), "The nine radial basis functions on the cells.")
+    yield _chart(3, "vision", setup.vision_figure(), "What each hunter sees from its start.")
+
+
+def _learning(results: Results) -> Iterator[Block]:
+    caption = "The size of the update of θ at each iteration. Each line is one seed."
+    yield _chart(4, "convergence", drawn.convergence_figure(results), caption)
+    caption = "The share of moves that end on prey while CE learns with path cost, a line a seed. "
+    caption += "No prey is within one move, so 0.75 is the most possible."
+    yield _chart(5, "prey", drawn.prey_figure(results), caption)
+
+
+def _control(results: Results, control: str, first: int) -> Iterator[Block]:
+    action = "joint move" if control == "centralized" else "move of one hunter (for p*, given "
+    action += "the moves of the hunters before it)" * (control != "centralized")
+    caption = f"How deterministic the policies are. An action is a {action}. {_BANDS}"
+    yield _chart(first, f"{control}-actions", drawn.probability_figure(results, control), caption)
+    caption = f"Rewards. The dotted lines are the best reward along the greedy path. {_BANDS}"
+    yield _chart(first + 1, f"{control}-rewards", drawn.reward_figure(results, control), caption)
+    caption = "The share of policies whose greedy path catches the stag (payoff), a hare (risk) "
+    caption += "or nothing. Left of the dotted line p* is payoff; right of it, risk."
+    yield _chart(first + 2, f"{control}-regimes", drawn.regime_figure(results, control), caption)
+
+
+def _tournament(results: Results) -> Iterator[Block]:
+    caption = (
+        f"Each distributed policy plays a match of {GAMES_PER_MATCH} random games against the "
+        "random walk. All four steps are scored, whichever cost it was trained with. p* solves "
+        "each game anew for the team's reward, with full sight, and plays fewer matches."
+    )
+    yield _chart(12, "tournament", drawn.tournament_figure(results), caption)
+    caption = (
+        "The tournament with path cost: rewards, and how often a stag is caught. A set of games "
+        f"is {TRAINING_SET_SIZE} from the tournament's generator, drawn apart from those played."
+    )
+    yield _chart(13, "stags", drawn.stag_figure(results), caption)
+
+
+def _beyond(results: Results) -> Iterator[Block]:
+    for count, control in enumerate(("centralized", "distributed"), start=14):
+        caption = (
+            f"How far the {control} policies are from p*. {_BANDS} The dashed line is the policy "
+            "with the least forward KL among those with the thesis's features: a floor under "
+            "REINFORCE and CE on the right, and no bound on the left. The natural learner has "
+            f"richer features, and {results.design.side_seeds} seeds."
+        )
+        yield _chart(count, f"{control}-kl", drawn.kl_figure(results, control), caption)
+    yield Table(_reverse_kls(results), "Mean reverse KL in nats, with its 95% interval.", True)
+    caption = (
+        "The learned weights with path cost, averaged over seeds. Centralized: the logit of both "
+        "hunters standing on a cell, less its mean. Distributed: the weight of a hare at each "
+        "place around the cell moved to, which is the centre; a stag counts double."
+    )
+    yield _chart(16, "weights", setup.weights_figure(results), caption)
+    caption = "The share of policies in the payoff regime, by learning rate."
+    yield _chart(17, "learning-rates", drawn.rate_figure(results), caption)
+
+
+def _reverse_kls(results: Results) -> pd.DataFrame:
+    policies = results.policies[results.policies["study"].isin(["thesis", "natural"])]
+    return pd.DataFrame(
+        {"control": control, "cost": cost, "learner": NAMES[str(method)]}
+        | {
+            f"λ = {lam:g}": _interval(mean(where(runs, lam=lam)["reverse_kl"]))
+            for lam in results.design.sparse_lams
+        }
+        for (control, cost, method), runs in policies.groupby(["control", "cost", "method"])
+    )

@@ -1,0 +1,43 @@
+"""``reproduce_thesis``: train, play the tournament, judge the conclusions, write the report."""
+
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+
+from comparisons.run_folder import open_run
+from comparisons.sweep import SweepOptions, root_seed, run_sweep
+from comparisons.thesis.conclusions import Conclusion, checks_table, judged
+from comparisons.thesis.design import Design
+from comparisons.thesis.report import write_report
+from comparisons.thesis.results import gathered
+from comparisons.thesis.tasks import tournament_tasks, training_tasks, warm_up
+from inference.arrays import Rng
+
+
+def reproduce_thesis(
+    out: str | Path,
+    design: Design | None = None,
+    *,
+    options: SweepOptions | None = None,
+    rng: Rng = 0,
+) -> list[Conclusion]:
+    """Run the thesis's experiments into a folder, and return the verdicts on its conclusions.
+
+    The folder gets ``report.html`` and CSV tables. The same call resumes an interrupted run.
+    """
+    design, options, root = design or Design(), options or SweepOptions(), root_seed(rng)
+    settings = {"command": "reproduce thesis", "rng": root} | asdict(design)
+    with open_run(out, settings, overwrite=options.overwrite) as folder:
+        tasks = training_tasks(design, root)
+        trained = run_sweep(tasks, folder, options, title="Training", warm_up=warm_up)
+        rows = list(chain.from_iterable(trained.values()))
+        played = run_sweep(
+            tournament_tasks(design, rows, root), folder, options, title="Tournament"
+        )
+        results = gathered(design, rows, list(chain.from_iterable(played.values())))
+        conclusions = judged(results)
+        for name, table in results.tables().items():
+            folder.write_table(name, table)
+        folder.write_table("conclusions.csv", checks_table(conclusions))
+        write_report(results, conclusions, folder)
+    return conclusions

@@ -1,0 +1,159 @@
+"""The reproduction's work, as the tasks of two sweeps: training, then the tournament."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from comparisons.backends import Task
+from comparisons.contest import find_transition, floor_row
+from comparisons.methods import Budget
+from comparisons.scoring import evaluate
+from comparisons.sweep import task_seed
+from comparisons.thesis.design import COSTS, TRAINING_SET_SIZE, Arm, Design, thesis_game
+from comparisons.thesis.measures import GAMES, thesis_measures
+from comparisons.tournaments import GAMES_PER_MATCH, play_match, tournament_game
+from klcontrol import StagHunt, solve
+from policy_gradient import CONTROLS, LearnedPolicy, train
+from policy_gradient.features import WindowFeatures
+
+Row = dict[str, Any]
+
+VISION = (2, 2)
+_SEEDS_PER_TASK = 10
+_CURVE_SEEDS = 3
+_CURVES = ["step_norm", "hare_share", "stag_share"]
+_SCORES = ("regime", "reverse_kl", "forward_kl", "expected_cost", "stag_probability", "exact")
+_GAMES_OF_OPTIMUM = 20 * GAMES
+
+
+def training_tasks(design: Design, root: int) -> dict[str, Task]:
+    """Every task returns a list of rows, whose ``study`` says what they are."""
+    tasks: dict[str, Task] = {}
+    for lam in design.lams:
+        for arm, seeds in design.arms(lam):
+            for first in range(0, seeds, _SEEDS_PER_TASK):
+                some = range(first, min(first + _SEEDS_PER_TASK, seeds))
+                key = "|".join(map(str, (*arm, lam, first)))
+                tasks[key] = partial(_train_seeds, design, arm, lam, some, root)
+        for cost in COSTS:
+            tasks[f"optimum|{cost}|{lam}"] = partial(_optimum, cost, lam, root)
+    return tasks | {f"transition|{cost}": partial(_transition, cost) for cost in COSTS}
+
+
+def warm_up() -> None:
+    """Run one task of each kind briefly, which compiles their kernels."""
+    design = Design(seeds=1, lams=(1.0,), iterations=2, rollouts=64)
+    for arm, _ in design.arms(1.0):
+        if arm.study != "rate" and arm.cost == "path":
+            _train_seeds(design, arm, 1.0, [0], 0, games=1)
+    _optimum("end", 1.0, 0)
+
+
+def _train_seeds(
+    design: Design,
+    arm: Arm,
+    lam: float,
+    seeds: Iterable[int],
+    root: int,
+    games: int = GAMES_PER_MATCH,
+) -> list[Row]:
+    game, rows = thesis_game(arm.cost), []
+    for seed in seeds:
+        rng = task_seed(root, arm.study, arm.control, arm.method, arm.cost, lam, seed)
+        fit = train(
+            _training_set(root, seed) if arm.study == "set" else game,
+            lam,
+            method=arm.method,
+            control=arm.control,
+            iterations=design.iterations,
+            rollouts=design.rollouts,
+            learning_rate=arm.learning_rate,
+            vision=VISION,
+            rng=rng,
+        )
+        policy = fit.policy.for_problem(game) if arm.study == "set" else fit.policy
+        score = evaluate(policy, game, lam, rng=task_seed(rng, "score"))
+        row = arm._asdict() | {"lam": lam, "seed": seed, "train_rng": rng}
+        row |= thesis_measures(policy, game, arm.control, task_seed(rng, "games"))
+        row |= {name: getattr(score, name) for name in _SCORES}
+        if arm.method != "natural":
+            row["theta"] = policy.theta
+        elif arm.control == "distributed":  # its θ is large, so it plays its match here
+            row["match"] = play_match([policy], games, _match_seed(root, seed))[0]
+        if arm.study == "thesis" and lam in design.curve_lams and seed < _CURVE_SEEDS:
+            row["history"] = fit.history[_CURVES].to_dict("list")
+        rows.append(row)
+    return rows
+
+
+@cache
+def _training_set(root: int, seed: int) -> tuple[StagHunt, ...]:
+    """Games from the tournament's generator, drawn apart from those of any match."""
+    generator = np.random.default_rng(task_seed(root, "training set", seed))
+    return tuple(tournament_game(rng=generator) for _ in range(TRAINING_SET_SIZE))
+
+
+def _optimum(cost: str, lam: float, root: int) -> list[Row]:
+    """p* measured as each control's policies are, with the floor of that control's features."""
+    game = thesis_game(cost)
+    best, seed = solve(game, lam), task_seed(root, "optimum", cost)
+    return [
+        {"study": "optimum", "control": control, "method": "exact", "cost": cost, "lam": lam}
+        | {"regime": best.regime, "expected_cost": best.cost}
+        | {"stag_probability": best.stag_probability}
+        | thesis_measures(best.policy, game, control, seed, _GAMES_OF_OPTIMUM)
+        | floor_row(game, lam, control, Budget())
+        for control in CONTROLS
+    ]
+
+
+def _transition(cost: str) -> list[Row]:
+    return [{"study": "transition", "cost": cost} | find_transition(thesis_game(cost), Budget())]
+
+
+def _match_seed(root: int, seed: int) -> int:
+    """All policies of one seed play the same games, which sharpens comparisons between them."""
+    return task_seed(root, "match", seed)
+
+
+def tournament_tasks(design: Design, rows: Sequence[Row], root: int) -> dict[str, Task]:
+    """Every task returns the outcomes of a match, each under its entrant's ``match_labels``."""
+    squads: dict[int, list[Row]] = {}
+    for row in rows:
+        if "theta" in row and row["control"] == "distributed":
+            squads.setdefault(row["seed"], []).append(row)
+    tasks: dict[str, Task] = {}
+    for seed, squad in squads.items():
+        labels, thetas = list(map(match_labels, squad)), np.array([row["theta"] for row in squad])
+        tasks[f"match|{seed}"] = partial(_match, labels, thetas, _match_seed(root, seed))
+    for seed in range(max(design.side_seeds // 2, 1)):
+        for lam in design.sparse_lams:
+            tasks[f"optimal match|{lam}|{seed}"] = partial(_optimal_match, lam, seed, root)
+    return tasks
+
+
+def match_labels(row: Row) -> Row:
+    """The columns that name an entrant."""
+    return {name: row[name] for name in (*Arm._fields, "lam", "seed")}
+
+
+def _match(labels: list[Row], thetas: Any, seed: int) -> list[Row]:
+    features = WindowFeatures(thesis_game("path"), VISION)
+    outcomes = play_match([LearnedPolicy(features, t) for t in thetas], GAMES_PER_MATCH, seed)
+    return [label | outcome for label, outcome in zip(labels, outcomes, strict=True)]
+
+
+def _optimal_match(lam: float, seed: int, root: int) -> list[Row]:
+    """The match of a team that solves each game exactly, for end and for path cost."""
+    teams = [partial(_optimal_policy, cost, lam) for cost in COSTS]
+    outcomes = play_match(teams, GAMES_PER_MATCH, _match_seed(root, seed))
+    return [
+        {"study": "optimum", "method": "exact", "cost": cost, "lam": lam, "seed": seed} | outcome
+        for cost, outcome in zip(COSTS, outcomes, strict=True)
+    ]
+
+
+def _optimal_policy(cost: str, lam: float, game: StagHunt) -> Any:
+    return solve(game.replace(cost=cost), lam).policy

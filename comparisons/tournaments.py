@@ -1,0 +1,183 @@
+"""The thesis's test of generalisation: policies play random games against the random walk.
+
+In a game, each side plays one episode, and the side whose hunters earn more wins. A hunter earns
+the full reward of the hare or the caught stag that it stands on. A match is a run of games, and is
+won by the greater total.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from comparisons.sweep import root_seed, task_seed
+from inference.arrays import Floats, Ints, Rng, checked_count
+from inference.logspace import log_softmax
+from klcontrol import StagHunt, as_policy, passive_policy
+from klcontrol.policy import TrajectoryDistribution, draw, of_moves
+from policy_gradient import LearnedPolicy
+from policy_gradient.features import WindowFeatures
+from policy_gradient.terms import Terms
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+GAMES_PER_MATCH = 100
+_TIE = 1e-9
+
+
+def tournament_game(*, cost: str = "path", rng: Rng = None) -> StagHunt:
+    """Draw a game as the thesis does: 4 to 10 rows and columns, 2 to 8 hunters, 4 steps.
+
+    With probability cells/150, and again with half of that, 1 to 3 hunters join the first two.
+    There is a stag for every two hunters and 1.75 hares for each, both rounded half up. Hares
+    that do not fit the grid are left out.
+    """
+    generator = np.random.default_rng(rng)
+    rows, columns = generator.integers(4, 11, size=2).tolist()
+    joins = generator.random(2) < rows * columns / np.array([150, 300])
+    hunters = 2 + int(generator.integers(1, 4, size=2) @ joins)
+    stags = (hunters + 1) // 2
+    hares = min((7 * hunters + 2) // 4, rows * columns - stags)
+    rules: dict[str, Any] = {"cost": cost, "hare_reward": 1.0, "stag_reward": 3.0}
+    return StagHunt.random((rows, columns), 4, hunters, hares, stags, rng=generator, **rules)
+
+
+def tournament(
+    policies: Any,
+    games: int | Sequence[StagHunt] = GAMES_PER_MATCH,
+    matches: int = 1,
+    *,
+    rng: Rng = 0,
+) -> "pd.DataFrame":
+    """Let policies play matches against the random walk, all on the same games.
+
+    Parameters
+    ----------
+    policies
+        A policy, or several as ``{name: policy}``. Each is a distributed policy from ``train``,
+        or a function that takes a game and returns a policy for it.
+    games
+        How many games of ``tournament_game`` make a match, or the games themselves.
+    matches
+        How many matches each policy plays. Random games are drawn anew for each.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each policy and match: ``reward`` and ``random_reward`` (per hunter and game),
+        ``win_rate``, ``tie_rate`` and ``loss_rate`` over the games, ``match_won``, and
+        ``stag_rate`` and ``random_stag_rate``, the share of games in which a stag is caught.
+    """
+    import pandas as pd
+
+    named = dict(policies) if isinstance(policies, Mapping) else {"policy": policies}
+    if not named or not all(map(_is_entrant, named.values())):
+        raise ValueError(
+            "a tournament takes distributed policies from train(...).policy, or functions that "
+            "take a game and return a policy for it"
+        )
+    if not isinstance(games, Sequence):
+        checked_count("games", games)
+    elif not games or not all(isinstance(game, StagHunt) for game in games):
+        raise ValueError("games must be a number, or a list of at least one StagHunt")
+    root, rows = root_seed(rng), []
+    for match in range(checked_count("matches", matches)):
+        outcomes = play_match(list(named.values()), games, task_seed(root, "match", match))
+        rows += [
+            {"policy": name, "match": match} | outcome
+            for name, outcome in zip(named, outcomes, strict=True)
+        ]
+    return pd.DataFrame(rows)
+
+
+def _is_entrant(entrant: Any) -> bool:
+    return callable(entrant) or isinstance(entrant, TrajectoryDistribution)
+
+
+def play_match(
+    entrants: Sequence[Any], games: int | Sequence[StagHunt], seed: int
+) -> list[dict[str, Any]]:
+    """Return each entrant's outcome of one match. It does not depend on who else plays."""
+    drawing = np.random.default_rng(task_seed(seed, "games"))
+    if not isinstance(games, Sequence):
+        games = [tournament_game(rng=drawing) for _ in range(games)]
+    squad = _Squad(entrants)
+    rewards, stags = np.empty((2, len(games), len(entrants) + 1))
+    for k, game in enumerate(games):
+        walk = passive_policy(game).sample_states(1, drawing)
+        paths = np.concatenate([squad.play(game, task_seed(seed, "play", k)), walk])
+        on_hares, on_stags = hunters_on_prey(game, paths)
+        scored = slice(-1, None) if game.cost == "end" else slice(None)
+        earned = on_hares * game.hare_reward + on_stags * game.stag_reward
+        rewards[k] = earned[:, scored].sum(axis=1) / game.n_agents
+        stags[k] = on_stags[:, scored].any(axis=1)
+    leads = rewards[:, :-1] - rewards[:, -1:]
+    return [
+        {
+            "reward": rewards[:, k].mean(),
+            "random_reward": rewards[:, -1].mean(),
+            "win_rate": np.mean(lead > _TIE),
+            "tie_rate": np.mean(abs(lead) <= _TIE),
+            "loss_rate": np.mean(lead < -_TIE),
+            "match_won": bool(lead.sum() > _TIE),
+            "stag_rate": stags[:, k].mean(),
+            "random_stag_rate": stags[:, -1].mean(),
+        }
+        for k, lead in enumerate(leads.T)
+    ]
+
+
+def hunters_on_prey(game: StagHunt, paths: Ints) -> tuple[Ints, Ints]:
+    """Count the hunters on hares, and those on caught stags, in x_1 … x_T: each (path, time)."""
+    states = paths[:, 1:]
+    heads = game.payoffs.head_counts(states.reshape(-1, game.n_agents))
+    on_stags = (heads * (heads >= game.quorum)).sum(axis=1).reshape(states.shape[:2])
+    return game.has_hare.ravel()[states].sum(axis=2), on_stags
+
+
+class _Squad:
+    """Entrants that play a game side by side.
+
+    A reproduction has a million episodes, each of another policy or game. So policies with the
+    thesis's features and one vision move as a batch, just as each would alone.
+    """
+
+    def __init__(self, entrants: Sequence[Any]) -> None:
+        self._entrants = entrants
+        batches: dict[tuple[int, int], list[int]] = {}
+        for k, entrant in enumerate(entrants):
+            if isinstance(entrant, LearnedPolicy) and type(entrant.features) is WindowFeatures:
+                batches.setdefault(entrant.features.vision, []).append(k)
+        self._batches = [
+            (vision, rows, np.array([entrants[k].features.expand(entrants[k].theta) for k in rows]))
+            for vision, rows in batches.items()
+        ]
+        self._alone = sorted(set(range(len(entrants))).difference(*batches.values()))
+
+    def play(self, game: StagHunt, seed: int) -> Ints:
+        """Return an episode of each entrant, (entrant, T+1, hunter)."""
+        paths = np.empty((len(self._entrants), game.horizon + 1, game.n_agents), np.int64)
+        for vision, rows, tables in self._batches:
+            paths[rows] = _episodes(WindowFeatures(game, vision), tables, seed)
+        for k in self._alone:
+            entrant = self._entrants[k]
+            made = entrant if isinstance(entrant, TrajectoryDistribution) else entrant(game)
+            paths[k] = as_policy(made, game).sample_states(1, np.random.default_rng(seed))[0]
+        return paths
+
+
+def _episodes(features: WindowFeatures, tables: Floats, seed: int) -> Ints:
+    """One episode for each row of ``tables``, which holds a policy's weight of every term."""
+    game, generator = features.game, np.random.default_rng(seed)
+    path = [np.tile(game.starts, (len(tables), 1))]
+    table_starts = np.arange(0, tables.size, tables.shape[1], dtype=np.int32)
+    for _ in range(game.horizon):
+        targets, log_passive = game.moves(path[-1])
+        start, ids = features.terms(path[-1])
+        terms_per_policy = np.diff(start[:: targets[0].size])
+        own_terms = Terms(start, ids + np.repeat(table_starts, terms_per_policy))
+        logits = log_passive + own_terms.sums(tables.ravel()).reshape(targets.shape)
+        moves = draw(log_softmax(logits), generator.random((1, game.n_agents)))
+        path.append(of_moves(targets, moves))
+    return np.stack(path, axis=1)

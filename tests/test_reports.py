@@ -1,0 +1,84 @@
+import base64
+import csv
+import io
+import json
+import math
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from comparisons.grid_plots import plot_trajectories
+from comparisons.page import Bullets, Chart, Section, Table, write_joined_page, write_page
+from comparisons.plots import label_text, new_figure, plot_curve, plot_regimes, shared_legend
+from comparisons.run_folder import open_run
+from comparisons.terminal import table_text
+from comparisons.text import csv_text, plain, strict_json
+from klcontrol import StagHunt
+
+AWKWARD = "_<script>$\\bad{$ [red]\x1b[2J猎"
+
+
+def test_json_is_strict():
+    value = {"a": [math.inf, -np.inf, np.nan], "b": np.array([1.5, np.inf]), "c": np.bool_(True)}
+    parsed = json.loads(strict_json(value), parse_constant=pytest.fail)
+    assert parsed == {"a": ["inf", "-inf", None], "b": [1.5, "inf"], "c": True}
+
+
+@given(st.text(st.sampled_from("=+-@ \t\r\n\";,a1'"), min_size=1))
+def test_csv_cells_are_never_formulas(name):
+    text = csv_text(pd.DataFrame({"method": [name], "cost": [-1.5]}))
+    _, (cell, cost) = csv.reader(io.StringIO(text))
+    assert not cell.lstrip().startswith(("=", "+", "-", "@"))
+    assert cell.replace("'", "") == plain(name).replace("'", "")
+    assert cost == "-1.5"
+
+
+def test_terminal_tables_show_names_as_they_are():
+    text = table_text(["name", "x"], [[AWKWARD, "1"], ["two\nlines", "22"]])
+    assert "[red]\\x1b[2J" in text
+    assert "\x1b" not in text
+    assert len(text.splitlines()) == 4
+
+
+def test_a_page_is_self_contained_and_keeps_names_as_text(tmp_path):
+    figure, axes = new_figure()
+    axes[0, 0].plot([0, 1], label=label_text(AWKWARD))
+    shared_legend(figure)
+    assert len(figure.legends[0].get_texts()) == 1
+    table = Table(pd.DataFrame({AWKWARD: [AWKWARD]}), AWKWARD)
+    blocks = [AWKWARD, Bullets([AWKWARD]), table, Chart("line", figure, AWKWARD)]
+    with open_run(tmp_path, {}) as top, open_run(tmp_path / "part", {}) as folder:
+        own = write_page(folder, AWKWARD, AWKWARD, [Section(AWKWARD, blocks)])
+        joined = write_joined_page(top, "All", ["part", "absent"])
+    for page in (own.read_text(encoding="utf-8"), joined.read_text(encoding="utf-8")):
+        assert "<script" not in page
+        assert "\x1b" not in page
+        assert page.count("&lt;script&gt;") >= 9
+        (source,) = re.findall(r'src="([^"]*)"', page)
+        assert b"<svg" in base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"))
+    assert (tmp_path / "part/figures/line.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_curve_shows_means_and_marks_infinity():
+    table = pd.DataFrame({"lam": [1, 1, 2, 2], "kl": [1.0, 3.0, 1.0, np.inf]})
+    line, infinite = plot_curve(table, "kl", ax=new_figure()[1][0, 0]).lines
+    np.testing.assert_array_equal(line.get_ydata(), [2.0, np.nan])
+    assert list(infinite.get_xdata()) == [2]
+
+
+def test_regime_shares_stack_to_one():
+    table = pd.DataFrame({"lam": [1, 1, 2, 2], "regime": ["payoff", "risk", "risk", "none"]})
+    bars = plot_regimes(table, ax=new_figure()[1][0, 0]).patches
+    assert [list(bar.get_data().values) for bar in bars] == [[0.5, 0], [1, 0.5], [1, 1]]
+
+
+def test_trajectories_are_drawn_with_columns_across_and_rows_down():
+    game = StagHunt((2, 5), 2, [(0, 3)], hares=[(1, 4)], walls=[(1, 0)])
+    ax = plot_trajectories(game, [[(0, 3)], [(0, 4)], [(1, 4)]], ax=new_figure()[1][0, 0])
+    (line,) = ax.collections[-2].get_segments()
+    np.testing.assert_array_equal(line.round(), [(3, 0), (4, 0), (4, 1)])
+    assert ax.yaxis_inverted()
