@@ -30,9 +30,10 @@ class Arena(NamedTuple):
 
     start: int
     outcomes: Terms
+    basis: Floats  # (term, feature)
     links: Indices  # (stage, move, state): where ``values`` holds the move's logit
     shifts: Ints  # (stage, move, state): what the move adds to the state's number
-    log_q: Floats  # (stage, move, state)
+    log_q: Floats  # (stage, state): that of each legal move
     rewards: Floats  # (chooser, state)
     totals: Floats  # as in ``Catches``
 
@@ -50,7 +51,7 @@ def _build_arena(kind: type[FeatureSet], game: StagHunt, vision: tuple[int, int]
     places = np.indices(sizes).reshape(n_hunters, -1)
     states = np.stack([cells[place] for cells, place in zip(reach, places, strict=True)], axis=1)
     shifts = np.empty((n_hunters, N_MOVES, len(states)), np.int32)
-    log_q = np.empty(shifts.shape)
+    blocked, log_q = np.empty(shifts.shape, np.bool_), np.empty(places.shape)
     start = 0
     for hunter, cells in enumerate(reach):
         stride = math.prod(sizes[hunter + 1 :])
@@ -60,14 +61,22 @@ def _build_arena(kind: type[FeatureSet], game: StagHunt, vision: tuple[int, int]
         legal = np.isin(targets, cells) & (passive > -np.inf)
         jumps = np.where(legal, np.searchsorted(cells, targets) - np.arange(len(cells)), 0)
         shifts[hunter] = (jumps * stride)[:, places[hunter]]
-        log_q[hunter] = np.where(legal, passive, -np.inf)[:, places[hunter]]
+        blocked[hunter], log_q[hunter] = ~legal[:, places[hunter]], passive[0, places[hunter]]
         start += stride * int(np.searchsorted(cells, game.starts[hunter]))
     following = shifts + np.arange(len(states))
     outcomes, links = _link(features, states, following)
-    links[log_q == -np.inf] = len(outcomes.start) - 1
+    links[blocked] = len(outcomes.start) - 1
     catches = catches_in(game, states)
     rewards = np.ascontiguousarray(catches.rewards(features.independent))
-    return Arena(start, outcomes, links.astype(np.uint32), shifts, log_q, rewards, catches.totals)
+    return Arena(
+        start,
+        *features.basis(outcomes),
+        links.astype(np.uint32),
+        shifts,
+        log_q,
+        rewards,
+        catches.totals,
+    )
 
 
 def _link(features: FeatureSet, states: Ints, following: Ints) -> tuple[Terms, Ints]:

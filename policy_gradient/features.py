@@ -155,14 +155,28 @@ class FeatureSet(ABC):
         """Turn amounts per term into amounts per feature: the transpose of ``expand``."""
         return amounts
 
+    def tables(self, theta: Floats) -> list[Floats]:
+        """The weight of every term at each time step.
+
+        Rows of a timed θ are matched by the steps that are left; the first serves for any more.
+        """
+        horizon = self.game.horizon
+        if not self.timed:
+            return [self.expand(theta)] * horizon
+        return [self.expand(theta[max(len(theta) - left, 0)]) for left in range(horizon, 0, -1)]
+
+    def basis(self, terms: Terms) -> tuple[Terms, Floats]:
+        """Number the terms in use from 0, and return each one's feature vector with them."""
+        used, ids = np.unique(terms.ids, return_inverse=True)
+        vectors = np.zeros((len(used), self.size))
+        for row, term in enumerate(used):
+            vectors[row] = self.contract(np.eye(1, self.n_terms, term)[0])
+        return Terms(terms.start, ids.astype(np.int32)), vectors
+
     def dense(self, states: Ints) -> Floats:
         """The feature vector of each row of ``terms(states)``."""
-        counts = self.terms(states).matrix(self.n_terms)
-        used = np.unique(counts.indices)
-        features = np.zeros((len(used), self.size))
-        for row, term in enumerate(used):
-            features[row] = self.contract(np.eye(1, self.n_terms, term)[0])
-        return np.asarray(counts[:, used] @ features)
+        terms, vectors = self.basis(self.terms(states))
+        return np.asarray(terms.matrix(len(vectors)) @ vectors)
 
 
 class GridFeatures(FeatureSet):

@@ -21,14 +21,14 @@ from typing import TypeAlias
 import numpy as np
 
 from inference.arrays import Floats
-from inference.compiled import kernel
-from inference.logspace import exp_in_place
 from policy_gradient.arena import slot_bound
 from policy_gradient.features import N_MOVES, FeatureSet
-from policy_gradient.rollouts import Batch, Rollouts
-from policy_gradient.tabulated import TabulatedRollouts
+from policy_gradient.rollouts import Rollouts
+from policy_gradient.tabulated import TabulatedGradient
+from policy_gradient.weighting import Weighting
 
-Sampler: TypeAlias = Callable[[Floats, np.random.Generator], Batch]
+# Draws a batch from the policy θ, and returns the gradient and the batch's means.
+Estimator: TypeAlias = Callable[[Floats, np.random.Generator], tuple[Floats, Floats]]
 
 INITIAL_SPREAD = 2.0
 ROLLOUTS_PER_GAME = 250  # fewer would bias weights that are normalised within a game
@@ -85,14 +85,24 @@ def is_tabulated(course: Course, features: FeatureSet) -> bool:
     game = features.game
     options = N_MOVES * game.n_agents if features.independent else N_MOVES**game.n_agents
     met = course.rollouts_each * game.horizon * options
-    return slot_bound(game) <= min(_TABLE_ADVANTAGE * met, MAX_TABLE_SLOTS / len(course.games))
+    room = MAX_TABLE_SLOTS / len(course.games)
+    return (
+        slot_bound(game) <= min(_TABLE_ADVANTAGE * met, room)
+        and features.n_terms * features.size <= room
+    )
 
 
-def _sampler(course: Course, features: FeatureSet) -> Sampler:
-    lam, n, horizon = course.lam, course.rollouts_each, features.game.horizon
+def estimator(course: Course, features: FeatureSet, weighting: Weighting) -> Estimator:
+    """Return the quicker way to estimate the gradient on one game."""
+    lam, n = course.lam, course.rollouts_each
     if is_tabulated(course, features):
-        return TabulatedRollouts(features, lam, n).draw
-    return lambda theta, rng: Rollouts(features, [features.expand(theta)] * horizon, lam, n, rng)
+        return TabulatedGradient(features, lam, n, weighting)
+
+    def estimate(theta: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        batch = Rollouts(features, features.tables(theta), lam, n, rng)
+        return batch.gradient(weighting), batch.means
+
+    return estimate
 
 
 class ThesisLearner(Learner):
@@ -100,11 +110,11 @@ class ThesisLearner(Learner):
 
     def __init__(self, course: Course) -> None:
         super().__init__(course)
-        self._samplers = [_sampler(course, features) for features in course.games]
+        self._estimators = [estimator(course, game, self.weighting(game)) for game in course.games]
 
     @abstractmethod
-    def weights(self, returns: Floats, features: FeatureSet) -> Floats:
-        """Turn returns (chooser, rollout) into weights."""
+    def weighting(self, features: FeatureSet) -> Weighting:
+        """How returns become weights on this game."""
 
     def initial(self, rng: np.random.Generator) -> Floats:
         return rng.normal(0.0, INITIAL_SPREAD, self.course.games[0].size)
@@ -112,49 +122,24 @@ class ThesisLearner(Learner):
     def step(
         self, rng: np.random.Generator, theta: Floats, iteration: int
     ) -> tuple[Floats, Floats]:
-        course = self.course
-        if len(course.games) == 1:
-            gradient, means = self._gradient(rng, theta, 0)
+        if len(self._estimators) == 1:
+            gradient, means = self._estimators[0](theta, rng)
         else:
-            parts = [self._gradient(rng, theta, game) for game in course.turn(iteration)]
+            parts = [self._estimators[game](theta, rng) for game in self.course.turn(iteration)]
             gradient, means = (np.mean(part, axis=0) for part in zip(*parts, strict=True))
-        return theta + course.rate * gradient, means
-
-    def _gradient(
-        self, rng: np.random.Generator, theta: Floats, game: int
-    ) -> tuple[Floats, Floats]:
-        batch = self._samplers[game](theta, rng)
-        return batch.score(self.weights(batch.returns, self.course.games[game])), batch.means
+        return theta + self.course.rate * gradient, means
 
 
 class Reinforce(ThesisLearner):
     """Descends the cost, and so KL(p‖p*). Its baseline makes every weight positive."""
 
-    def weights(self, returns: Floats, features: FeatureSet) -> Floats:
-        moves = features.game.horizon * features.game.n_agents / len(returns)
-        weights = returns + moves * math.log(N_MOVES)
-        _normalise(weights, False)
-        return weights
+    def weighting(self, features: FeatureSet) -> Weighting:
+        moves = features.game.horizon * (1 if features.independent else features.game.n_agents)
+        return Weighting(exponential=False, baseline=moves * math.log(N_MOVES))
 
 
 class CrossEntropy(ThesisLearner):
     """Descends KL(p*‖p), with importance weights."""
 
-    def weights(self, returns: Floats, features: FeatureSet) -> Floats:
-        weights: Floats = returns - returns.max(axis=1, keepdims=True)
-        _normalise(weights, True)
-        return weights
-
-
-@kernel
-def _normalise(weights: Floats, exponentiate: bool) -> None:
-    for chooser in range(len(weights)):
-        row = weights[chooser]
-        if exponentiate:
-            exp_in_place(row, len(row))
-        total = 0.0
-        for i in range(len(row)):
-            total += abs(row[i])
-        if total > 0.0:
-            for i in range(len(row)):
-                row[i] /= total
+    def weighting(self, features: FeatureSet) -> Weighting:
+        return Weighting(exponential=True)

@@ -21,7 +21,6 @@ from inference.logspace import log_softmax
 from policy_gradient.credit import hunter_rows, team_rows
 from policy_gradient.learners import Course, Learner
 from policy_gradient.options import Options
-from policy_gradient.policy import tables_for
 from policy_gradient.regression import Ridge, Rows, ridge, stacked
 from policy_gradient.rollouts import Detour, Rollouts
 from policy_gradient.sight import moves_from
@@ -89,7 +88,7 @@ class NaturalLearner(Learner):
         by_time: list[list[Rows]] = [[] for _ in theta]
         means = []
         for features in (course.games[k] for k in course.turn(iteration)):
-            tables = tables_for(features, theta)
+            tables = features.tables(theta)
             batch = Rollouts(features, tables, lam, course.rollouts_each, rng, detour)
             for t, rows in enumerate(self.rows(batch, iteration), len(theta) - len(tables)):
                 by_time[t].append(rows)

@@ -22,17 +22,6 @@ from policy_gradient.storage import read_policy, write_policy
 MAX_WEIGHT = 1e100  # so that no sum of them overflows
 
 
-def tables_for(features: FeatureSet, theta: Floats) -> list[Floats]:
-    """The weight of every term at each time step of the features' game.
-
-    Rows of a timed θ are matched by the steps that are left; the first serves for any more.
-    """
-    horizon = features.game.horizon
-    if not features.timed:
-        return [features.expand(theta)] * horizon
-    return [features.expand(theta[max(len(theta) - left, 0)]) for left in range(horizon, 0, -1)]
-
-
 class LearnedPolicy(Policy):
     """A policy from ``train`` or ``load_policy``.
 
@@ -79,7 +68,7 @@ class LearnedPolicy(Policy):
 
     @cached_property
     def _tables(self) -> list[Floats]:
-        return tables_for(self.features, self._theta)
+        return self.features.tables(self._theta)
 
     def log_moves(self, t: int, states: Ints) -> Floats:
         shape = (self.problem.n_agents, self.problem.n_moves) if self.independent else ()

@@ -1,7 +1,7 @@
 """Rollouts of any policy on any game. Those that share a joint state share its softmax."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from inference.logspace import normalise_blocks
 from policy_gradient.features import N_MOVES, FeatureSet
 from policy_gradient.options import Catches, Options, catches_in, distinct_rows, options_in
 from policy_gradient.terms import Terms
+from policy_gradient.weighting import Weighting, weigh
 
 # Means over a batch: log p/q, the team's reward, and the shares of all moves that end on a hare
 # and on a stag that is caught.
@@ -18,21 +19,6 @@ N_MEANS = 4
 
 # Given the policy's log-probability of each slot, returns log weights to draw from instead.
 Detour: TypeAlias = Callable[[Floats, Options], Floats]
-
-
-class Batch(Protocol):
-    """What the thesis's learners need to know of a batch of rollouts."""
-
-    @property
-    def means(self) -> Floats:
-        """The ``N_MEANS`` diagnostics."""
-
-    @property
-    def returns(self) -> Floats:
-        """r(τ)/λ − log p(τ)/q(τ), the thesis's −V/λ, as (chooser, rollout)."""
-
-    def score(self, weights: Floats) -> Floats:
-        """Σ weight × ∇ log p(τ), over choosers and rollouts."""
 
 
 class Step(NamedTuple):
@@ -49,13 +35,6 @@ class Step(NamedTuple):
     catches: Catches
     scored: bool
 
-    def add_score(self, weights: Floats, amounts: Floats) -> None:
-        """Add Σ weight × (terms chosen − terms expected) to ``amounts``."""
-        shape = self.probabilities.shape
-        taken = np.bincount(self.slots.ravel(), weights.ravel(), self.probabilities.size)
-        expected = self.probabilities * np.einsum("so->s", taken.reshape(shape))[:, None]
-        self.terms.spread(taken - expected.ravel(), amounts)
-
 
 class Rollouts:
     """A batch of rollouts, drawn from the policy whose terms weigh ``tables[t]`` at time t."""
@@ -63,7 +42,7 @@ class Rollouts:
     def __init__(
         self,
         features: FeatureSet,
-        tables: Floats | Sequence[Floats],
+        tables: Sequence[Floats],
         lam: float,
         n: int,
         rng: np.random.Generator,
@@ -78,6 +57,7 @@ class Rollouts:
 
     @property
     def means(self) -> Floats:
+        """The ``N_MEANS`` diagnostics."""
         means = np.zeros(N_MEANS)
         share = 1 / (len(self.steps) * self.features.game.n_agents)
         for step in self.steps:
@@ -86,19 +66,20 @@ class Rollouts:
         means[1:] /= len(step.states)
         return means
 
-    @property
-    def returns(self) -> Floats:
-        total = np.zeros(self.steps[0].slots.shape)
+    def gradient(self, weighting: Weighting) -> Floats:
+        """Σ weight × ∇ log p(τ), where ∇ log p of a move is its features less the expected ones."""
+        weights = np.zeros(self.steps[0].slots.shape)
         for step in self.steps:
-            total -= step.log_ratios
+            weights -= step.log_ratios
             if step.scored:
-                total += step.catches.rewards(self.features.independent) / self.lam
-        return total
-
-    def score(self, weights: Floats) -> Floats:
+                weights += step.catches.rewards(self.features.independent) / self.lam
+        weigh(weights, *weighting)
         amounts = np.zeros(self.features.n_terms)
         for step in self.steps:
-            step.add_score(weights, amounts)
+            shares = step.probabilities
+            taken = np.bincount(step.slots.ravel(), weights.ravel(), shares.size)
+            expected = shares * np.einsum("so->s", taken.reshape(shares.shape))[:, None]
+            step.terms.spread(taken - expected.ravel(), amounts)
         return self.features.contract(amounts)
 
 

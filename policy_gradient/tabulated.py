@@ -1,195 +1,177 @@
-"""Rollouts on a game so small that the whole policy fits a table: the same batch, far sooner.
+"""The thesis's gradient on a game so small that the whole policy fits a table.
 
-Each batch tabulates the policy over the ``arena``, walks the rollouts through the table, and sums
-scores per slot instead of per rollout.
+It is the estimate of ``rollouts``, several times sooner: one kernel tabulates the policy over the
+``arena``, walks the rollouts through the table, and sums weights per slot instead of per rollout.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from inference.arrays import Floats, Ints
 from inference.compiled import kernel, subkernel
-from inference.logspace import exp_in_place, log_in_place
 from policy_gradient.arena import arena_of
 from policy_gradient.features import N_MOVES, FeatureSet
 from policy_gradient.rollouts import N_MEANS
-from policy_gradient.terms import Indices
+from policy_gradient.stages import pull_back, tabulate
+from policy_gradient.terms import Indices, spread_rows, sum_rows
+from policy_gradient.vectors import fill_random, levels_passed, summed
+from policy_gradient.weighting import Weighting, weigh
 
 BYTES_PER_SLOT = 72
-_LEVELS = np.uint64(N_MOVES - 1)
-_SCALE = 2.0**31  # a move is drawn with 31 random bits
 
 
-class TabulatedRollouts:
-    """Draws batch after batch into the same buffers. It is the ``Batch`` that it drew last."""
+class _Board(NamedTuple):
+    """An arena at one λ, with room for a batch."""
 
-    def __init__(self, features: FeatureSet, lam: float, n: int) -> None:
+    outcome_start: Ints
+    outcome_ids: Ints
+    links: Indices
+    shifts: Ints
+    rewards: Floats  # over λ
+    totals: Floats
+    credits: Floats  # (stage, state): log q, plus the state's reward if every step is scored
+    shares: Floats
+    gains: Floats
+    levels: Indices
+    slots: Indices  # (time, stage, rollout)
+    start: int
+    every_step: bool
+
+
+class TabulatedGradient:
+    """Estimates the gradient again and again, in the same buffers."""
+
+    def __init__(self, features: FeatureSet, lam: float, n: int, weighting: Weighting) -> None:
         game, arena = features.game, arena_of(features)
         n_stages, _, n_states = shape = arena.links.shape
-        self._features, self._arena = features, arena
-        self._probabilities, self._log_ratios = np.empty(shape), np.empty(shape)
-        self._levels = np.empty((n_stages, n_states * (N_MOVES - 1)), np.uint32)
-        self._slots = np.empty((game.horizon, n_stages, n), np.uint32)
-        self._rewards = arena.rewards / lam
-        self._first_scored = 0 if game.cost == "path" else game.horizon - 1
-        self.returns, self.means = np.empty((len(arena.rewards), n)), np.empty(N_MEANS)
+        rewards, credits = arena.rewards / lam, arena.log_q.copy()
+        if game.cost == "path":  # collecting a reward on leaving its state saves a look-up
+            credits[: len(rewards)] += rewards
+        self._basis, self._weighting = arena.basis, weighting
+        self._board = _Board(
+            *arena.outcomes,
+            arena.links,
+            arena.shifts,
+            rewards,
+            arena.totals,
+            credits,
+            shares=np.empty(shape),
+            gains=np.empty(shape),
+            levels=np.empty((n_stages, n_states * (N_MOVES - 1)), np.uint32),
+            slots=np.empty((game.horizon, n_stages, n), np.uint32),
+            start=arena.start,
+            every_step=game.cost == "path",
+        )
 
-    def draw(self, theta: Floats, rng: np.random.Generator) -> "TabulatedRollouts":
-        """Replace the batch by one from the policy with these weights."""
-        arena, tables = self._arena, (self._log_ratios, self._levels)
-        logits = arena.outcomes.sums(self._features.expand(theta))
-        _tabulate(logits, arena.links, arena.log_q, self._probabilities, *tables)
-        payoffs = self._rewards, arena.totals, self._first_scored
-        results = self._slots, self.returns, self.means
-        _walk(int(rng.random() * 2**53), arena.start, arena.shifts, *tables, *payoffs, *results)
-        return self
-
-    def score(self, weights: Floats) -> Floats:
-        outcomes, amounts = self._arena.outcomes, np.zeros(self._features.n_terms)
-        links = self._arena.links
-        slopes = np.zeros(len(outcomes.start) + len(links) * links.shape[2])
-        _pull_back(weights, self._slots, links, self._probabilities, slopes)
-        outcomes.spread(slopes[: len(outcomes.start) - 1], amounts)
-        return self._features.contract(amounts)
+    def __call__(self, theta: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        table, means = self._basis.dot(theta), np.empty(N_MEANS)
+        _estimate(self._board, int(rng.random() * 2**53), *self._weighting, table, means)
+        return table.dot(self._basis), means
 
 
 @kernel
-def _tabulate(
-    logits: Floats,
-    links: Indices,
-    log_q: Floats,
-    shares: Floats,
-    log_ratios: Floats,
-    levels: Indices,
+def _estimate(
+    board: _Board, seed: int, exponential: bool, baseline: float, table: Floats, means: Floats
 ) -> None:
-    """Fill in each slot's probability and log p/q, and each state's cumulative levels."""
-    n_stages, _, n_states = links.shape
-    values = np.empty(len(logits) + 1 + n_stages * n_states)
-    for outcome in range(len(logits)):
-        values[outcome] = logits[outcome]
-    values[len(logits)] = -np.inf
-    totals = np.empty(n_states)
+    """Replace each term's weight in ``table`` by the slope along it."""
+    n_stages, _, n_states = board.links.shape
+    horizon, n, n_outcomes = len(board.slots), board.slots.shape[2], len(board.outcome_start) - 1
+    values = np.empty(n_outcomes + 1 + n_stages * n_states)
+    normalisers = values[n_outcomes + 1 :].reshape(n_stages, n_states)
+    sum_rows(board.outcome_start, board.outcome_ids, table, values)
+    values[n_outcomes] = -np.inf
     for stage in range(n_stages - 1, -1, -1):
-        p, log_p, level = shares[stage], log_ratios[stage], levels[stage]
-        peaks = values[len(logits) + 1 + stage * n_states :]
-        for move in range(N_MOVES):
-            for state in range(n_states):
-                log_p[move, state] = values[links[stage, move, state]]
-        for state in range(n_states):
-            peak = log_p[0, state]
-            for move in range(1, N_MOVES):
-                peak = log_p[move, state] if log_p[move, state] > peak else peak
-            peaks[state] = peak
-        for move in range(N_MOVES):
-            for state in range(n_states):
-                p[move, state] = log_p[move, state] - peaks[state]
-            exp_in_place(p[move], n_states)
-        for state in range(n_states):
-            first = p[0, state] + p[1, state]
-            second = first + p[2, state]
-            third = second + p[3, state]
-            total = third + p[4, state]
-            scale = _SCALE / total
-            level[4 * state] = np.uint32(p[0, state] * scale + 0.5)
-            level[4 * state + 1] = np.uint32(first * scale + 0.5)
-            level[4 * state + 2] = np.uint32(second * scale + 0.5)
-            level[4 * state + 3] = np.uint32(third * scale + 0.5)
-            totals[state] = total
-        for move in range(N_MOVES):
-            for state in range(n_states):
-                p[move, state] /= totals[state]
-        log_in_place(totals, n_states)
-        for state in range(n_states):
-            peaks[state] += totals[state]
-        for move in range(N_MOVES):
-            for state in range(n_states):
-                log_p[move, state] -= peaks[state] + log_q[stage, move, state]
+        tables = board.shares[stage], board.gains[stage], board.levels[stage]
+        tabulate(values, board.links[stage], board.credits[stage], *tables, normalisers[stage])
+
+    weights = np.empty((len(board.rewards), n))
+    _walk(board, seed, weights, means)
+    weigh(weights, exponential, baseline)
+
+    # Weights are summed in fixed point, as whole numbers pile up in one place faster.
+    unit, units = horizon / 2.0**62, np.empty(n, np.int64)
+    piles = np.empty((_pile_count(n_states, n), N_MOVES * n_states), np.int64)
+    values[:] = 0.0
+    for stage in range(n_stages):
+        for i in range(n if stage < len(weights) else 0):
+            units[i] = np.int64(weights[stage, i] * (1 / unit))
+        piles[:] = 0
+        for t in range(horizon):
+            _pile_up(board.slots[t, stage], units, piles)
+        taken = _merged(piles).reshape(N_MOVES, n_states)
+        pull_back(taken, unit, board.links[stage], board.shares[stage], normalisers[stage], values)
+    table[:] = 0.0
+    spread_rows(board.outcome_start, board.outcome_ids, values, table)
 
 
 @subkernel
-def _fill_random(counter: np.uint64, words: Indices) -> np.uint64:
-    """SplitMix64, which unlike numpy's generators runs on vector instructions."""
-    for i in range(len(words)):
-        counter += np.uint64(0x9E3779B97F4A7C15)
-        z = (counter ^ (counter >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        words[i] = (z ^ (z >> np.uint64(31))) & np.uint64(0x7FFFFFFF7FFFFFFF)
-    return counter
-
-
-@kernel
-def _walk(
-    seed: int,
-    start: int,
-    shifts: Ints,
-    log_ratios: Floats,
-    levels: Indices,
-    rewards: Floats,
-    totals: Floats,
-    first_scored: int,
-    slots: Indices,
-    returns: Floats,
-    means: Floats,
-) -> None:
-    horizon, n_stages, n = slots.shape
-    n_choosers, n_states = rewards.shape
+def _walk(board: _Board, seed: int, returns: Floats, means: Floats) -> None:
+    horizon, n_stages, n = board.slots.shape
+    n_choosers, n_states = board.rewards.shape
     counter, words = np.uint64(seed), np.empty((n + 1) // 2, np.uint64)
     randoms = words.view(np.uint32)
-    states, began = np.full(n, start, np.uint32), np.empty(n, np.uint32)
-    visits = np.zeros((2, n_states), np.int64)  # at steps that are not scored, and that are
-    returns[:] = 0.0
+    states, ones = np.empty(n, np.uint32), np.empty(n, np.int64)
+    began = states if n_choosers == 1 else np.empty(n, np.uint32)
+    visits = np.empty((2, _pile_count(n_states, n), n_states), np.int64)  # unscored, scored
+    states[:], ones[:], visits[:] = board.start, 1, 0
+    for chooser in range(n_choosers):
+        returns[chooser] = -board.rewards[chooser, board.start] if board.every_step else 0.0
     for t in range(horizon):
+        for i in range(n if n_choosers > 1 else 0):
+            began[i] = states[i]
         for stage in range(n_stages):
-            if stage == 0 or n_choosers == 1:
-                for i in range(n):
-                    began[i] = states[i]
-            counter = _fill_random(counter, words)
-            level, chosen, gained = levels[stage], slots[t, stage], returns[stage % n_choosers]
-            shift, log_ratio = shifts[stage].ravel(), log_ratios[stage].ravel()
+            counter = fill_random(counter, words)
+            levels, chosen = board.levels[stage], board.slots[t, stage]
+            shifts, gains = board.shifts[stage].ravel(), board.gains[stage].ravel()
+            gained = returns[stage % n_choosers]
             for i in range(n):
-                state, move = np.uint64(began[i]), np.uint64(0)
-                for k in range(_LEVELS):
-                    move += np.uint64(randoms[i] >= level[_LEVELS * state + k])
-                slot = move * np.uint64(n_states) + state
+                state = np.uint64(began[i])
+                slot = levels_passed(levels, state, randoms[i]) * np.uint64(n_states) + state
                 chosen[i] = slot
-                states[i] += shift[slot]
-                gained[i] -= log_ratio[slot]
-        seen = visits[int(t >= first_scored)]
+                states[i] += shifts[slot]
+                gained[i] += gains[slot]
+        _pile_up(states, ones, visits[int(board.every_step or t == horizon - 1)])
+    for chooser in range(n_choosers):
         for i in range(n):
-            seen[states[i]] += 1
-        for chooser in range(n_choosers if t >= first_scored else 0):
-            for i in range(n):
-                returns[chooser, i] += rewards[chooser, states[i]]
+            returns[chooser, i] += board.rewards[chooser, states[i]]
+    _summarise(board, _merged(visits[0]), _merged(visits[1]), summed(returns.ravel()), means)
+
+
+@subkernel
+def _summarise(board: _Board, unscored: Ints, scored: Ints, returned: float, means: Floats) -> None:
+    rewards, totals, n = board.rewards, board.totals, board.slots.shape[2]
     paid = team = hares = stags = 0.0
-    for s in range(n_states):
-        scored, all_visits = visits[1, s], visits[0, s] + visits[1, s]
-        for chooser in range(n_choosers):
-            paid += scored * rewards[chooser, s]
-        team += scored * totals[0, s]
-        hares += all_visits * totals[1, s]
-        stags += all_visits * totals[2, s]
-    means[0], means[1] = (paid - returns.sum()) / n, team / n
-    means[2], means[3] = hares / slots.size, stags / slots.size
+    for chooser in range(len(rewards)):
+        for state in range(len(scored)):
+            paid += scored[state] * rewards[chooser, state]
+    for state in range(len(scored)):
+        team += scored[state] * totals[0, state]
+        hares += (unscored[state] + scored[state]) * totals[1, state]
+        stags += (unscored[state] + scored[state]) * totals[2, state]
+    means[0], means[1] = (paid - returned) / n, team / n
+    means[2], means[3] = hares / board.slots.size, stags / board.slots.size
 
 
-@kernel
-def _pull_back(
-    weights: Floats, slots: Indices, links: Indices, shares: Floats, slopes: Floats
-) -> None:
-    """Add the slope of Σ weight × log p along each value, where log p = link − normaliser."""
-    n_stages, _, n_states = links.shape
-    flat = np.empty(N_MOVES * n_states)
-    taken = flat.reshape(N_MOVES, n_states)
-    for stage in range(n_stages):
-        flat[:] = 0.0
-        for i in range(slots.shape[2]):
-            weight = weights[stage % len(weights), i]
-            for t in range(len(slots)):
-                flat[slots[t, stage, i]] += weight
-        normalisers = slopes[len(slopes) - (n_stages - stage) * n_states :]
-        for move in range(N_MOVES):
-            for state in range(n_states):
-                normalisers[state] -= taken[move, state]
-        for move in range(N_MOVES):
-            for state in range(n_states):
-                slope = taken[move, state] + shares[stage, move, state] * normalisers[state]
-                slopes[links[stage, move, state]] += slope
+@subkernel
+def _pile_count(n_states: int, n: int) -> int:
+    """Additions to one place wait for each other, so where many meet they go to four piles."""
+    return 4 if n_states < n else 1
+
+
+@subkernel
+def _pile_up(places: Indices, amounts: Ints, piles: Ints) -> None:
+    whole = len(places) // 4 if len(piles) == 4 else 0
+    for i in range(whole):
+        for pile in range(4):
+            piles[pile, places[4 * i + pile]] += amounts[4 * i + pile]
+    for i in range(np.uint64(4 * whole), np.uint64(len(places))):
+        piles[0, places[i]] += amounts[i]
+
+
+@subkernel
+def _merged(piles: Ints) -> Ints:
+    first: Ints = piles[0]
+    for place in range(len(first) if len(piles) == 4 else 0):
+        first[place] += piles[1, place] + piles[2, place] + piles[3, place]
+    return first

@@ -25,12 +25,12 @@ class Terms(NamedTuple):
     def sums(self, table: Floats) -> Floats:
         """Each row's total of ``table`` over its terms."""
         totals = np.empty(len(self.start) - 1)
-        _sum_rows(self.start, self.ids, table, totals)
+        sum_rows(self.start, self.ids, table, totals)
         return totals
 
     def spread(self, amounts: Floats, table: Floats) -> None:
         """Add each row's amount to ``table`` at its terms: the transpose of ``sums``."""
-        _spread_rows(self.start, self.ids, amounts, table)
+        spread_rows(self.start, self.ids, amounts, table)
 
     def take(self, rows: Ints) -> "Terms":
         """Keep these rows."""
@@ -47,8 +47,9 @@ class Terms(NamedTuple):
 
 
 @kernel
-def _sum_rows(start: Ints, ids: Ints, table: Floats, totals: Floats) -> None:
-    for row in range(len(totals)):
+def sum_rows(start: Ints, ids: Ints, table: Floats, totals: Floats) -> None:
+    """``Terms.sums``, for kernels."""
+    for row in range(len(start) - 1):
         total = 0.0
         for k in range(np.uint64(start[row]), np.uint64(start[row + 1])):
             total += table[np.uint32(ids[k])]
@@ -56,8 +57,9 @@ def _sum_rows(start: Ints, ids: Ints, table: Floats, totals: Floats) -> None:
 
 
 @kernel
-def _spread_rows(start: Ints, ids: Ints, amounts: Floats, table: Floats) -> None:
-    for row in range(len(amounts)):
+def spread_rows(start: Ints, ids: Ints, amounts: Floats, table: Floats) -> None:
+    """``Terms.spread``, for kernels."""
+    for row in range(len(start) - 1):
         amount = amounts[row]
         for k in range(np.uint64(start[row]), np.uint64(start[row + 1])):
             table[np.uint32(ids[k])] += amount
