@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -152,13 +152,12 @@ def _sharing_memory(contest: Contest, options: SweepOptions) -> tuple[Contest, S
     if options.scheduler is not None:
         return contest, options
     limit = memory_limit_bytes(contest.budget.memory_limit)
-    exact = plan(contest.problem, memory_limit=limit, work_limit=contest.budget.work_limit)
-    # A worker may hold the p* that it scores against, and a solution of its own.
-    fitting = int(limit // max(2 * exact.memory, 1)) if exact.fits else options.workers
-    return (
-        replace(contest, budget=replace(contest.budget, memory_limit=limit)),
-        replace(options, jobs=max(1, min(options.workers, fitting))),
-    )
+    budget, jobs = replace(contest.budget, memory_limit=limit), options.workers
+    with suppress(TooLargeError):
+        if (exact := plan(contest.problem, **budget.limits)).fits:
+            # A worker may hold the p* that it scores against, and a solution of its own.
+            jobs = max(1, min(jobs, int(limit // (2 * exact.memory + 1))))
+    return replace(contest, budget=budget), replace(options, jobs=jobs)
 
 
 def _gathered(contest: Contest, results: dict[str, Any]) -> Comparison:

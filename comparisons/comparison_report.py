@@ -10,6 +10,7 @@ from comparisons.grid_plots import plot_trajectories
 from comparisons.methods import learner_of
 from comparisons.page import Block, Bullets, Chart, Section, Table, write_page
 from comparisons.plots import (
+    BANDS,
     PAGE_WIDTH,
     label_text,
     mark_transition,
@@ -19,13 +20,13 @@ from comparisons.plots import (
     shared_legend,
 )
 from comparisons.run_folder import RunFolder
-from comparisons.summaries import few_lams, legend, regime_agreement, summary_table
+from comparisons.summaries import few_lams, legend, regime_shares, summary_table
 from klcontrol import StagHunt
 
 if TYPE_CHECKING:
     from comparisons.comparing import Comparison
 
-_BANDS = "Lines are means over seeds, and bands hold the middle 80% of the seeds."
+_REGIMES = "Payoff goes for a stag, risk settles for hares, and none reaches no prey."
 _MOST_LAMS_LISTED = 100
 
 
@@ -67,10 +68,10 @@ def _summary(comparison: "Comparison") -> Iterator[Block]:
     table, lams = comparison.table, comparison.contest.lams
     if comparison.transition:
         yield comparison.transition["text"]
-    facts = regime_agreement(table)
-    facts += [f"{method} is left out: {reason}" for method, reason in comparison.left_out.items()]
-    if facts:
-        yield Bullets(facts)
+    if left_out := comparison.left_out:
+        yield Bullets([f"{method} is left out: {reason}" for method, reason in left_out.items()])
+    if len(shares := regime_shares(table)):
+        yield Table(shares, "Each method's regimes over all λ and seeds. " + _REGIMES)
     summary = summary_table(table, few_lams(lams))
     meaning = (
         "Means over seeds. KL is in nats, over whole joint trajectories. The cost is "
@@ -92,7 +93,7 @@ def _summary(comparison: "Comparison") -> Iterator[Block]:
 def _distances(comparison: "Comparison") -> Iterator[Block]:
     table = comparison.table
     if table["reverse_kl"].notna().any():
-        caption = f"KL between each method's trajectories and p*'s. {_BANDS} The axis is linear "
+        caption = f"KL between each method's trajectories and p*'s. {BANDS} The axis is linear "
         caption += "below 0.01; ∞ marks an infinite KL."
         if "floor_class" in table:
             caption += (
@@ -114,14 +115,14 @@ def _regimes(comparison: "Comparison", game: StagHunt) -> Iterator[Block]:
     rules = " or ".join(comparison.table["regime_rule"].dropna().unique())
     yield Chart(
         "regimes",
-        _regime_shares(comparison),
+        _regime_figure(comparison),
         "The share of seeds in each regime. A policy is payoff if its greedy path (rule: "
         f"{rules}) catches a stag in its best state, else risk if a hunter is on a hare there.",
     )
     yield Chart(
         "stag-probability",
         _curves(comparison, "stag_probability"),
-        f"The chance that some stag is caught at the last step. {_BANDS} It can be low while the "
+        f"The chance that some stag is caught at the last step. {BANDS} It can be low while the "
         "regime is still payoff, because the label follows only the most probable moves.",
     )
     if comparison.pictures:
@@ -146,12 +147,12 @@ def _curves(comparison: "Comparison", *measures: str) -> Figure:
         plot_comparison(comparison.table, measure, ax=ax)
         if measure != "seconds":
             mark_transition(ax, _label_flip(comparison))
-    shared_legend(figure, 5 if wide else 3)
+    shared_legend(figure, 4 if wide else 3)
     return figure
 
 
 @paper_style()
-def _regime_shares(comparison: "Comparison") -> Figure:
+def _regime_figure(comparison: "Comparison") -> Figure:
     groups = list(comparison.table.groupby("method", sort=False))
     columns = min(len(groups), 3)
     rows = -(-len(groups) // columns)

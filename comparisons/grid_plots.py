@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from comparisons.plots import BLUE, GREEN, INK, ORANGE, PINK, RED, SKY, axes_or_new
 from klcontrol import StagHunt
 
-HUNTER_COLORS = (RED, GREEN, PINK, SKY, "#332288", "#999933", "#882255", "#44aa99", "#8c564b", INK)
+HUNTER_COLORS = ("#882255", GREEN, RED, SKY, "#332288", "#999933", PINK, "#44aa99", "#8c564b", INK)
 _MOST_GRID_LINES = 40
 
 

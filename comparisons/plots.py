@@ -3,6 +3,7 @@
 Plot functions take ``ax=``, return it, and neither show nor save.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,8 +12,9 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from comparisons.text import plain
 
@@ -35,6 +37,7 @@ METHOD_COLORS = {
     "ce-distributed": "#332288",
     "natural-distributed": "#999933",
 }
+BANDS = "Lines are means over seeds, and bands hold the middle 80% of the seeds."
 _OTHER_COLORS = ("#882255", "#44aa99", "#8c564b", "#aa4499", "#117733", "#bcbd22")
 _LONGEST_LABEL = 28
 _STYLE: Any = {
@@ -50,6 +53,8 @@ _STYLE: Any = {
     "lines.linewidth": 1.3,
     "lines.markersize": 3,
     "legend.frameon": False,
+    "legend.columnspacing": 1.3,
+    "legend.handlelength": 2.4,
     "legend.fontsize": 7.5,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.hashsalt": "klcontrol",
@@ -108,15 +113,19 @@ def shared_legend(figure: Figure, columns: int = 6) -> None:
     for ax in figure.axes:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
             entries.setdefault(label, handle)
-    if entries:
-        figure.legend(
-            entries.values(), entries, loc="outside lower center", ncols=columns, columnspacing=1.4
-        )
+    if not entries:
+        return
+    rows = math.ceil(len(entries) / columns)
+    place: Any = {"loc": "outside lower center", "ncols": math.ceil(len(entries) / rows)}
+    for key in figure.legend(entries.values(), entries, **place).legend_handles:
+        if isinstance(key, PathCollection):  # markers on a grid grow with its cells
+            key.set_sizes(np.clip(key.get_sizes() / 4, 22, 90))
 
 
 def lam_axis(ax: Axes, lams: Any) -> None:
     """Label the x axis as λ, on a log scale if the values span more than a factor of 30."""
     ax.set_xlabel("λ")
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if np.max(lams) > 30 * np.min(lams):
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -133,7 +142,7 @@ def kl_axis(ax: Axes, linear_below: float = 0.01) -> None:
 def mark_transition(ax: Axes, lam: float | None, label: str = "p* changes regime") -> None:
     """Draw a vertical line at λ, if that is within the plotted range."""
     if lam is not None and ax.dataLim.x0 <= lam <= ax.dataLim.x1:
-        ax.axvline(lam, color=INK, linewidth=0.8, linestyle=":", label=label, zorder=3)
+        ax.axvline(lam, color=INK, linewidth=0.6, alpha=0.8, label=label, zorder=3)
 
 
 def plot_curve(

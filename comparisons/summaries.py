@@ -12,7 +12,7 @@ MARKS = {
     "≥": "≥ only a lower bound: rare moves may carry more",
     "†": "† BP did not converge",
 }
-_ROUNDING = 1e-9  # a KL below this is shown as 0
+_ROUNDING = 1e-8  # a KL below this is shown as 0
 
 
 def few_lams(lams: Sequence[float]) -> list[float]:
@@ -53,29 +53,33 @@ def _summary(rows: pd.DataFrame) -> dict[str, str]:
         mark = "≥" if "lower bound" in kinds else "~" if sampled else ""
         return mark + number(0.0 if kinds and abs(value) < _ROUNDING else value)
 
+    seconds = rows["seconds"].mean()
     shares = rows["regime"].value_counts(normalize=True)
     regime = "" if shares.empty else str(shares.index[0])
     return {
-        "method": rows["method"].iloc[0] + ("" if rows["converged"].all() else " †"),
+        "method": _marked_name(rows),
         "regime": regime + (f" {shares.iloc[0]:.0%}" if len(shares) > 1 else ""),
         "reverse KL": mean("reverse_kl"),
         "forward KL": mean("forward_kl"),
         "cost": mean("expected_cost"),
         "P(stag)": mean("stag_probability"),
-        "seconds": number(rows["seconds"].mean(), 2),
+        "seconds": "<0.001" if seconds < 0.001 else number(seconds, 2),
     }
 
 
-def regime_agreement(table: pd.DataFrame) -> list[str]:
-    """Say for each method how often it is in p*'s regime, if the table has p*."""
+def regime_shares(table: pd.DataFrame) -> pd.DataFrame:
+    """Return, as text, each method's regimes where p* is in each of its own. Needs p*'s rows."""
     best = table[table["method"] == "exact"].groupby("lam")["regime"].first().dropna()
-    sentences = []
-    for method, rows in table[table["method"] != "exact"].groupby("method", sort=False):
-        right = rows["regime"] == rows["lam"].map(best)
-        parts = [
-            f"{right[rows['lam'].isin(lams.index)].mean():.0%} of runs where p* is {regime}"
-            for regime, lams in best.groupby(best, sort=False)
-        ]
-        if parts:
-            sentences.append(f"{method} has p*'s regime in {', and '.join(parts)}.")
-    return sentences
+    rows = []
+    for _, runs in table[table["method"] != "exact"].groupby("method", sort=False):
+        row = {"method": _marked_name(runs)}
+        for regime, lams in best.groupby(best, sort=False):
+            shares = runs[runs["lam"].isin(lams.index)]["regime"].value_counts(normalize=True)
+            found = ", ".join(f"{label} {share:.0%}" for label, share in shares.items())
+            row[f"where p* is {regime}"] = found
+        rows.append(row)
+    return pd.DataFrame(rows if len(best) else [])
+
+
+def _marked_name(rows: pd.DataFrame) -> str:
+    return str(rows["method"].iloc[0]) + ("" if rows["converged"].all() else " †")

@@ -80,7 +80,7 @@ def test_solve_and_plan():
     flip = low["critical_lambda"]["label_flip"]
     assert [solve(DUO, flip + step).regime for step in (-0.01, 0.01)] == ["payoff", "risk"]
     assert fields("plan field")["fits"]
-    assert not fields("plan field --memory-limit 1kB")["fits"]
+    assert not fields("plan field --work-limit 10")["fits"]
     assert "payoff" in run("solve duo --lam 0.1").stdout
 
 
@@ -153,6 +153,7 @@ def test_compare_writes_its_folder_and_runs_again_without_new_work(monkeypatch):
         ("solve absent.toml --lam 1", "no game file"),
         ("solve duo --lam 1 --method magic", "unknown method"),
         ("solve field-path --lam 1", "bp"),
+        ("solve field --lam 1 --memory-limit 1kB", "memory limit"),
         ("plan duo --memory-limit lots", "memory limit"),
         ("compare --methods exact,magic", "unknown method 'magic'"),
         ("compare --out mine.py", "is a file"),

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from comparisons.cli import app
 from comparisons.thesis import Design
 from comparisons.thesis.conclusions import Check, Conclusion
-from comparisons.thesis.estimates import Estimate, mean, share
+from comparisons.thesis.estimates import Estimate, last_crossing, mean, share, share_by_seed
 from comparisons.thesis.measures import thesis_measures
 from klcontrol import StagHunt, as_policy, passive_policy
 
@@ -34,7 +34,7 @@ def test_the_full_design_has_the_thesis_policies():
 def test_a_small_reproduction_writes_every_figure_and_row(run):
     out, printed = run
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert re.findall(r"<b>Figure (\d+)", page) == [str(count) for count in range(1, 18)]
+    assert re.findall(r"<b>Figure (\d+)", page) == [str(count) for count in range(1, 19)]
     assert [conclusion["number"] for conclusion in printed["conclusions"]] == [1, 2, 3, 4, 5, 6]
     policies = pd.read_csv(out / "thesis/results.csv")
     assert not policies.duplicated(["control", "method", "cost", "lam", "seed"]).any()
@@ -84,6 +84,17 @@ def test_intervals_cover_the_truth():
         assert abs(covered - 0.95) < 3 * np.sqrt(0.95 * 0.05 / trials)
 
 
+def test_seeds_that_agree_by_chance_give_no_certainty():
+    won = share_by_seed(pd.Series([True, False, False] * 2), pd.Series([0, 0, 0, 1, 1, 1]))
+    assert won.verdict(0.5, above=True) == "undecided"
+
+
+def test_a_crossing_is_interpolated_and_can_be_absent():
+    trials = pd.DataFrame({0.1: [0] * 4, 0.2: [1] * 4, 0.5: [1, 0, 0, 0]})
+    assert last_crossing(trials).value == pytest.approx(0.4)
+    assert np.isnan(last_crossing(trials * 0).value)
+
+
 def test_verdicts_need_the_whole_interval():
     holds, fails = Check("", Estimate(2, 1, 3), 0), Check("", Estimate(2, 1, 3), 0, above=False)
     wide, empty = Check("", Estimate(2, -1, 3), 0), Check("", Estimate(), 0)
@@ -92,7 +103,8 @@ def test_verdicts_need_the_whole_interval():
         ([holds, wide], "undecided"),
         ([empty, empty], "undecided"),
         ([holds, fails], "holds in part"),
-        ([wide, fails], "fails"),
+        ([wide, fails], "fails in part"),
+        ([fails, fails], "fails"),
     ]:
         conclusion = Conclusion(1, "", 1.0, {1.0: checks, 3.0: [holds, holds]})
         assert (conclusion.verdict, conclusion.depends_on_rate) == (verdict, fails in checks)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from comparisons.thesis.design import COSTS, NAMES, THESIS_METHODS
-from comparisons.thesis.estimates import Estimate, mean, share
+from comparisons.thesis.estimates import Estimate, mean, share, share_by_seed
 from comparisons.thesis.results import Results, where
 from policy_gradient import CONTROLS
 
@@ -43,12 +43,12 @@ class Conclusion:
     checks: dict[float, list[Check]]
 
     def verdict_at(self, rate: float) -> str:
-        """Whether it holds, fails, holds in part (some checks each way), or is undecided."""
+        """The checks' common verdict, or which way they are split."""
         found = {check.verdict for check in self.checks[rate]}
         if len(found) == 1:
             return found.pop()
         if "fails" in found:
-            return "holds in part" if "holds" in found else "fails"
+            return "holds in part" if "holds" in found else "fails in part"
         return "undecided"
 
     @property
@@ -109,8 +109,12 @@ def _optimal(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
     for control, cost in product(CONTROLS, COSTS):
         runs = where(policies, control=control, method="ce", cost=cost)
         right, near = runs["regime"] == runs["optimal_regime"], runs["reverse_kl"] <= NEAR_NATS
+        rival = where(policies, control=control, method="reinforce", cost=cost)
+        rival_right = rival["regime"] == rival["optimal_regime"]
+        lead = _per_seed(runs, right) - _per_seed(rival, rival_right)
         name = f"{control} CE, {cost} cost: share"
         yield Check(f"{name} in p*'s regime", share(right), CONSISTENT)
+        yield Check(f"{name} in p*'s regime, less REINFORCE's", mean(lead), 0.0)
         yield Check(f"{name} with reverse KL ≤ {NEAR_NATS:g}", share(near), CONSISTENT)
 
 
@@ -119,7 +123,7 @@ def _path_cost(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
         end, path = (where(policies, control=control, method=method, cost=cost) for cost in COSTS)
         column = f"{measure}_reward"
         gain = _per_seed(path, path[column]) - _per_seed(end, end[column])
-        what = f"{control} {NAMES[method]}: {measure} reward with path cost less that with end cost"
+        what = f"{control} {NAMES[method]}: gain in {measure} reward from path cost"
         yield Check(what, mean(gain), 0.0)
 
 
@@ -129,8 +133,7 @@ def _generalises(_: pd.DataFrame, matches: pd.DataFrame) -> Iterator[Check]:
         played, name = where(matches, method=method, cost=cost), f"{NAMES[method]}, {cost} cost"
         lead = _per_seed(played, played["reward"] - played["random_reward"])
         yield Check(f"{name}: reward above the random walk's", mean(lead), 0.0)
-        value, low, high = mean(_per_seed(played, played["match_won"]))
-        won = Estimate(value, max(low, 0.0), min(high, 1.0))
+        won = share_by_seed(played["match_won"], played["seed"])
         yield Check(f"{name}: share of matches won", won, MOST)
 
 

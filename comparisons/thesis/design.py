@@ -85,9 +85,8 @@ class Design:
                 for factor in RATE_FACTORS:
                     rate = float(f"{factor * self.learning_rate:.12g}")
                     yield Arm("rate", control, method, cost, rate), self.side_seeds
-            if lam in self.sparse_lams:
-                for control in CONTROLS:
-                    yield Arm("natural", control, "natural", cost, None), self.side_seeds
+            for control in CONTROLS:
+                yield Arm("natural", control, "natural", cost, None), self.side_seeds
         if lam in self.sparse_lams:
             yield Arm("set", "distributed", "ce", "path", self.learning_rate), self.side_seeds
             yield Arm("set", "distributed", "natural", "path", None), self.side_seeds

@@ -6,18 +6,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from comparisons.page import Block, Chart, Heading, Section, Table, write_page
+from comparisons.plots import BANDS
 from comparisons.run_folder import RunFolder
 from comparisons.text import number
 from comparisons.thesis import result_figures as drawn
 from comparisons.thesis import setup_figures as setup
 from comparisons.thesis.conclusions import Conclusion
 from comparisons.thesis.design import NAMES, TRAINING_SET_SIZE
-from comparisons.thesis.estimates import Estimate, mean
+from comparisons.thesis.estimates import Estimate, last_crossing, mean
 from comparisons.thesis.measures import GAMES
 from comparisons.thesis.results import Results, where
 from comparisons.tournaments import GAMES_PER_MATCH
-
-_BANDS = "Lines are means over seeds, and bands hold the middle 80% of the seeds."
 
 
 def write_report(results: Results, conclusions: Sequence[Conclusion], folder: RunFolder) -> None:
@@ -61,9 +60,10 @@ def _verdicts(results: Results, conclusions: Sequence[Conclusion]) -> Iterator[B
             for c in conclusions
         ),
         "A check holds or fails only if its whole 95% interval is on one side of the threshold; "
-        "otherwise it is undecided. A conclusion holds if all its checks do, and holds in part if "
-        "some hold and some fail. It depends on the rate if a check holds at one learning rate and "
-        f"fails at another. The other rates have {results.design.side_seeds} seeds each.",
+        "otherwise it is undecided. A conclusion holds if all its checks do, holds in part if some "
+        "hold and some fail, and fails in part if some fail and the rest are undecided. It depends "
+        "on the rate if a check holds at one learning rate and fails at another. The other rates "
+        f"have {results.design.side_seeds} seeds each.",
     )
     yield (
         "The thesis gives no numbers for its claims. Here “sharp” and “consistently” mean four "
@@ -84,6 +84,22 @@ def _verdicts(results: Results, conclusions: Sequence[Conclusion]) -> Iterator[B
         depends = "; depends on the learning rate" * c.depends_on_rate
         yield Heading(f"{c.number}. {c.claim}: {c.verdict}{depends}")
         yield Table(pd.DataFrame(rows))
+    yield Heading("Where CE changes regime")
+    caption = "The last λ at which the share of payoff policies falls through ½, interpolated, "
+    yield Table(_transitions(results), caption + "with a bootstrap interval over seeds.")
+
+
+def _transitions(results: Results) -> pd.DataFrame:
+    rows = []
+    for cost, flip in results.flips.items():
+        row = {"cost": cost, "p*": number(flip)}
+        trained = where(results.policies, study="thesis", method="ce", cost=cost)
+        for control, runs in trained.groupby("control"):
+            payoff = runs.pivot(index="seed", columns="lam", values="regime") == "payoff"
+            found = last_crossing(payoff)
+            row[f"{control} CE (95%)"] = "nowhere" if pd.isna(found.value) else _interval(found)
+        rows.append(row)
+    return pd.DataFrame(rows)
 
 
 def _setup(results: Results) -> Iterator[Block]:
@@ -107,12 +123,12 @@ def _learning(results: Results) -> Iterator[Block]:
 def _control(results: Results, control: str, first: int) -> Iterator[Block]:
     action = "joint move" if control == "centralized" else "move of one hunter (for p*, given "
     action += "the moves of the hunters before it)" * (control != "centralized")
-    caption = f"How deterministic the policies are. An action is a {action}. {_BANDS}"
+    caption = f"How deterministic the policies are. An action is a {action}. {BANDS}"
     yield _chart(first, f"{control}-actions", drawn.probability_figure(results, control), caption)
-    caption = f"Rewards. The dotted lines are the best reward along the greedy path. {_BANDS}"
+    caption = f"Rewards. The dotted lines are the best reward along the greedy path. {BANDS}"
     yield _chart(first + 1, f"{control}-rewards", drawn.reward_figure(results, control), caption)
     caption = "The share of policies whose greedy path catches the stag (payoff), a hare (risk) "
-    caption += "or nothing. Left of the dotted line p* is payoff; right of it, risk."
+    caption += "or nothing. Left of the vertical line p* is payoff; right of it, risk."
     yield _chart(first + 2, f"{control}-regimes", drawn.regime_figure(results, control), caption)
 
 
@@ -133,7 +149,7 @@ def _tournament(results: Results) -> Iterator[Block]:
 def _beyond(results: Results) -> Iterator[Block]:
     for count, control in enumerate(("centralized", "distributed"), start=14):
         caption = (
-            f"How far the {control} policies are from p*. {_BANDS} The dashed line is the policy "
+            f"How far the {control} policies are from p*. {BANDS} The dashed line is the policy "
             "with the least forward KL among those with the thesis's features: a floor under "
             "REINFORCE and CE on the right, and no bound on the left. The natural learner has "
             f"richer features, and {results.design.side_seeds} seeds."
@@ -147,7 +163,9 @@ def _beyond(results: Results) -> Iterator[Block]:
     )
     yield _chart(16, "weights", setup.weights_figure(results), caption)
     caption = "The share of policies in the payoff regime, by learning rate."
-    yield _chart(17, "learning-rates", drawn.rate_figure(results), caption)
+    yield _chart(17, "learning-rates", drawn.rate_figure(results, "payoff"), caption)
+    caption = "The mean reverse KL, by learning rate."
+    yield _chart(18, "learning-rates-kl", drawn.rate_figure(results, "reverse_kl"), caption)
 
 
 def _reverse_kls(results: Results) -> pd.DataFrame:

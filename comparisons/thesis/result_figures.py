@@ -76,7 +76,7 @@ def prey_figure(results: Results) -> Figure:
                 )
             ax.axhline(best[f"{prey}_share"], c=color, lw=1.1, ls="--", label=f"p*, {prey}")
         ax.set(title=f"λ = {lam:g}", xlabel="iteration")
-    axes[0, 0].set_ylabel("share of moves that end on prey")
+    axes[0, 0].set_ylabel("share of moves on prey")
     shared_legend(figure)
     return figure
 
@@ -102,7 +102,7 @@ def probability_figure(results: Results, control: str) -> Figure:
     for ax, method in zip(axes[0], THESIS_METHODS, strict=True):
         column = "action_probability"
         _learner_and_optimum(results, control, method, column, ax, greedy=f"map_{column}")
-    axes[0, 0].set(ylabel="mean probability of the action taken", ylim=(0, 1.02))
+    axes[0, 0].set(ylabel="mean action probability", ylim=(0, 1.02))
     return finished(figure, axes, results, 2)
 
 
@@ -115,7 +115,7 @@ def reward_figure(results: Results, control: str) -> Figure:
         _learner_and_optimum(results, control, method, "end_reward", end, greedy="map_reward")
         _learner_and_optimum(results, control, method, "mean_reward", along)
         end.set_ylabel(f"{whose} reward at T")
-        along.set_ylabel(f"mean {whose} reward of a step")
+        along.set_ylabel(f"mean {whose} reward")
     return finished(figure, axes, results, 2)
 
 
@@ -153,8 +153,8 @@ def kl_figure(results: Results, control: str) -> Figure:
 
 
 @paper_style()
-def rate_figure(results: Results) -> Figure:
-    """The share of policies in the payoff regime at each learning rate."""
+def rate_figure(results: Results, column: str) -> Figure:
+    """The share of policies that are ``payoff``, or their ``reverse_kl``, by learning rate."""
     figure, axes = new_figure(2, 4, height=3.7, sharex=True, sharey=True)
     policies = results.policies[results.policies["study"].isin(["thesis", "rate"])]
     policies = policies.assign(payoff=policies["regime"] == "payoff")
@@ -162,11 +162,13 @@ def rate_figure(results: Results) -> Figure:
     for ax, (control, method, cost) in zip(axes.flat, panels, strict=True):
         rates = where(policies, control=control, method=method, cost=cost).groupby("learning_rate")
         for (rate, runs), color in zip(rates, _RATE_COLORS, strict=True):
-            plot_curve(runs, "payoff", color=color, label=f"rate {rate:g}", band=False, ax=ax)
+            plot_curve(runs, column, color=color, label=f"rate {rate:g}", band=False, ax=ax)
         mark_transition(ax, results.flips[cost])
         ax.set_title(f"{control}\n{NAMES[method]}, {cost} cost")
     for ax in axes[:, 0]:
-        ax.set(ylabel="share payoff", ylim=(-0.04, 1.04))
+        ax.set_ylabel("share payoff" if column == "payoff" else "reverse KL, nats")
+    if column == "reverse_kl":
+        kl_axis(max(axes.flat, key=lambda ax: ax.dataLim.y1))
     return finished(figure, axes, results)
 
 
@@ -185,7 +187,7 @@ def tournament_figure(results: Results) -> Figure:
         for column, (label, color) in zip(columns, outcomes.items(), strict=True):
             plot_curve(played, column, color=color, label=label, band=False, ax=below)
         top.set_title(f"{NAMES[method]}, {cost} cost")
-    axes[0, 0].set(ylabel="individual reward of a game", ylim=(0, None))
+    axes[0, 0].set(ylabel="individual reward", ylim=(0, None))
     axes[1, 0].set(ylabel="rate", ylim=(0, 1.04))
     return finished(figure, axes, results, 4)
 

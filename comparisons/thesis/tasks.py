@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from comparisons.sweep import task_seed
 from comparisons.thesis.design import COSTS, TRAINING_SET_SIZE, Arm, Design, thesis_game
 from comparisons.thesis.measures import GAMES, thesis_measures
 from comparisons.tournaments import GAMES_PER_MATCH, play_match, tournament_game
-from klcontrol import StagHunt, solve
+from klcontrol import Policy, StagHunt, solve
 from policy_gradient import CONTROLS, LearnedPolicy, train
 from policy_gradient.features import WindowFeatures
 
@@ -25,7 +25,7 @@ _SEEDS_PER_TASK = 10
 _CURVE_SEEDS = 3
 _CURVES = ["step_norm", "hare_share", "stag_share"]
 _SCORES = ("regime", "reverse_kl", "forward_kl", "expected_cost", "stag_probability", "exact")
-_GAMES_OF_OPTIMUM = 20 * GAMES
+_GAMES_OF_OPTIMUM = 10 * GAMES
 
 
 def training_tasks(design: Design, root: int) -> dict[str, Task]:
@@ -103,7 +103,7 @@ def _optimum(cost: str, lam: float, root: int) -> list[Row]:
         {"study": "optimum", "control": control, "method": "exact", "cost": cost, "lam": lam}
         | {"regime": best.regime, "expected_cost": best.cost}
         | {"stag_probability": best.stag_probability}
-        | thesis_measures(best.policy, game, control, seed, _GAMES_OF_OPTIMUM)
+        | thesis_measures(cast(Policy, best.policy), game, control, seed, _GAMES_OF_OPTIMUM)
         | floor_row(game, lam, control, Budget())
         for control in CONTROLS
     ]
