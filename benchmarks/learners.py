@@ -21,7 +21,7 @@ from klcontrol import StagHunt
 from policy_gradient import CONTROLS, train
 
 ITERATIONS, ROLLOUTS = 100, 2000
-SEEDS_PER_CORE = 32
+SEEDS_PER_CORE = 16
 LAM = 0.5
 
 

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 METHODS = ("reinforce", "ce", "natural")
 CONTROLS = ("centralized", "distributed")
 MAX_ITERATIONS = 10**7
+MAX_ROLLOUTS = 10**8
 _MAX_RATE = {"reinforce": 1e6, "ce": 1e6, "natural": 1.0}
 _LEARNERS: dict[tuple[str, str], tuple[type[Learner], type[FeatureSet]]] = {
     ("reinforce", "centralized"): (Reinforce, GridFeatures),
@@ -199,6 +200,8 @@ def _check_size(course: Course, memory_limit: float | str | None) -> None:
     games, n = course.games, course.rollouts_each
     if course.iterations > MAX_ITERATIONS:
         raise TooLargeError(f"iterations is at most {MAX_ITERATIONS:,}, got {course.iterations:,}")
+    if course.rollouts > MAX_ROLLOUTS:
+        raise TooLargeError(f"an iteration takes {MAX_ROLLOUTS:,} at most; use fewer rollouts")
     if not n:
         raise ValueError(
             f"{course.iterations} iterations of {course.rollouts} rollouts cannot play each of "
