@@ -18,6 +18,7 @@ from klcontrol.policy import batches
 
 _ROUNDING = 1e-4  # by which a sum of single-precision logarithms may pass 0
 _MEMORY_PER_BYTE = 12  # peak memory of reading, for each byte of an unpacked file
+_MEMORY_PER_NUMBER = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +121,7 @@ def _checked(
         raise ValueError("the log has no episodes")
     if positions.shape[1:] != one:
         raise ValueError(f"{wanted}; got {positions.shape}")
+    check_memory(_MEMORY_PER_NUMBER * positions.size, "checking the log", "log fewer episodes")
     labels = names or range(len(positions))
     states = _states(positions, labels, problem)
     _check_moves(states, labels, problem)

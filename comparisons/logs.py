@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from comparisons.log_files import read_log, write_log
+from comparisons.scoring import find_optimum
 from comparisons.text import number
 from inference.arrays import Floats, Ints, Rng
 from inference.display import Summarised
-from inference.errors import TooLargeError
-from inference.memory import memory_limit_bytes
-from klcontrol import Problem, Solution, StagHunt, passive_policy, solve
+from inference.planning import Limits
+from klcontrol import Problem, Solution, StagHunt
 from klcontrol.catches import share_with_error
 from klcontrol.problem import checked_lam, checked_problem
 
@@ -106,6 +106,7 @@ def evaluate_log(
     *,
     log_prob: ArrayLike | None = None,
     memory_limit: float | str | None = None,
+    work_limit: float | None = None,
     rng: Rng = None,
 ) -> LogScore:
     """Grade independent episodes of one policy against p*.
@@ -115,13 +116,13 @@ def evaluate_log(
     log, log_prob
         A CSV or NPZ file, a data frame or an array, and optionally each episode's
         log-probability under the policy that played it; see ``read_log``.
-    memory_limit
+    memory_limit, work_limit
         For the exact solution. Where that does not fit, what needs p* is left out with the reason.
     rng
         Only ``marginal_noise_sd`` is random.
     """
     problem, lam = checked_problem(problem), checked_lam(lam)
-    memory_limit_bytes(memory_limit)  # a bad limit is reported before the file is read
+    limits = Limits(memory_limit, work_limit).checked()
     episodes = read_log(log, problem, log_prob=log_prob)
     paths, logged = problem.to_states(episodes.paths), episodes.log_prob
     rewards = problem.path_reward(paths)
@@ -135,12 +136,11 @@ def evaluate_log(
         notes.append(f"Reverse KL and cost are left out: {fault}.")
         logged = None
     else:
-        control = logged - passive_policy(problem).log_prob_states(paths)
+        control = logged - problem.path_log_passive(paths)
         fields |= _mean("control_cost", control) | _mean("expected_cost", lam * control - rewards)
-    try:
-        best = solve(problem, lam, memory_limit=memory_limit)
-    except TooLargeError as error:
-        notes.append(f"Nothing is compared with p*: {error}")
+    best = find_optimum(problem, lam, limits)
+    if isinstance(best, str):
+        notes.append(f"Nothing is compared with p*: {best}.")
     else:
         optimal = best.policy.log_prob_states(paths)
         fields |= _mean("mean_log_prob", optimal) | {"optimal_reward": best.expected_reward}

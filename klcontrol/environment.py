@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from operator import index
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -59,8 +60,10 @@ class StagHuntEnv(ParallelEnv):  # type: ignore[misc]
     }
 
     def __init__(
-        self, game: StagHunt | str, *, rewards: str = "team", render_mode: str | None = None
+        self, game: StagHunt | str | Path, *, rewards: str = "team", render_mode: str | None = None
     ) -> None:
+        if not isinstance(game, StagHunt | str | Path):
+            raise ValueError(f"the environment needs a StagHunt, got {game!r:.80}")
         self.game = game = game if isinstance(game, StagHunt) else StagHunt.load(game)
         if rewards not in _REWARDS:
             raise ValueError(unknown("rewards", rewards, _REWARDS))

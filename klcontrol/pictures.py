@@ -33,7 +33,9 @@ def html_picture(game: "StagHunt") -> str:
         f"paying {game.stag_reward:g}{pays} to a quorum of {game.quorum}"
     )
     shapes = sum(map(len, (game.walls, game.hares, game.stags, game.hunters)))
-    return f"<div>{_svg(game) if shapes <= _MOST_SHAPES else ''}<div>{caption}</div></div>"
+    picture = _svg(game) if shapes <= _MOST_SHAPES else ""
+    # The class keeps MathJax away from dollar signs in the name.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{picture}<div>{caption}</div></div>'
 
 
 def _svg(game: "StagHunt") -> str:
