@@ -156,7 +156,7 @@ class _Part:
 
     def _check_cost(self, variable: int) -> None:
         """Price the contraction that pgmpy is about to hand to opt_einsum."""
-        from opt_einsum import contract_path  # type: ignore[import-untyped]
+        from opt_einsum import contract_path
 
         number = {v: k for k, v in enumerate(self.states)}
         operands: list[Any] = []
