@@ -26,6 +26,7 @@ from inference.errors import TooLargeError
 from klcontrol import Problem, StagHunt, critical_lambda
 from klcontrol.policy import TrajectoryDistribution
 from klcontrol.problem import checked_lam
+from klcontrol.regime import MAX_JOINT_HUNTERS
 
 DEFAULT_LAMS = tuple(step / 10 for step in range(1, 21))
 MAX_ROWS = 10**6
@@ -128,9 +129,10 @@ class Contest:
         }
 
     def warm_up(self, reported: bool) -> None:
-        """Run the same methods briefly on a tiny game, which compiles their kernels."""
-        game = StagHunt.load("duo")
-        budget = Budget(iterations=2, rollouts=64)
+        """Run the same methods briefly on a small game, which compiles their kernels."""
+        # With many hunters, learning and scoring take other paths.
+        game = StagHunt.load("field" if self.problem.n_agents > MAX_JOINT_HUNTERS else "duo")
+        budget = Budget(iterations=2, rollouts=64, samples=16)
         tiny = replace(self, problem=game, lams=(1.0,), seeds=1, budget=budget)
         for task in tiny.tasks(reported).values():
             task()

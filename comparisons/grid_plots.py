@@ -40,11 +40,13 @@ def plot_game(game: StagHunt, *, ax: Axes | None = None) -> Axes:
     ):
         if cells:
             y, x = np.transpose(cells)
-            area = (size * cell) ** 2
-            ax.scatter(x, y, area, color, marker=marker, linewidths=0, label=label, zorder=2)
+            area = (size * max(cell, 9)) ** 2
+            ax.scatter(x, y, area, color, marker=marker, linewidths=0, zorder=2)
+            ax.plot([], [], marker, color=color, markersize=12 * size, mew=0, label=label)
     y, x = np.transpose(game.hunters)
     rings: Any = {"edgecolors": hunter_colors(game), "linewidths": min(0.09 * cell, 1.3)}
-    ax.scatter(x, y, (0.36 * cell) ** 2, "white", label="hunter's start", zorder=5, **rings)
+    ax.scatter(x, y, (0.36 * cell) ** 2, "white", zorder=5, **rings)
+    ax.plot([], [], "o", color=INK, markerfacecolor="white", markersize=4.5, label="hunter's start")
     return ax
 
 

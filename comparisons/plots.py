@@ -12,7 +12,6 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
@@ -116,10 +115,8 @@ def shared_legend(figure: Figure, columns: int = 6) -> None:
     if not entries:
         return
     rows = math.ceil(len(entries) / columns)
-    place: Any = {"loc": "outside lower center", "ncols": math.ceil(len(entries) / rows)}
-    for key in figure.legend(entries.values(), entries, **place).legend_handles:
-        if isinstance(key, PathCollection):  # markers on a grid grow with its cells
-            key.set_sizes(np.clip(key.get_sizes() / 4, 22, 90))
+    columns = math.ceil(len(entries) / rows)
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
 
 
 def lam_axis(ax: Axes, lams: Any) -> None:
@@ -187,21 +184,24 @@ def plot_regimes(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     shares = pd.crosstab(table["lam"], table["regime"], normalize="index")
     lams = shares.index.to_numpy(float)
     lam_axis(ax, lams)
-    edges = _edges(lams, ax.get_xscale() == "log")
-    below = np.zeros(len(lams))
+    edges, bars = _bars(lams, ax.get_xscale() == "log")
+    below = np.zeros(len(edges) - 1)
     for regime, color in REGIME_COLORS.items():
-        above = below + (shares[regime].to_numpy() if regime in shares else 0.0)
+        above = below.copy()
+        above[bars] += shares[regime].to_numpy() if regime in shares else 0.0
         ax.stairs(above, edges, baseline=below, fill=True, color=color, label=regime, linewidth=0)
         below = above
     ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1), yticks=[0, 0.5, 1])
     return ax
 
 
-def _edges(centres: Any, logarithmic: bool) -> Any:
-    """The borders of bars that meet halfway between their centres."""
-    if len(centres) == 1:
-        return centres * np.array([0.9, 1.1])
+def _bars(centres: Any, logarithmic: bool) -> tuple[Any, slice]:
+    """The edges of steps, and which steps are bars. Gaps show where nothing was measured."""
     at = np.log(centres) if logarithmic else centres
-    middles = (at[1:] + at[:-1]) / 2
-    edges = np.array([2 * at[0] - middles[0], *middles, 2 * at[-1] - middles[-1]])
-    return np.exp(edges) if logarithmic else np.maximum(edges, 0)
+    gaps = np.diff(at)
+    width = min(gaps.min(), gaps.sum() / 8) if len(gaps) else at[0] / 5
+    if np.allclose(gaps, width):
+        edges, bars = np.append(at - width / 2, at[-1] + width / 2), slice(None)
+    else:
+        edges, bars = (at[:, None] + [-width / 2, width / 2]).ravel(), slice(None, None, 2)
+    return np.exp(edges) if logarithmic else edges, bars

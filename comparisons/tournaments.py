@@ -5,6 +5,7 @@ the full reward of the hare or the caught stag that it stands on. A match is a r
 won by the greater total.
 """
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,8 @@ from comparisons.sweep import root_seed, task_seed
 from inference.arrays import Floats, Ints, Rng, checked_count
 from inference.logspace import log_softmax
 from klcontrol import StagHunt, as_policy, passive_policy
-from klcontrol.policy import TrajectoryDistribution, draw, of_moves
-from policy_gradient import LearnedPolicy
+from klcontrol.policy import draw, of_moves
+from policy_gradient import Fit, LearnedPolicy
 from policy_gradient.features import WindowFeatures
 from policy_gradient.terms import Terms
 
@@ -56,7 +57,7 @@ def tournament(
     ----------
     policies
         A policy, or several as ``{name: policy}``. Each is a distributed policy from ``train``,
-        or a function that takes a game and returns a policy for it.
+        a callable ``policy(t, positions)``, or a function that takes a game and returns a policy.
     games
         How many games of ``tournament_game`` make a match, or the games themselves.
     matches
@@ -72,10 +73,11 @@ def tournament(
     import pandas as pd
 
     named = dict(policies) if isinstance(policies, Mapping) else {"policy": policies}
-    if not named or not all(map(_is_entrant, named.values())):
+    named = {name: item.policy if isinstance(item, Fit) else item for name, item in named.items()}
+    if not named or not all(map(callable, named.values())):
         raise ValueError(
-            "a tournament takes distributed policies from train(...).policy, or functions that "
-            "take a game and return a policy for it"
+            "a tournament takes distributed policies from train, functions policy(t, positions), "
+            "or functions that take a game and return a policy for it"
         )
     if not isinstance(games, Sequence):
         checked_count("games", games)
@@ -91,8 +93,13 @@ def tournament(
     return pd.DataFrame(rows)
 
 
-def _is_entrant(entrant: Any) -> bool:
-    return callable(entrant) or isinstance(entrant, TrajectoryDistribution)
+def _takes_a_game(entrant: Any) -> bool:
+    """Tell a function of a game from a policy, which is a function of t and positions."""
+    try:
+        inspect.signature(entrant).bind("game")
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def play_match(
@@ -154,6 +161,7 @@ class _Squad:
             for vision, rows in batches.items()
         ]
         self._alone = sorted(set(range(len(entrants))).difference(*batches.values()))
+        self._makers = {k for k in self._alone if _takes_a_game(entrants[k])}
 
     def play(self, game: StagHunt, seed: int) -> Ints:
         """Return an episode of each entrant, (entrant, T+1, hunter)."""
@@ -162,7 +170,7 @@ class _Squad:
             paths[rows] = _episodes(WindowFeatures(game, vision), tables, seed)
         for k in self._alone:
             entrant = self._entrants[k]
-            made = entrant if isinstance(entrant, TrajectoryDistribution) else entrant(game)
+            made = entrant(game) if k in self._makers else entrant
             paths[k] = as_policy(made, game).sample_states(1, np.random.default_rng(seed))[0]
         return paths
 

@@ -61,6 +61,14 @@ def test_help_loads_no_heavy_library():
     assert not loaded & {"matplotlib", "seaborn", "pandas", "pgmpy", "numba", "scipy"}
 
 
+def test_what_a_policy_prints_stays_out_of_the_json():
+    Path("loud.py").write_text(POLICIES + "import os; os.write(1, b'from below Python')")
+    line = "-m comparisons evaluate duo --lam 1 --policy loud.py:uniform --json"
+    done = subprocess.run([sys.executable, *line.split()], capture_output=True, check=True)
+    assert json.loads(done.stdout)["exact"]
+    assert b"from below Python" in done.stderr
+
+
 def test_compilation_is_announced_once(capsys):
     with compilation_announced():
         numba.njit(lambda: 1)()

@@ -73,7 +73,7 @@ def test_a_curve_shows_means_and_marks_infinity():
 def test_regime_shares_stack_to_one():
     table = pd.DataFrame({"lam": [1, 1, 2, 2], "regime": ["payoff", "risk", "risk", "none"]})
     bars = plot_regimes(table, ax=new_figure()[1][0, 0]).patches
-    assert [list(bar.get_data().values) for bar in bars] == [[0.5, 0], [1, 0.5], [1, 1]]
+    assert [list(bar.get_data().values[::2]) for bar in bars] == [[0.5, 0], [1, 0.5], [1, 1]]
 
 
 def test_trajectories_are_drawn_with_columns_across_and_rows_down():

@@ -9,7 +9,7 @@ from policy_gradient import train
 
 
 def always(move):
-    return lambda game: lambda t, positions: np.tile(np.eye(5)[move], (*positions.shape[:2], 1))
+    return lambda t, positions: np.tile(np.eye(5)[move], (*positions.shape[:2], 1))
 
 
 def learned(seed, **options):

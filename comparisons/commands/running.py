@@ -23,7 +23,7 @@ _INTERRUPTED = 130
 def working(resumable: bool = False) -> Iterator[None]:
     """Do a command's work. Whatever a user's code prints meanwhile goes to standard error."""
     try:
-        with redirect_stdout(sys.stderr), warnings.catch_warnings(), compilation_announced():
+        with _output_set_aside(), warnings.catch_warnings(), compilation_announced():
             warnings.showwarning = lambda message, *_, **__: remark(f"warning: {message}")
             yield
     except KeyboardInterrupt:
@@ -35,6 +35,20 @@ def working(resumable: bool = False) -> Iterator[None]:
             raise
         remark(f"error: {_explained(error)}")
         raise typer.Exit(1) from None
+
+
+@contextmanager
+def _output_set_aside() -> Iterator[None]:
+    """Send standard output to standard error, that of libraries and child processes too."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def _explained(error: BaseException) -> str:

@@ -17,7 +17,7 @@ from comparisons.thesis.results import Results, where
 from policy_gradient import CONTROLS
 
 CONSISTENT, MOST = 0.8, 0.5
-NEAR_NATS = 1.0
+NEAR_NATS = 0.05  # a looser bound would pass the random walk at most λ
 
 
 class Check(NamedTuple):

@@ -68,8 +68,8 @@ def _verdicts(results: Results, conclusions: Sequence[Conclusion]) -> Iterator[B
     yield (
         "The thesis gives no numbers for its claims. Here “sharp” and “consistently” mean four "
         "policies in five, and a plain statement more than half. Shares and means are over all the "
-        "λ concerned. Intervals are Wilson's for shares of policies, and Student's over seeds for "
-        "the rest."
+        "λ concerned. Intervals are Wilson's for shares of policies, Student's over seeds for "
+        "differences, and the wider of the two for shares of matches."
     )
     for c in conclusions:
         rows = [

@@ -15,6 +15,7 @@ from comparisons.plots import (
     ORANGE,
     PINK,
     RED,
+    SKY,
     kl_axis,
     lam_axis,
     mark_transition,
@@ -29,7 +30,7 @@ from comparisons.thesis.results import Results, where
 from policy_gradient import CONTROLS
 
 COST_COLORS = {"end": PINK, "path": GREEN}
-_RATE_COLORS = ("#a6cee3", "#56a0d3", BLUE, "#1b2a49")
+_RATE_COLORS = (SKY, GREEN, INK, RED)
 
 
 def finished(figure: Figure, axes: Any, results: Results, columns: int = 6) -> Figure:

@@ -74,7 +74,7 @@ def weights_figure(results: Results) -> Figure:
         reach = np.abs(maps).max()
         for ax, values, (method, lam) in zip(row, maps, columns, strict=True):
             look = {"cmap": "vlag", "cbar": False, "square": True, "annot_kws": {"size": 6}}
-            sns.heatmap(values, vmin=-reach, vmax=reach, annot=True, fmt=".1f", ax=ax, **look)
+            sns.heatmap(values, vmin=-reach, vmax=reach, annot=True, fmt="z.1f", ax=ax, **look)
             ax.set(xticks=[], yticks=[], title=f"{NAMES[method]}, λ = {lam:g}")
         row[0].set_ylabel(control)
         figure.colorbar(row[0].collections[0], ax=row, label="logit", shrink=0.8, pad=0.02)
