@@ -49,7 +49,7 @@ class Diagnosis:
         about = "" if self.score.exact else " (sampled)"
         moves = self.moves.assign(
             both=[
-                f"{p:.3f} | {best:.3f}" for p, best in self.moves[["policy", "optimal"]].to_numpy()
+                f"{p:.3g} | {best:.3g}" for p, best in self.moves[["policy", "optimal"]].to_numpy()
             ]
         )
         index = list(moves.columns[:3])

@@ -116,7 +116,7 @@ def loopy_bp(
         ``{variable: state}``, in addition to ``graph.evidence``.
     damping
         The share of its old log value that a message keeps. By default it starts at 0, and is
-        raised when progress stalls.
+        raised when progress stalls; messages that creep along a line are then extrapolated too.
     max_iterations, tolerance
         The run ends after so many rounds, or once no log message changes by more than
         ``tolerance``. The result's ``converged`` says which.

@@ -82,7 +82,7 @@ def greedy_order(
             jitter * heuristic.fill_weight,
             jitter,
             kept,
-            math.log(largest),
+            math.log(largest) + 1e-9,
             order,
             len(first),
             np.empty((2, count + 1), np.int64),
@@ -194,11 +194,13 @@ def _eliminate(
                 links.is_stale[v] = False
                 if not links.gone[v] and v != kept:
                     score = _TOO_WIDE
-                    if links.degree[v] < MAX_WIDTH:
-                        width = _neighbours(links, v, group)
-                        score = fill_weight[v] * _visit_unlinked(links, group, width, other, no)
+                    if links.degree[v] * math.log(2) <= log_largest:
+                        width, log_size = _neighbours(links, v, group), 0.0
                         for j in range(width):
-                            score += size_weight[v] * log_states[group[j]]
+                            log_size += log_states[group[j]]
+                        if log_size <= log_largest:
+                            fill = _visit_unlinked(links, group, width, other, no)
+                            score = fill_weight[v] * fill + size_weight[v] * log_size
                     _set_score(scores, v, score)
             if scores[1] >= _TOO_WIDE:
                 return step

@@ -25,7 +25,8 @@ _BEYOND_PRICING = 2.0**MAX_WIDTH
 _TERMS_PER_TRY = 1500  # pricing an order takes as long as this many terms for each factor
 _MAX_RESTARTS = 60
 _MAX_RESTART_FACTORS = 100_000  # restarts × factors, which keeps a refusal quick
-_HOPELESS_WORK = 1e15
+_HOPELESS_WORK = 1e15  # no further search would bring this within reach
+_GREEDY_LARGEST = 2.0**50  # scoring wider cliques is slow, and of no use
 _BYTES_PER_TABLE = 400
 
 
@@ -58,7 +59,7 @@ class EliminationPlan(Summarised):
     memory
         Bytes for the graph and for every message in both directions.
 
-    All three are ``inf`` when every order that was tried passes 2^128 terms.
+    All three are ``inf`` when no order was found, which takes cliques of over 2^50 entries.
     """
 
     order_name: str
@@ -101,7 +102,7 @@ class EliminationPlan(Summarised):
             return
         if self.tables is None:
             raise TooLargeError(
-                f"the exact solution would need cliques of over 2^{MAX_WIDTH} entries; {advice}"
+                f"the exact solution would need cliques of over 2^50 entries (9 PB); {advice}"
             )
         limit = "a table may have 2^32 entries"
         if self.memory > self.memory_limit:
@@ -138,7 +139,7 @@ class EliminationPlan(Summarised):
 
 def _power(count: float) -> str:
     if math.isinf(count):
-        return f"over 2^{MAX_WIDTH}"
+        return "over 2^50"
     return f"{count:,.0f}" if count < 1e9 else f"{count:.3g}"
 
 
@@ -190,12 +191,12 @@ def plan_packed(
     for tried, (name, first, heuristic, seed) in enumerate(_attempts(graph, orders)):
         if best.work < 3 * _TERMS_PER_TRY * tried * graph.n_factors:
             break
-        if seed and (not restarts or best.work > _HOPELESS_WORK):
+        if (seed and not restarts) or (tried > len(orders) and best.work > _HOPELESS_WORK):
             break
         bound = min(best.work, _BEYOND_PRICING)
         order: Ints | None = first
         if len(first) < len(graph.cardinalities) - (kept >= 0):
-            order = greedy_order(graph, heuristic, first, kept, bound, seed)
+            order = greedy_order(graph, heuristic, first, kept, min(bound, _GREEDY_LARGEST), seed)
         if order is not None and (tables := eliminate(graph, order, kept, bound)) is not None:
             best = _priced(name, order, graph, tables, kept, limits)
     return replace(best, memory=best.memory + extra_bytes)

@@ -19,16 +19,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.arrays import Floats, Ints, offsets
+from inference.acceleration import Accelerator
+from inference.arrays import Floats, Ints, offsets, ranges
 from inference.compiled import kernel, subkernel
 from inference.logspace import exp_in_place, log_in_place, normalise_blocks
 from inference.packed import Packed, restrict
 
 _NEGLIGIBLE = -40.0
 _FLOOR = -1e200  # keeps a runaway message from overflowing into a false hard zero
-_STALL = 0.9  # a residual that shrinks less than this in ``_PATIENCE`` rounds has stalled
-_PATIENCE = 6
-_DAMPING_STEPS = (0.0, 0.3, 0.5, 0.7)
+_PLAIN_ROUNDS = 4  # most runs end before there is anything to accelerate
 _u = np.uint64
 
 
@@ -99,20 +98,24 @@ class Propagation:
     ) -> Convergence:
         """Sweep until the residual is within ``tolerance``.
 
-        ``damped`` is 1 for the updates that damping applies to. Without a ``damping``, it starts
-        at 0 and goes up a step whenever the residual stalls.
+        ``damped`` is 1 for the updates that damping applies to. Without a ``damping``, an
+        ``Accelerator`` chooses it.
         """
-        steps = list(_DAMPING_STEPS if damping is None else [damping])
-        keep, residual, best, best_round = damped * steps.pop(0), np.inf, np.inf, 0
+        keep, residual, accelerator = damping or 0.0, np.inf, None
         for iteration in range(1, max_iterations + 1):
-            residual = self.sweep(slots, keep, parallel=parallel)
+            residual = self.sweep(slots, damped * keep, parallel=parallel)
             if residual <= tolerance:
                 return Convergence(True, iteration, residual)
-            if residual < _STALL * best:
-                best, best_round = residual, iteration
-            elif steps and iteration - best_round >= _PATIENCE * (len(_DAMPING_STEPS) - len(steps)):
-                keep, best, best_round = damped * steps.pop(0), np.inf, iteration
+            if damping is None and _PLAIN_ROUNDS < iteration < max_iterations:
+                accelerator = accelerator or Accelerator(self._messages_of(slots))
+                keep = accelerator.after_round(iteration, residual, self.messages)
         return Convergence(False, max_iterations, residual)
+
+    def _messages_of(self, slots: Ints) -> Ints:
+        """Where the trees of those slots' variables lie."""
+        starts = self._wiring.tree_start
+        variables = np.flatnonzero(np.bincount(self.graph.scopes[slots]))
+        return ranges(starts[variables], starts[variables + 1] - starts[variables])
 
     def log_beliefs(self, first: int, end: int, without: int = -1) -> Floats:
         """Unnormalised log beliefs over the weights of factors ``first:end``.
@@ -127,7 +130,7 @@ class Propagation:
         return beliefs
 
     def marginals(self) -> tuple[float, Floats, Floats]:
-        """Return the Bethe log Z, and log marginals of all variables and of all factors' weights."""
+        """Return the Bethe log Z, and the log marginals of all variables and of all weights."""
         sizes, starts = self.graph.cardinalities, offsets(self.graph.cardinalities)
         at = np.arange(starts[-1]) + np.repeat(self._wiring.tree_start[:-1] - starts[:-1], sizes)
         products = self.messages[at] + self.messages[at + np.repeat(sizes, sizes)]
@@ -181,7 +184,7 @@ def _weigh(
     terms: Floats,
     cavity: Floats,
 ) -> int:
-    """Write factor f's weights plus all cavities but that of slot ``skip``. Returns their number."""
+    """Write factor f's weights plus all cavities but that of slot ``skip``, and count them."""
     first, entries = graph.weight_start[f], graph.weight_start[f + 1] - graph.weight_start[f]
     arity = _u(graph.scope_start[f + 1] - graph.scope_start[f])
     for e in range(entries):

@@ -7,8 +7,7 @@ import numpy as np
 
 from inference.arrays import Bools, Floats, read_only
 from inference.errors import ZeroWeightError
-from inference.propagation import Propagation
-from klcontrol.beliefs import Schedule, Settings
+from klcontrol.beliefs import Schedule, Settings, propagate
 from klcontrol.catches import chain_catch_chance, share_with_error
 from klcontrol.chains import ChainPolicy
 from klcontrol.coordinated import CoordinatedPolicy
@@ -28,13 +27,9 @@ class BeliefSolution(Solution):
     ) -> None:
         encoding = schedule.encoding
         self._schedule, self._settings = schedule, settings
-        self._bp = bp = Propagation(encoding.graph, encoding.log_weights(lam))
-        if warm is not None:
-            bp.messages = warm._bp.messages.copy()
-        schedule.prepare(bp, cold=warm is None)
-        self.converged, self.iterations, self.residual = schedule.iterate(bp, settings)
-        schedule.finish(bp)
-        log_z, of_variables, _ = bp.marginals()
+        self._bp, outcome = propagate(schedule, lam, settings, warm._bp.messages if warm else None)
+        self.converged, self.iterations, self.residual = outcome
+        log_z, of_variables, _ = self._bp.marginals()
         if log_z == -math.inf:
             raise ZeroWeightError(NO_FEASIBLE_PATH)
         self._nodes = read_only(np.exp(of_variables[: len(encoding.reach.state)]))

@@ -19,14 +19,17 @@ from klcontrol.encoding import Encoding
 
 # The phases of an agent's turn, and the pass that ends a round.
 _HEAR, _UNTIE, _BACK, _FORTH, _TIE, _ANSWER, _RETURN = range(7)
+_ROUND_BUDGET = 1e8  # terms
+_TRIAL_ROUNDS = 200
+_WARM_NATS = 50.0  # the largest reward over λ, in the warmer of the two runs behind a guess
 
 
 class Settings(NamedTuple):
     """How BP is run; see ``inference.loopy_bp``."""
 
-    damping: float | None = None
-    max_iterations: int = 500
-    tolerance: float = 1e-6
+    damping: float | None
+    max_iterations: int
+    tolerance: float
 
 
 class Schedule:
@@ -78,6 +81,11 @@ class Schedule:
         sizes = np.repeat(np.diff(graph.weight_start), np.diff(graph.scope_start))
         return int(sizes[self._order[self._in_round]].sum())
 
+    @property
+    def affordable_rounds(self) -> int:
+        """The default limit on rounds: more where they are cheap."""
+        return int(np.clip(_ROUND_BUDGET / max(self.round_terms, 1), 500, 10_000))
+
     def iterate(self, propagation: Propagation, settings: Settings, first: int = 0) -> Convergence:
         """Run rounds. The agents before ``first`` are clamped: only their counts move."""
         active = self._in_round & ((self._agent >= first) | (self._phase >= _ANSWER))
@@ -96,3 +104,35 @@ class Schedule:
         """Log weights of those agents' edges, in proportion to b(x_{t+1} | x_t)."""
         steps = self.encoding.reach.steps
         return propagation.log_beliefs(agents.start * steps, agents.stop * steps, without=0)
+
+
+def propagate(
+    schedule: Schedule, lam: float, settings: Settings, start: Floats | None = None
+) -> tuple[Propagation, Convergence]:
+    """Run BP at λ, from cold or from the messages ``start``.
+
+    At low temperature, a run with automatic damping that does not settle soon is started again
+    from a guess. Log messages are nearly affine in 1/λ there, so the guess continues the line
+    through two warmer solutions.
+    """
+    encoding, total = schedule.encoding, settings.max_iterations
+
+    def run(lam: float, start: Floats | None, rounds: int) -> tuple[Propagation, Convergence]:
+        bp = Propagation(encoding.graph, encoding.log_weights(lam))
+        if start is not None:
+            bp.messages = start.copy()
+        schedule.prepare(bp, cold=start is None)
+        return bp, schedule.iterate(bp, settings._replace(max_iterations=rounds))
+
+    warm = abs(encoding.reward).max() / _WARM_NATS
+    can_restart = settings.damping is None and lam < warm / 2 and total > 4 * _TRIAL_ROUNDS
+    bp, outcome = run(lam, start, _TRIAL_ROUNDS if can_restart else total)
+    if can_restart and not outcome.converged:
+        warmest, first = run(warm, None, _TRIAL_ROUNDS)
+        cooler, second = run(warm / 2, warmest.messages, _TRIAL_ROUNDS)
+        used = outcome.iterations + first.iterations + second.iterations
+        slope = np.maximum(cooler.messages, -1e100) - np.maximum(warmest.messages, -1e100)
+        bp, outcome = run(lam, cooler.messages + slope * (warm / lam - 2), total - used)
+        outcome = outcome._replace(iterations=used + outcome.iterations)
+    schedule.finish(bp)
+    return bp, outcome

@@ -23,7 +23,7 @@ from klcontrol.policy import Choose, Policy, batches
 from klcontrol.reach import explore
 
 NO_FEASIBLE_PATH = "the problem has no feasible path: every path enters a forbidden state"
-_KEPT_BYTES = 2**26  # trees are kept for every λ of a sweep up to this size in all
+_KEPT_BYTES = 2**25  # trees are kept for every λ of a sweep up to this size in all
 _LOOKAHEAD_ROWS = 1024
 _LOOKAHEAD_BYTES = 2**27
 _SETUP_TERMS = 500_000  # building and planning a lookahead takes as long as this many terms
@@ -44,18 +44,20 @@ class SharedPlan:
         return JointSpace(self.encoding.reach)
 
     def tree(self, lam: float) -> Messages:
-        """The junction tree at λ. Others are dropped rather than pass the planned memory."""
-        tree = self._trees.get(lam)
-        if tree is None:
-            tree = self.scratch_tree(self.encoding.log_weights(lam))
-            self._trees[lam] = tree
-        return tree
+        """The junction tree at λ. Those of other λ are kept only while they are small."""
+        if lam not in self._trees:
+            self._make_room(_KEPT_BYTES)
+            self._trees[lam] = self.plan.messages(self.encoding.log_weights(lam))
+        return self._trees[lam]
 
     def scratch_tree(self, log_weights: Floats, *, maximise: bool = False) -> Messages:
         """A junction tree on other weights, which is not kept."""
-        if (len(self._trees) + 1) * self.plan.memory > _KEPT_BYTES:
-            self._trees = {}
+        self._make_room(self.plan.memory / 2)
         return self.plan.messages(log_weights, maximise=maximise)
+
+    def _make_room(self, room: float) -> None:
+        if (len(self._trees) + 1) * 8 * self.plan.elimination.network.offset[-1] > room:
+            self._trees = {}
 
     def __getstate__(self) -> dict[str, object]:
         return {"plan": self.plan, "encoding": self.encoding, "_trees": {}}
@@ -157,6 +159,7 @@ class OptimalPolicy(Policy):
         """Cover ``rows`` with lookaheads, each of as many rows as fit a modest memory."""
         first, size, limits = rows.start, _LOOKAHEAD_ROWS, self.shared.plan.limits
         room = max(_LOOKAHEAD_BYTES, self.shared.plan.memory)
+        size = size if room == _LOOKAHEAD_BYTES else 1
         while first < rows.stop:
             size = min(size, rows.stop - first)
             reach = explore(self.problem, t, states[first : first + size], limits.memory)

@@ -15,9 +15,11 @@ from klcontrol.problem import Problem, checked_problem
 from klcontrol.reach import Reach, explore
 
 _TERMS_PER_FACTOR = 30_000  # below this much work for each factor, another encoding cannot pay
+_WORTH_RESTARTS = 5e8
 _CLEAR_GAIN = 1.5  # chains in the agents' own order are quicker to condition on, so they are kept
 _MAX_JOINED_LINKS = 3000
-_BYTES_PER_WEIGHT = 72  # the encoding, and the arrays that results are made from
+_HOPELESS = 1e13  # joins and restarts save a modest factor only
+_BYTES_PER_WEIGHT = 96  # the encoding, and the arrays that results are made from
 _ADVICE = "use method 'bp' for an approximate answer, or raise the limit"
 
 
@@ -33,8 +35,8 @@ class Plan(Summarised):
     work
         The terms in one pass. log Z takes one pass, the marginals one or two more.
     memory, memory_limit, fits
-        The bytes that solving takes at most, those it may take, and whether both memory and work are
-        within their limits.
+        The bytes that solving takes at most, those it may take, and whether both memory and
+        work are within their limits.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class Plan(Summarised):
             proposed_orders(encoding),
             limits,
             kept=encoding.batch_variable,
-            extra_bytes=_BYTES_PER_WEIGHT * len(encoding.reward),
+            extra_bytes=_BYTES_PER_WEIGHT * len(joined.old if joined else encoding.reward),
             restarts=restarts,
         )
         self.order_name, self.largest_clique = (
@@ -119,7 +121,7 @@ def plan_reach(reach: Reach, limits: Limits, restarts: bool = True) -> Plan:
         return best
     swept = Encoding(reach, sweeping_rank(encoding), limits.memory)
     for candidate, joins in ((encoding, True), (swept, False), (swept, True)):
-        small = len(candidate.counting.site) <= _MAX_JOINED_LINKS
+        small = len(candidate.counting.site) <= _MAX_JOINED_LINKS and best.work < _HOPELESS
         groups = joinable_links(candidate) if joins and small else []
         if joins and not groups:
             continue
@@ -130,7 +132,7 @@ def plan_reach(reach: Reach, limits: Limits, restarts: bool = True) -> Plan:
             best = other
         if best.work <= cheap:
             return best
-    if restarts and best.work > 20 * cheap:
+    if restarts and _WORTH_RESTARTS < best.work < _HOPELESS:
         best = min(best, Plan(swept, None, limits, restarts=True), key=lambda p: p.work)
     return best
 

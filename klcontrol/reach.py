@@ -14,6 +14,7 @@ from klcontrol.dynamics import Dynamics
 from klcontrol.problem import Problem
 
 BYTES_PER_EDGE = 150  # over building the graph, solving it and keeping the answer
+_EDGES_PER_LAYER = 10  # what a layer's own bookkeeping weighs
 _FEW_EDGES = 500_000
 
 
@@ -140,39 +141,34 @@ def explore(
     place = np.zeros(n_states, np.int32)
     layers = np.empty((2, max(n_states, len(starts)) + 1), np.int32)
 
-    def walk(room: int, most: float) -> tuple[Reach, int]:
-        reach = Reach(
-            problem,
-            now,
-            starts,
-            node_start=np.zeros(problem.n_agents * steps + 1, np.int64),
-            state=np.empty(room, np.int32),
-            edge_start=np.zeros(problem.n_agents * steps + 1, np.int64),
-            ends=np.empty((room, 2), np.int32),
-            move=np.empty(room, np.int32),
-            log_passive=np.empty(room),
-        )
-        found = (reach.node_start, reach.state, reach.edge_start, reach.ends, reach.move)
-        return reach, _walk(
-            problem.dynamics, starts, place, layers, most, *found, reach.log_passive
-        )
+    n_layers = problem.n_agents * steps
 
-    # A small problem is done in one go. A large one is counted first, up to the memory limit.
-    edges, most = problem.n_agents * steps, np.inf
-    if edges <= _FEW_EDGES:
-        reach, edges = walk(_FEW_EDGES, _FEW_EDGES)
-    if edges > _FEW_EDGES:
+    def refuse_past(edges: float) -> float:
         limit = memory_limit_bytes(memory_limit)
-        most = limit / BYTES_PER_EDGE
-        if 10 * problem.n_agents * steps > most or (edges := walk(0, most)[1]) > most:
+        if edges * BYTES_PER_EDGE > limit:
             raise TooLargeError(
                 f"the moves that the {problem.agent_noun}s can make in {steps:,} steps alone need "
                 f"more than the memory limit of {format_bytes(limit)}; shorten the horizon"
             )
-        reach, edges = walk(edges, most)
-    state = reach.state[: reach.node_start[-1]].astype(np.int64)
-    trimmed = (array[:edges].copy() for array in (reach.ends, reach.move, reach.log_passive))
-    return Reach(problem, now, starts, reach.node_start, state, reach.edge_start, *trimmed)  # type: ignore[arg-type]
+        return limit / BYTES_PER_EDGE
+
+    if n_layers > _FEW_EDGES:
+        refuse_past(_EDGES_PER_LAYER * n_layers)
+    node_start, edge_start = np.zeros((2, n_layers + 1), np.int64)
+
+    def walk(nodes: int, edges: int, most: float) -> tuple[Reach, int]:
+        state, log_passive = np.empty(nodes, np.int64), np.empty(edges)
+        ends, move = np.empty((edges, 2), np.int32), np.empty(edges, np.int32)
+        found = (node_start, state, edge_start, ends, move, log_passive)
+        count = _walk(problem.dynamics, starts, place, layers, float(most), *found)
+        return Reach(problem, now, starts, *found), count
+
+    # Count first, and stop counting at the limit, so that a hopeless problem is refused at once.
+    edges = walk(0, 0, _FEW_EDGES)[1]
+    if edges > _FEW_EDGES:
+        edges = walk(0, 0, refuse_past(edges))[1]
+        refuse_past(edges)
+    return walk(node_start[-1], edges, edges)[0]
 
 
 @kernel
@@ -189,7 +185,7 @@ def _walk(
     move: Ints,
     log_passive: Floats,
 ) -> int:
-    """Write the layers as far as there is room. Returns the edges, counted to just past ``most``."""
+    """Write the layers as far as there is room, and count the edges, to just past ``most``."""
     n_agents, nodes, edges = starts.shape[1], 0, 0
     steps = (len(node_start) - 1) // n_agents
     for agent in range(n_agents):

@@ -22,7 +22,7 @@ LABELS = ("none", "risk", "payoff")
 TIE = 1e-9
 MAX_JOINT_HUNTERS = 4
 _FOLLOWED_MOVES = 2**15  # under the joint rule: tied paths followed × joint moves
-_CHEAP_PROBES, _DEAR_PROBES = 64, 4  # tied paths followed hunter by hunter
+_CHEAP_PROBES, _DEAR_PROBES = 64, 3  # tied paths followed hunter by hunter
 
 
 @dataclass(frozen=True, eq=False)

@@ -96,15 +96,22 @@ class Solution(Summarised, ABC):
     def _regime(self) -> Regime | None:
         return find_regime(self.policy) if isinstance(self.problem, StagHunt) else None
 
+    @cached_property
+    def _label(self) -> Regime | None:
+        """The regime without the search through ties, which can take several times as long."""
+        if "_regime" in self.__dict__ or not isinstance(self.problem, StagHunt):
+            return self._regime
+        return find_regime(self.policy, ties=False)
+
     @property
     def regime(self) -> str | None:
         """``"payoff"``, ``"risk"`` or ``"none"``; None outside the stag hunt."""
-        return self._regime.label if self._regime else None
+        return self._label.label if self._label else None
 
     @property
     def regime_rule(self) -> str | None:
         """How the most probable moves were chosen."""
-        return self._regime.rule if self._regime else None
+        return self._label.rule if self._label else None
 
     @property
     def regime_tie(self) -> bool | None:
@@ -154,7 +161,7 @@ class Solution(Summarised, ABC):
     def summary(self) -> dict[str, Any]:
         fields = ["lam", "method", "exact", "log_z", "cost", "expected_reward", "control_cost"]
         if isinstance(self.problem, StagHunt):
-            fields += ["regime", "regime_rule", "regime_tie", "stag_probability"]
+            fields += ["regime_tie", "regime", "regime_rule", "stag_probability"]
             fields += ["stag_probability_se"]
         fields += ["converged", "iterations", "residual"]
         values = {name: getattr(self, name) for name in fields}
@@ -174,7 +181,7 @@ class Solution(Summarised, ABC):
         about = "" if self.exact else " (Bethe estimate)"
         numbers = ("log_z", "cost", "expected_reward", "control_cost")
         rows = {name: f"{getattr(self, name):.10g}{about}" for name in numbers}
-        if self.regime is not None:
+        if self._regime is not None:
             tie = ", decided by a tie" if self.regime_tie else ""
             error = f" ± {self.stag_probability_se:.2g}" if self.stag_probability_se else ""
             rows["regime"] = f"{self.regime} (rule: {self.regime_rule}{tie})"

@@ -17,7 +17,6 @@ from klcontrol.reach import explore
 from klcontrol.solution import Solution
 
 METHODS = ("exact", "bp", "bp-coordinated", "pgmpy")
-_DEFAULTS = Settings()
 
 
 @overload
@@ -29,7 +28,7 @@ def solve(
     memory_limit: float | str | None = ...,
     work_limit: float | None = ...,
     damping: float | None = ...,
-    max_iterations: int = ...,
+    max_iterations: int | None = ...,
     tolerance: float = ...,
     warm_start: bool = ...,
 ) -> Solution: ...
@@ -42,7 +41,7 @@ def solve(
     memory_limit: float | str | None = ...,
     work_limit: float | None = ...,
     damping: float | None = ...,
-    max_iterations: int = ...,
+    max_iterations: int | None = ...,
     tolerance: float = ...,
     warm_start: bool = ...,
 ) -> list[Solution]: ...
@@ -53,9 +52,9 @@ def solve(
     *,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
-    damping: float | None = _DEFAULTS.damping,
-    max_iterations: int = _DEFAULTS.max_iterations,
-    tolerance: float = _DEFAULTS.tolerance,
+    damping: float | None = None,
+    max_iterations: int | None = None,
+    tolerance: float = 1e-6,
     warm_start: bool = False,
 ) -> Solution | list[Solution]:
     """Find the control that minimises λ KL(p‖q) − E[r].
@@ -72,7 +71,8 @@ def solve(
     memory_limit, work_limit
         As in ``plan``. A problem past either raises ``TooLargeError`` before it is solved.
     damping, max_iterations, tolerance
-        For BP, as in ``inference.loopy_bp``.
+        For BP, as in ``inference.loopy_bp``. By default it runs up to 10,000 rounds where they
+        are cheap, and up to 500 on the largest problems.
     warm_start
         For BP: start each λ from the messages of the one before, in the order given. That can
         lead to another fixed point than a cold start does.
@@ -85,7 +85,7 @@ def solve(
     if method not in METHODS:
         raise ValueError(unknown("method", method, METHODS))
     limits = Limits(memory_limit, work_limit).checked()
-    check_settings(damping, max_iterations, tolerance)
+    check_settings(damping, 1 if max_iterations is None else max_iterations, tolerance)
     reach = explore(problem, memory_limit=memory_limit)
 
     solutions: list[Solution] = []
@@ -96,7 +96,7 @@ def solve(
         ]
     else:
         schedule = Schedule(Encoding(reach, memory_limit=memory_limit))
-        settings = Settings(damping, max_iterations, tolerance)
+        settings = Settings(damping, max_iterations or schedule.affordable_rounds, tolerance)
         kind = ChainSolution if method == "bp" else CoordinatedSolution
         last: BeliefSolution | None = None
         for value in lams:
