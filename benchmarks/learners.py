@@ -2,7 +2,7 @@
 
 Both sides train the same number of policies (100 iterations of 2,000 rollouts) on all cores, after
 compiling. Ours runs in joblib workers, as a sweep does. JAX gets the faster of one vmap over all
-seeds, and one device per core with a vmap on each. Times are the best of three runs.
+seeds, and one device per core with a vmap on each. Times are the best of two runs.
 """
 
 import os
@@ -21,16 +21,15 @@ from klcontrol import StagHunt
 from policy_gradient import CONTROLS, train
 
 ITERATIONS, ROLLOUTS = 100, 2000
-SEEDS_PER_CORE = 16
+SEEDS_PER_CORE = 50
 LAM = 0.5
 
 
 def best_time(job: Callable[[], Any]) -> tuple[float, Any]:
-    """Run once to compile, then return the best of three times and the result."""
-    result, times = job(), []
-    for _ in range(3):
+    times = []
+    for _ in range(2):
         start = time.perf_counter()
-        job()
+        result = job()
         times.append(time.perf_counter() - start)
     return min(times), result
 
@@ -46,6 +45,7 @@ def time_ours(game: StagHunt, method: str, control: str) -> tuple[float, Any]:
     cores = thread_count()
     shares = [range(core, cores * SEEDS_PER_CORE, cores) for core in range(cores)]
     jobs = [delayed(train_seeds)(game, method, control, seeds) for seeds in shares]
+    Parallel(cores)(jobs)  # starts the workers and loads the kernels
     return best_time(partial(Parallel(cores), jobs))
 
 
@@ -55,7 +55,8 @@ def time_jax(game: StagHunt, method: str, control: str) -> tuple[float, Any]:
 
     learn = jax.vmap(make_learner(game, LAM, method, control, ITERATIONS, ROLLOUTS))
     keys = jax.random.split(jax.random.key(0), (thread_count(), SEEDS_PER_CORE))
-    together, per_core = jax.jit(learn), jax.pmap(learn)
+    together = jax.jit(learn).lower(keys.ravel()).compile()
+    per_core = jax.pmap(learn).lower(keys).compile()
     runs = [
         best_time(lambda: np.asarray(together(keys.ravel())[0])),
         best_time(lambda: np.asarray(per_core(keys)[0])),

@@ -53,7 +53,7 @@ def graded(label: str, game: StagHunt, lam: float, control: str, seed: int) -> d
     }
 
 
-def main(layouts: int = 200, seeds: int = 20) -> None:
+def main(layouts: int = 160, seeds: int = 10) -> None:
     cases = [
         (name, StagHunt.load(name), lam, seed)
         for name in ("duo", "duo-path")

@@ -155,6 +155,14 @@ class FeatureSet(ABC):
         """Turn amounts per term into amounts per feature: the transpose of ``expand``."""
         return amounts
 
+    def split(self, theta: Floats) -> dict[str, Floats]:
+        """Views of θ's ``blocks``, each in its shape."""
+        named, first = {}, 0
+        for name, shape in self.blocks.items():
+            run = theta[..., first : first + math.prod(shape)]
+            named[name], first = run.reshape(*run.shape[:-1], *shape), first + run.shape[-1]
+        return named
+
     def tables(self, theta: Floats) -> list[Floats]:
         """The weight of every term at each time step.
 

@@ -2,13 +2,9 @@
 
 The natural gradient is the least-squares fit of the advantages of sampled moves by their features
 (Kakade's compatible approximation). With advantages in nats, a step of length 1 is a Newton step.
-Each time step has a θ of its own, which starts at 0, the passive walk. An iteration
-
-1. draws rollouts at a temperature that falls geometrically to λ over the first 40% of training;
-2. fits each time step's advantages by ridge regression;
-3. adds the fit to θ, shortened if need be.
-
-It sees rewards only along its own rollouts. The two controls differ in how they credit a move.
+Each time step has a θ of its own. An iteration draws rollouts, fits each time step's advantages by
+ridge regression, and adds the fit to θ, shortened if need be. It sees rewards only along its own
+rollouts. The two controls differ in how they credit a move, and in how they come across stags.
 """
 
 import math
@@ -25,6 +21,7 @@ from policy_gradient.regression import Ridge, Rows, ridge, stacked
 from policy_gradient.rollouts import Detour, Rollouts
 from policy_gradient.sight import moves_from
 
+FIRST_PRIZE = 1.5  # what the richest prey is worth, in nats, before any cooling
 COOLING_ENDS = 0.4  # as a share of the iterations, like the next two
 SCOUTING_ENDS = 0.7
 EXPLORING_ENDS = 0.8
@@ -40,18 +37,6 @@ class NaturalLearner(Learner):
     damping: float
     rounds: int  # of conjugate gradients
 
-    def __init__(self, course: Course) -> None:
-        super().__init__(course)
-        games = [features.game for features in course.games]
-        self._horizon = max(game.horizon for game in games)
-        # So hot that the richest prize is worth about 1.5 nats.
-        prizes = [
-            max(game.hare_reward, game.stag_reward)
-            * (1 if game.cost == "end" else game.horizon / 2)
-            for game in games
-        ]
-        self._hottest = max(course.lam, max(prizes) / 1.5)
-
     @abstractmethod
     def rows(self, batch: Rollouts, iteration: int) -> list[Rows]:
         """Each time step's regression."""
@@ -59,10 +44,6 @@ class NaturalLearner(Learner):
     def detour(self, iteration: int) -> Detour | None:
         """How this iteration's rollouts stray from the policy, if they do."""
         return None
-
-    def warmed(self, theta: Floats, iteration: int) -> Floats:
-        """A copy of θ to start this iteration from."""
-        return theta.copy()
 
     def length(self, fit: Ridge, rows: Rows, iteration: int) -> float:
         """How much of the fit to add to θ."""
@@ -74,17 +55,18 @@ class NaturalLearner(Learner):
 
     def temperature(self, iteration: int) -> float:
         """The λ at which this iteration plays."""
-        left = max(0.0, 1 - self.progress(iteration) / COOLING_ENDS)
-        return float(self.course.lam * (self._hottest / self.course.lam) ** left)
+        return self.course.lam
 
     def initial(self, rng: np.random.Generator) -> Floats:
-        return np.zeros((self._horizon, self.course.games[0].size))
+        games = self.course.games
+        return np.zeros((max(features.game.horizon for features in games), games[0].size))
 
     def step(
         self, rng: np.random.Generator, theta: Floats, iteration: int
     ) -> tuple[Floats, Floats]:
-        course, theta = self.course, self.warmed(theta, iteration)
-        lam, detour = self.temperature(iteration), self.detour(iteration)
+        course, lam, detour = self.course, self.temperature(iteration), self.detour(iteration)
+        # Logits are mostly rewards over λ, also in states that this iteration will not visit.
+        theta = theta * (self.temperature(iteration - 1) / lam)
         by_time: list[list[Rows]] = [[] for _ in theta]
         means = []
         for features in (course.games[k] for k in course.turn(iteration)):
@@ -104,8 +86,9 @@ class NaturalLearner(Learner):
 class CentralizedNatural(NaturalLearner):
     """Its features can express p*, where every advantage is 0 whichever way the rollout was drawn.
 
-    So it can explore without bias. Until late it draws from a flattened policy, and now and then it
-    sends all hunters toward one prey, which may be too far off for chance to find.
+    So it can explore without bias. It starts as the passive walk, and cools geometrically to λ.
+    Until late it draws from a flattened policy, and now and then it sends all hunters toward one
+    prey, which may be too far off for chance to find.
     """
 
     damping, rounds = 1.0, 8
@@ -117,6 +100,9 @@ class CentralizedNatural(NaturalLearner):
             [moves_from(game, [cell]) <= game.horizon for cell in game.starts], axis=0
         )
         stags = np.flatnonzero(game.has_stag.ravel() & (arrivals >= game.quorum))
+        prize = max(game.hare_reward, game.stag_reward)
+        prize *= 1 if game.cost == "end" else game.horizon / 2
+        self._hottest = max(course.lam, prize / FIRST_PRIZE)
         self._prey = [*stags, *np.flatnonzero(game.has_hare.ravel() & (arrivals > 0))]
 
     def _scouts(self, iteration: int) -> bool:
@@ -137,18 +123,27 @@ class CentralizedNatural(NaturalLearner):
             return lambda log_p, options: EXPLORING_POWER * log_p
         return None
 
-    def warmed(self, theta: Floats, iteration: int) -> Floats:
-        # Logits are mostly rewards over λ, also in states that this iteration will not visit.
-        return theta * (self.temperature(iteration - 1) / self.temperature(iteration))
+    def temperature(self, iteration: int) -> float:
+        left = max(0.0, 1 - self.progress(iteration) / COOLING_ENDS)
+        return float(self.course.lam * (self._hottest / self.course.lam) ** left)
 
     def rows(self, batch: Rollouts, iteration: int) -> list[Rows]:
         return team_rows(batch, only_gains=self._scouts(iteration))
 
 
 class DistributedNatural(NaturalLearner):
-    """Its features cannot express p*, so noise remains: steps are bounded, and fade at the end."""
+    """Its features cannot express p*, so noise remains: steps are bounded, and fade at the end.
+
+    Hunters start out drawn to stags. One can give up a stag alone, but cannot take one up alone.
+    """
 
     damping, rounds = 10.0, 5
+
+    def initial(self, rng: np.random.Generator) -> Floats:
+        theta, features = super().initial(rng), self.course.games[0]
+        down, across = (abs(np.arange(-radius, radius + 1)) for radius in features.vision)
+        features.split(theta)["stags"][:] = sum(features.vision) + 1 - np.add.outer(down, across)
+        return theta
 
     def rows(self, batch: Rollouts, iteration: int) -> list[Rows]:
         return hunter_rows(batch)

@@ -1,6 +1,5 @@
 """Learned policies: a softmax over the legal moves, with logits θ·φ."""
 
-import math
 from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
@@ -60,11 +59,7 @@ class LearnedPolicy(Policy):
     @property
     def weights(self) -> dict[str, Floats]:
         """``theta`` cut into its named blocks, each in the shape of what it describes."""
-        named, first = {}, 0
-        for name, shape in self.features.blocks.items():
-            run = self.theta[..., first : first + math.prod(shape)]
-            named[name], first = run.reshape(*run.shape[:-1], *shape), first + run.shape[-1]
-        return named
+        return self.features.split(self.theta)
 
     @cached_property
     def _tables(self) -> list[Floats]:

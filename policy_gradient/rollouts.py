@@ -35,6 +35,18 @@ class Step(NamedTuple):
     catches: Catches
     scored: bool
 
+    def without_options(self) -> "Step":
+        """Let go of the options that were not taken, which hold most of the memory."""
+        width = self.probabilities.shape[1]
+        return self._replace(
+            terms=self.terms.take(np.arange(0)), probabilities=np.empty((0, width))
+        )
+
+
+def _needs_options(features: FeatureSet) -> bool:
+    """The centralized natural learner looks only at the states that were reached."""
+    return features.independent or not features.timed
+
 
 class Rollouts:
     """A batch of rollouts, drawn from the policy whose terms weigh ``tables[t]`` at time t."""
@@ -52,8 +64,9 @@ class Rollouts:
         self.steps: list[Step] = []
         states = np.tile(features.game.starts, (n, 1))
         for t in range(features.game.horizon):
-            self.steps.append(_advance(features, tables[t], t, states, rng, detour))
-            states = self.steps[-1].states
+            step = _advance(features, tables[t], t, states, rng, detour)
+            self.steps.append(step if _needs_options(features) else step.without_options())
+            states = step.states
 
     @property
     def means(self) -> Floats:
@@ -92,8 +105,9 @@ def rollout_bytes(features: FeatureSet, n: int) -> float:
     for t in range(game.horizon):
         cells = min(2 * t * (t + 1) + 1, game.is_open.size)
         n_states = min(n, cells ** min(hunters, 64))
-        total += n_states * 8 * (3 * options + len(terms.ids)) + 40 * n * (hunters + 1)
-    return total + n_states * options * 96
+        size = n_states * 8 * (3 * options + len(terms.ids))
+        total += size * _needs_options(features) + 100 * n * (hunters + 1)
+    return total + size + n_states * options * 72
 
 
 def _advance(

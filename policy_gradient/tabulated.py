@@ -125,6 +125,9 @@ def _walk(board: _Board, seed: int, returns: Floats, means: Floats) -> None:
             levels, chosen = board.levels[stage], board.slots[t, stage]
             shifts, gains = board.shifts[stage].ravel(), board.gains[stage].ravel()
             gained = returns[stage % n_choosers]
+            if t == 0 and stage < n_choosers:
+                _first_moves(board.start, levels, shifts, gains, randoms, chosen, states, gained)
+                continue
             for i in range(n):
                 state = np.uint64(began[i])
                 slot = levels_passed(levels, state, randoms[i]) * np.uint64(n_states) + state
@@ -136,6 +139,33 @@ def _walk(board: _Board, seed: int, returns: Floats, means: Floats) -> None:
         for i in range(n):
             returns[chooser, i] += board.rewards[chooser, states[i]]
     _summarise(board, _merged(visits[0]), _merged(visits[1]), summed(returns.ravel()), means)
+
+
+@subkernel
+def _first_moves(
+    start: int,
+    levels: Indices,
+    shifts: Ints,
+    gains: Floats,
+    randoms: Indices,
+    chosen: Indices,
+    states: Indices,
+    gained: Floats,
+) -> None:
+    """A stage in which all rollouts are at the start. Needing no look-ups, it is vectorised."""
+    n_states, at = len(shifts) // N_MOVES, 4 * start
+    level = levels[at], levels[at + 1], levels[at + 2], levels[at + 3]
+    slot = start, start + n_states, start + 2 * n_states, start + 3 * n_states, start + 4 * n_states
+    shift = shifts[slot[0]], shifts[slot[1]], shifts[slot[2]], shifts[slot[3]], shifts[slot[4]]
+    gain = gains[slot[0]], gains[slot[1]], gains[slot[2]], gains[slot[3]], gains[slot[4]]
+    for i in range(len(chosen)):
+        taken, moved, won = slot[0], shift[0], gain[0]
+        for move in range(1, N_MOVES):
+            if randoms[i] >= level[move - 1]:
+                taken, moved, won = slot[move], shift[move], gain[move]
+        chosen[i] = taken
+        states[i] += moved
+        gained[i] += won
 
 
 @subkernel

@@ -215,13 +215,13 @@ def _check_size(course: Course, memory_limit: float | str | None) -> None:
             f"the natural learner would need {n_weights:,} weights on this game, and takes "
             f"{MAX_WEIGHTS:,} at most; {advice}, or the method ce"
         )
-    kept, passing = 32.0 * n_weights, [0.0]
+    kept, passing = 32.0 * (n_weights + games[0].n_terms), [0.0]
     for features in games:
         game = features.game
         if not timed and is_tabulated(course, features):
             kept += BYTES_PER_SLOT * slot_bound(game) + 4 * n * (game.horizon + 10) * game.n_agents
         else:
             passing.append(rollout_bytes(features, n))
-    # The natural learner also holds the regressions of all the games of an iteration.
-    size = kept + max(passing) * (1 + course.games_at_once * timed)
+    # The distributed natural learner also holds the regressions of all the games of an iteration.
+    size = kept + max(passing) * (1 + course.games_at_once * (timed and games[0].independent))
     check_memory(size, f"{course.rollouts:,} rollouts", "use fewer rollouts", memory_limit)

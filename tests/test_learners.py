@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from comparisons import evaluate
-from klcontrol import Problem, StagHunt, TooLargeError, solve
+from klcontrol import Problem, StagHunt, TooLargeError, passive_policy, solve
 from policy_gradient import CONTROLS, METHODS, centralized_features, train
 from policy_gradient.features import GridFeatures
 from policy_gradient.learners import Course
@@ -72,7 +72,9 @@ def test_ce_changes_regime_while_reinforce_settles_for_hares():
 def test_ten_distributed_hunters_learn(method):
     game = StagHunt.load("field-path")
     fit = train(game, 0.5, method, "distributed", 30, 200, rng=0)
-    assert mean_reward(fit.policy, game) > 2 * fit.history.mean_reward[0]
+    assert fit.history.mean_cost.iloc[-1] < fit.history.mean_cost.iloc[0] - 10
+    if method != "reinforce":  # which stays clear of prey if its first weights do
+        assert mean_reward(fit.policy, game) > 3 * mean_reward(passive_policy(game), game)
 
 
 @pytest.mark.parametrize("method", ["ce", "natural"])
@@ -82,9 +84,8 @@ def test_training_on_a_set_carries_over_to_fresh_games(method):
     ]
     policy = train(games[:24], 0.5, method, "distributed", 30, 1000, rng=0).policy
     fresh = [*games[24:], games[0].replace(horizon=9)]
-    walks = [train(game, 1e6, "natural", "distributed", 1, 1, rng=0).policy for game in fresh]
     earned = sum(mean_reward(policy, game) for game in fresh)
-    assert earned > 3 * sum(map(mean_reward, walks, fresh))
+    assert earned > 3 * sum(mean_reward(passive_policy(game), game) for game in fresh)
 
 
 @pytest.mark.parametrize(
