@@ -28,9 +28,7 @@ def on_cores(tasks: Mapping[str, Task], jobs: int) -> Finished:
     from joblib import Parallel, delayed
 
     # Batches would hold finished work back from the folder.
-    parallel = Parallel(
-        jobs, return_as="generator_unordered", batch_size=1, pre_dispatch="4*n_jobs"
-    )
+    parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1)
     with _interrupts_held():
         finished = parallel(delayed(_in_worker)(os.getpid(), *item) for item in tasks.items())
     try:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from comparisons.sweep import SweepOptions, run_sweep
 from inference.arrays import Rng
 from inference.errors import TooLargeError
 from inference.memory import memory_limit_bytes
-from klcontrol import Problem, StagHunt, plan
+from klcontrol import Problem, StagHunt
 
 _METHOD_COLUMNS = ("seconds", "converged", "iterations", "log_z", "log_z_kind", "train_rng")
 _TYPES = {"converged": "boolean", "iterations": "Int64", "train_rng": "Int64"}
@@ -153,10 +153,9 @@ def _sharing_memory(contest: Contest, options: SweepOptions) -> tuple[Contest, S
         return contest, options
     limit = memory_limit_bytes(contest.budget.memory_limit)
     budget, jobs = replace(contest.budget, memory_limit=limit), options.workers
-    with suppress(TooLargeError):
-        if (exact := plan(contest.problem, **budget.limits)).fits:
-            # A worker may hold the p* that it scores against, and a solution of its own.
-            jobs = max(1, min(jobs, int(limit // (2 * exact.memory + 1))))
+    if (exact := contest.exact_plan) is not None:
+        # A worker may hold the p* that it scores against, and a solution of its own.
+        jobs = max(1, min(jobs, int(limit // (2 * exact.memory + 1))))
     return replace(contest, budget=budget), replace(options, jobs=jobs)
 
 

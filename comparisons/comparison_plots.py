@@ -45,19 +45,19 @@ def plot_comparison(
     if measure not in MEASURES:
         raise ValueError(unknown("measure", measure, MEASURES))
     ax, colors = axes_or_new(ax), method_colors(list(table["method"].unique()))
-    for method, color in colors.items():
-        rows = table[table["method"] == method]
-        if rows[measure].notna().any():
-            line = plot_curve(rows, measure, color=color, label=label_text(method), ax=ax).lines[-1]
-            if method == "exact":  # wide, so that it shows behind a method that matches it
-                line.set(linewidth=2.4, zorder=1.9)
-            _mark_inexact(ax, rows, measure, color)
+    known = table[table[measure].notna()].groupby("method", sort=False)
+    for method, rows in known:
+        plot_curve(rows, measure, color=colors[str(method)], label=label_text(method), ax=ax)
+        if method == "exact":  # wide, so that it shows behind a method that matches it
+            ax.lines[-1].set(linewidth=2.4, zorder=1.9)
     if f"floor_{measure}" in table:
         for policy_class, rows in table.groupby("floor_class", sort=False):
             label, dashes = _FLOOR_STYLES[str(policy_class)]
-            floors = rows.drop_duplicates("lam")
-            plot_curve(floors, f"floor_{measure}", label=label, linestyle=dashes, ax=ax)
-            ax.lines[-1].set(linewidth=0.9, markerfacecolor="none", color=INK)
+            floors = rows.groupby("lam")[f"floor_{measure}"].first()
+            look: Any = {"marker": "_" * (len(floors) == 1), "markersize": 12, "linewidth": 0.9}
+            ax.plot(floors.index, floors, color=INK, label=label, linestyle=dashes, **look)
+    for method, rows in known:
+        _mark_inexact(ax, rows, measure, colors[str(method)])
     lam_axis(ax, table["lam"])
     ax.set_ylabel(MEASURES[measure])
     if measure.endswith("_kl"):

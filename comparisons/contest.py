@@ -1,8 +1,9 @@
 """What a comparison is to run, checked before any long work, and the tasks that it comes to."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from comparisons.sweep import root_seed, task_seed
 from comparisons.text import plain
 from inference.arrays import Rng, checked_count
 from inference.errors import TooLargeError
-from klcontrol import Problem, StagHunt, critical_lambda
+from klcontrol import Plan, Problem, StagHunt, critical_lambda, plan
 from klcontrol.policy import TrajectoryDistribution
 from klcontrol.problem import checked_lam
 from klcontrol.regime import MAX_JOINT_HUNTERS
@@ -31,6 +32,7 @@ from klcontrol.regime import MAX_JOINT_HUNTERS
 DEFAULT_LAMS = tuple(step / 10 for step in range(1, 21))
 MAX_ROWS = 10**6
 TRANSITION = "transition"
+_WORK_OF_WIDE_SEARCH = 1e7  # for a dearer plan, the transition is sought only among the λ compared
 # The narrowest class with a floor that holds each method's policies. The centralized natural
 # learner has none: it depends on time and chooses jointly.
 FLOOR_CLASSES = {
@@ -67,6 +69,14 @@ class Contest:
     budget: Budget
     floors: bool
 
+    @cached_property
+    def exact_plan(self) -> Plan | None:
+        """The plan for p*, if one fits."""
+        with suppress(TooLargeError):
+            if (chosen := plan(self.problem, **self.budget.limits)).fits:
+                return chosen
+        return None
+
     def settings(self) -> dict[str, Any]:
         """Return all that decides the results, as plain values."""
         problem = self.problem
@@ -79,6 +89,7 @@ class Contest:
             "seeds": self.seeds,
             "rng": self.root,
             "floors": self.floors,
+            "exact_plan_fits": self.exact_plan is not None,  # it can depend on the free memory
         } | asdict(self.budget)
 
     @property
@@ -113,7 +124,9 @@ class Contest:
                         floor_row, problem, lam, name, self.budget
                     )
         if reported and isinstance(problem, StagHunt):
-            tasks[TRANSITION] = partial(find_transition, problem, self.budget)
+            dear = self.exact_plan is not None and self.exact_plan.work > _WORK_OF_WIDE_SEARCH
+            span = (min(self.lams), max(*self.lams, 2 * min(self.lams))) if dear else (None, None)
+            tasks[TRANSITION] = partial(find_transition, problem, self.budget, *span)
         return tasks
 
     def policy_tasks(self, reported: bool) -> dict[str, Task]:
@@ -206,10 +219,12 @@ def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -
     }
 
 
-def find_transition(game: StagHunt, budget: Budget) -> dict[str, Any]:
+def find_transition(
+    game: StagHunt, budget: Budget, low: float | None = None, high: float | None = None
+) -> dict[str, Any]:
     """Return where p* changes regime, as numbers and as a sentence."""
     try:
-        found = critical_lambda(game, **budget.limits)
+        found = critical_lambda(game, low=low, high=high, **budget.limits)
     except TooLargeError:
         text = "Where p* changes regime is unknown, since no exact plan fits."
         return {"label_flip": None, "half_probability": None, "text": text}
