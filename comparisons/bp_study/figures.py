@@ -1,0 +1,146 @@
+"""The figures of the BP study."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from comparisons.bp_study.tasks import (
+    COSTS,
+    PAPER_SETTINGS,
+    PICTURED_LAMS,
+    PICTURED_METHODS,
+    VERSUS_METHODS,
+)
+from comparisons.grid_plots import plot_trajectories
+from comparisons.plots import (
+    BLUE,
+    GREY,
+    METHOD_COLORS,
+    ORANGE,
+    RED,
+    kl_axis,
+    lam_axis,
+    new_figure,
+    paper_style,
+    plot_curve,
+    shared_legend,
+)
+from comparisons.text import number
+from klcontrol import StagHunt
+from policy_gradient import METHODS as LEARNERS
+
+_EXACT, _BP = METHOD_COLORS["exact"], METHOD_COLORS["bp"]
+
+
+@paper_style()
+def trajectories(pictures: pd.DataFrame, name: str) -> Figure:
+    """Each method's most probable moves, and some of its samples, hot and cold."""
+    game, rows = StagHunt.load(name), pictures[pictures.game == name]
+    figure, axes = new_figure(len(PICTURED_LAMS), len(PICTURED_METHODS), height=5.5)
+    for row in rows.to_dict("records"):
+        ax = axes[PICTURED_LAMS.index(row["lam"]), PICTURED_METHODS.index(row["method"])]
+        plot_trajectories(
+            game, row["picture"]["samples"], highlight=row["picture"]["greedy"], ax=ax
+        )
+        sign = {"exact": "=", "estimate": "≈"}.get(row["reverse_kl_kind"], "≥")
+        kl = (
+            ""
+            if row["method"] == "exact"
+            else f", KL {sign} {number(round(row['reverse_kl'], 6), 2)}"
+        )
+        unsettled = " (not converged)" if row["converged"] is False else ""
+        ax.set_title(f"{row['method']}{unsettled}, λ = {row['lam']:g}\n{row['regime']}{kl}")
+    shared_legend(figure)
+    return figure
+
+
+@paper_style()
+def paper_sweep(layouts: pd.DataFrame) -> Figure:
+    """-log Z and the rounds of BP against λ."""
+    figure, axes = new_figure(2, len(PAPER_SETTINGS), height=4.2, sharex=True)
+    for column, (hunters, side) in enumerate(PAPER_SETTINGS):
+        table = layouts[layouts.hunters == hunters]
+        table = table.assign(exact=-table.exact_log_z, bethe=-table.bethe_log_z)
+        top, bottom = axes[:, column]
+        plot_curve(table, "exact", color=_EXACT, label="exact", ax=top)
+        plot_curve(table, "bethe", color=_BP, label="BP (approximate)", linestyle="--", ax=top)
+        plot_curve(table, "iterations", color=_BP, ax=bottom)
+        if len(stuck := table[~table.converged]):
+            bottom.plot(stuck.lam, stuck.iterations, "x", color=RED, label="not converged")
+        top.set(title=f"{hunters} hunters on {side}×{side}", ylabel="−log Z")
+        bottom.set(ylabel="BP rounds", yscale="log")
+        lam_axis(bottom, table.lam)
+    shared_legend(figure)
+    return figure
+
+
+@paper_style()
+def paper_errors(layouts: pd.DataFrame) -> Figure:
+    """What the paper could not measure: BP's errors against λ."""
+    figure, axes = new_figure(len(PAPER_SETTINGS), 4, height=3.9, sharex=True)
+    for row, (hunters, _) in enumerate(PAPER_SETTINGS):
+        table = layouts[layouts.hunters == hunters]
+        table = table.assign(bp=table.regime == "payoff", best=table.exact_regime == "payoff")
+        log_z, marginal, kl, regime = axes[row]
+        plot_curve(table, "log_z_error", color=_BP, label="BP", ax=log_z)
+        plot_curve(table, "marginal_error", color=_BP, ax=marginal)
+        plot_curve(table, "reverse_kl", color=BLUE, label="KL(BP‖p*)", ax=kl)
+        plot_curve(table, "forward_kl", color=ORANGE, label="KL(p*‖BP)", ax=kl)
+        plot_curve(table, "best", color=_EXACT, label="exact", band=False, ax=regime)
+        plot_curve(table, "bp", color=_BP, linestyle="--", band=False, ax=regime)
+        kl_axis(kl)
+        log_z.axhline(0, color=GREY, linewidth=0.5)
+        log_z.set_ylabel(f"{hunters} hunters")
+        regime.set_ylim(-0.03, 1.03)
+    titles = ("Bethe − exact log Z", "marginal error", "KL (nats)", "share labelled payoff")
+    for top, bottom, title in zip(axes[0], axes[-1], titles, strict=True):
+        top.set_title(title)
+        lam_axis(bottom, layouts.lam)
+    shared_legend(figure)
+    return figure
+
+
+@paper_style()
+def versus(table: pd.DataFrame) -> Figure:
+    """Reverse KL against compute time; along each line the hunters grow."""
+    lams, most = sorted(table.lam.unique()), table.hunters.max()
+    figure, axes = new_figure(len(COSTS), len(lams), height=5, sharex=True, sharey=True)
+    means = table.groupby(["cost", "lam", "method", "hunters"])[["seconds", "reverse_kl"]].mean()
+    for (row, cost), (column, lam) in ((c, v) for c in enumerate(COSTS) for v in enumerate(lams)):
+        ax, here = axes[row, column], means.xs((cost, lam))
+        for method in ("exact", *VERSUS_METHODS, *LEARNERS):
+            if method not in here.index:
+                continue
+            line, color = here.xs(method), METHOD_COLORS[method]
+            marker = "s" if method in LEARNERS else "o"
+            ax.plot(line.seconds, line.reverse_kl, color=color, linewidth=0.8)
+            ax.plot([], [], marker, color=color, markersize=4, label=method)
+            sizes = 6 + 36 * np.asarray(line.index) / most
+            ax.scatter(
+                line.seconds, line.reverse_kl, sizes, color, marker=marker, ec="w", lw=0.4, zorder=3
+            )
+        ax.set(title=f"{cost} cost, λ = {lam:g}", xscale="log")
+    kl_axis(axes[0, 0], 0.1)
+    axes[0, 0].set_ylim(top=2 * max(means.reverse_kl.replace(np.inf, 0).max(), 0.1))
+    for ax in axes[-1]:
+        ax.set_xlabel("seconds to get the policy")
+    for ax in axes[:, 0]:
+        ax.set_ylabel("KL(p‖p*), nats")
+    shared_legend(figure, 5)
+    return figure
+
+
+@paper_style()
+def cliques(table: pd.DataFrame) -> Figure:
+    """The largest clique of the exact plan against the hunters."""
+    horizons = sorted(table.horizon.unique())
+    figure, axes = new_figure(1, len(horizons), height=2.4, sharey=True)
+    table = table.assign(bits=np.log2(table.largest_clique))
+    for ax, horizon in zip(axes[0], horizons, strict=True):
+        for cost, color in zip(COSTS, (BLUE, ORANGE), strict=True):
+            rows = table[(table.horizon == horizon) & (table.cost == cost)]
+            plot_curve(rows, "bits", x="hunters", color=color, label=f"{cost} cost", ax=ax)
+        ax.set(title=f"T = {horizon}", xlabel="hunters", xticks=table.hunters.unique())
+    axes[0, 0].set_ylabel("log₂ of the largest clique")
+    shared_legend(figure)
+    return figure

@@ -1,0 +1,205 @@
+"""The report of the BP study. Every statement in it is computed from the run."""
+
+import numpy as np
+import pandas as pd
+
+from comparisons.bp_study import figures
+from comparisons.bp_study.tasks import (
+    CENTRALIZED_HUNTERS,
+    PAPER_HORIZON,
+    VERSUS_HORIZON,
+    VERSUS_METHODS,
+    Design,
+)
+from comparisons.page import Block, Chart, Section, Table, write_page
+from comparisons.run_folder import RunFolder
+from comparisons.score import EXACT, LOWER_BOUND
+from comparisons.text import number
+from comparisons.thesis.estimates import Estimate, mean
+
+_BANDS = "Lines are means over the layouts, and bands hold the middle 80% of them."
+
+
+def write_report(tables: dict[str, pd.DataFrame], design: Design, folder: RunFolder) -> None:
+    """Write the folder's ``report.html``."""
+    versus = tables["versus"]
+    left_out = versus.get("left_out", pd.Series(np.nan, versus.index)).notna()
+    scored = versus[~left_out & versus.reverse_kl.notna()].astype({"reverse_kl": float})
+    write_page(
+        folder,
+        "Belief propagation against the truth",
+        "Kappen, Gómez and Opper control ten hunters by loopy BP. Here their experiments stand "
+        "beside the exact solution. BP's log Z is the Bethe estimate; no KL is computed from it.",
+        [
+            _pictures(tables["pictures"]),
+            _layouts(tables["layouts"], design),
+            _versus(scored, len(versus) - len(scored), design),
+            _path_cost(scored, tables["cliques"], design),
+        ],
+    )
+
+
+def _kl_text(rows: pd.DataFrame, direction: str = "reverse") -> str:
+    """The mean KL of some rows, marked if it is sampled or only a bound."""
+    kinds = rows[f"{direction}_kl_kind"]
+    sign = "≥ " if (kinds == LOWER_BOUND).any() else "" if (kinds == EXACT).all() else "≈ "
+    unsettled = "†" if rows.converged.eq(False).any() else ""
+    return f"{sign}{number(round(rows[f'{direction}_kl'].mean(), 9))}{unsettled}"
+
+
+def _pictures(pictures: pd.DataFrame) -> Section:
+    approximate = pictures[pictures.method != "exact"]
+    table = pd.DataFrame(
+        {
+            "game": approximate.game,
+            "λ": approximate.lam,
+            "method": approximate.method,
+            "exact log Z": approximate.exact_log_z,
+            "Bethe error": approximate.log_z_error.round(9),
+            "marginal error": approximate.marginal_error.round(9),
+            "KL(p‖p*)": [_kl_text(approximate.loc[[k]]) for k in approximate.index],
+            "KL(p*‖p)": [_kl_text(approximate.loc[[k]], "forward") for k in approximate.index],
+            "regime": approximate.regime,
+            "p*'s regime": approximate.exact_regime,
+        }
+    )
+    lines = "Bold lines follow the most probable moves; faint ones are samples. KL is KL(p‖p*)."
+    return Section(
+        "The paper's pictures",
+        [
+            Chart(
+                "two-hunters", figures.trajectories(pictures, "classic"), f"Two hunters. {lines}"
+            ),
+            Chart("ten-hunters", figures.trajectories(pictures, "field"), f"Ten hunters. {lines}"),
+            Table(
+                table,
+                "The marginal error is the largest total variation distance over hunters and "
+                "steps. ≈ is sampled, ≥ a lower bound, † not converged.",
+            ),
+        ],
+    )
+
+
+def _layouts(layouts: pd.DataFrame, design: Design) -> Section:
+    table = (
+        layouts.assign(agrees=layouts.regime == layouts.exact_regime)
+        .groupby(["hunters", "lam"])
+        .agg(
+            **{
+                "converged": ("converged", "mean"),
+                "median rounds": ("iterations", "median"),
+                "Bethe error": ("log_z_error", "mean"),
+                "largest": ("log_z_error", "max"),
+                "marginal error": ("marginal_error", "mean"),
+                "KL(p‖p*)": ("reverse_kl", "mean"),
+                "KL(p*‖p)": ("forward_kl", "mean"),
+                "same regime": ("agrees", "mean"),
+            }
+        )
+        .reset_index()
+        .rename(columns={"lam": "λ"})
+    )
+    converged = layouts[layouts.converged]
+    worst = converged.loc[converged.log_z_error.abs().idxmax()]
+    return Section(
+        "Random layouts across λ",
+        [
+            f"{design.layouts} layouts for each size, with T = {PAPER_HORIZON}, a stag for every "
+            "two hunters, two hares for each, rewards of 10 and 2, and end cost. BP converged in "
+            f"{len(converged)} of {len(layouts)} runs. Among those, its log Z was up to "
+            f"{worst.log_z_error:+.3g} nats off ({worst.hunters} hunters, λ = {worst.lam:g}). All "
+            "errors and KLs here are exact.",
+            Chart("log-z-and-rounds", figures.paper_sweep(layouts), f"The paper's plots. {_BANDS}"),
+            Chart("bp-errors", figures.paper_errors(layouts), f"BP against p*. {_BANDS}"),
+            Table(table, "Means over the layouts", folded=True),
+        ],
+    )
+
+
+def _versus(scored: pd.DataFrame, missing: int, design: Design) -> Section:
+    rows = [
+        {"cost": cost, "λ": lam, "hunters": hunters}
+        | {
+            method.removesuffix("-distributed"): (
+                f"{_kl_text(own)} in {number(own.seconds.mean() * 1e3, 2)} ms"
+            )
+            for method in VERSUS_METHODS
+            if len(own := group[group.method == method])
+        }
+        for (cost, lam, hunters), group in scored.groupby(["cost", "lam", "hunters"])
+    ]
+    blocks: list[Block] = [
+        f"{design.versus_layouts} random layout(s) for each number of hunters, with 16 cells a "
+        f"hunter and T = {VERSUS_HORIZON}, so that p* is known under both costs. Learners get "
+        f"{design.iterations} × {design.rollouts:,} rollouts. They use distributed control, and "
+        f"with {CENTRALIZED_HUNTERS} hunters centralized control too. The time is that to get the "
+        "policy; bp-coordinated then reruns BP for every trajectory that it draws."
+        + (f" {missing} runs did not fit and are left out." if missing else ""),
+        Chart(
+            "bp-versus-sampling",
+            figures.versus(scored),
+            f"Mean reverse KL against compute time. Markers grow with the hunters, from "
+            f"{min(design.versus_hunters)} to {max(design.versus_hunters)}; squares are "
+            "centralized learners. The table says which values are sampled.",
+        ),
+        Table(
+            pd.DataFrame(rows),
+            "Mean KL(p‖p*) in nats and mean time; learners are distributed. ≈ is sampled, ≥ a "
+            "lower bound, † has a run that did not converge.",
+        ),
+    ]
+    return Section("BP against sampling", blocks)
+
+
+def path_cost_checks(scored: pd.DataFrame, cliques: pd.DataFrame) -> pd.DataFrame:
+    """Path cost less end cost, paired by layout, for each measure of the thesis's claim."""
+
+    def gain(table: pd.DataFrame, column: str) -> Estimate:
+        paired = table.pivot_table(column, ["hunters", "layout"], "cost")
+        paired = paired.reindex(columns=["end", "path"])
+        return mean((paired.path - paired.end).dropna())
+
+    # Plans beyond pricing have cliques of at least 2^50, so this understates path cost's effect.
+    cliques = cliques.assign(bits=np.log2(cliques.largest_clique.replace(np.inf, 2.0**50)))
+    checks = {
+        ("inference is harder", f"log₂ largest clique, T = {horizon}"): gain(table, "bits")
+        for horizon, table in cliques.groupby("horizon")
+    }
+    keys = ["hunters", "layout", "cost", "lam"]
+    walk = scored[scored.method == "passive"].set_index(keys).reverse_kl
+    for method in (name for name in VERSUS_METHODS if name.endswith("-distributed")):
+        own = scored[scored.method == method].set_index(keys).reverse_kl
+        closed = (1 - own / walk[walk > 1e-6]).dropna().rename("closed").reset_index()
+        measure = f"share of the random walk's KL removed, {method}"
+        checks["sampling is easier", measure] = gain(closed, "closed")
+    return pd.DataFrame(
+        [
+            (
+                *key,
+                found.value,
+                f"{number(found.low)} to {number(found.high)}",
+                found.verdict(0, True),
+            )
+            for key, found in checks.items()
+        ],
+        columns=["claim", "measure", "path − end", "95% interval", "verdict"],
+    )
+
+
+def _path_cost(scored: pd.DataFrame, cliques: pd.DataFrame, design: Design) -> Section:
+    return Section(
+        "Does path cost make inference harder and sampling easier?",
+        [
+            "The thesis says so. Path cost collects several times the reward, which scales every "
+            "KL, so a learner is measured by the share of the random walk's reverse KL that it "
+            "removes, averaged over λ. Each layout is played under both costs. A claim holds or "
+            "fails if the whole interval over layouts is on one side of zero.",
+            Table(path_cost_checks(scored, cliques)),
+            Chart(
+                "clique-sizes",
+                figures.cliques(cliques),
+                f"The largest clique of the exact plan, on {design.layouts} layouts for each "
+                f"number of hunters. {_BANDS}",
+            ),
+        ],
+    )

@@ -1,0 +1,132 @@
+"""What the study runs. Every task returns a list of rows."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from comparisons.backends import Task
+from comparisons.methods import Budget, run_method
+from comparisons.scoring import evaluate
+from comparisons.sweep import task_seed
+from inference.errors import TooLargeError
+from klcontrol import Solution, StagHunt, plan, solve
+from policy_gradient import METHODS as LEARNERS
+
+COSTS = ("end", "path")
+PAPER_SETTINGS = ((4, 10), (10, 15))  # hunters, and the side of their grid
+PAPER_HORIZON = 10
+PICTURED_GAMES, PICTURED_LAMS = ("classic", "field"), (10.0, 0.1)
+PICTURED_METHODS = ("exact", "bp", "bp-coordinated")
+VERSUS_HORIZON = 5  # short enough for p* to be known with path cost too
+VERSUS_METHODS = ("bp", "bp-coordinated", *(f"{name}-distributed" for name in LEARNERS))
+CENTRALIZED_HUNTERS = 2
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Design:
+    """The size of the study. The ``versus`` fields are those of BP against sampling."""
+
+    layouts: int = 20
+    lams: tuple[float, ...] = (0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5, 2.0, 3.0, 5.0, 10.0)
+    versus_layouts: int = 5
+    versus_hunters: tuple[int, ...] = (2, 4, 6, 8, 10)
+    versus_lams: tuple[float, ...] = (0.1, 1.0, 3.0)
+    iterations: int = 100
+    rollouts: int = 2000
+    samples: int = 2000
+
+
+QUICK = Design(layouts=4, versus_layouts=1, versus_hunters=(2, 5, 10), versus_lams=(0.1, 1.0))
+
+
+def versus_game(hunters: int, cost: str, seed: int) -> StagHunt:
+    """A layout with 16 cells for each hunter."""
+    side = round(4 * math.sqrt(hunters))
+    return StagHunt.random((side, side), VERSUS_HORIZON, hunters, cost=cost, rng=seed)
+
+
+def _errors(solution: Solution, best: Solution) -> Row:
+    """How far a solution's own numbers are from the truth."""
+    gaps = abs(solution.node_probabilities - best.node_probabilities)
+    distances = np.bincount(best.encoding.reach.node_layer, gaps) / 2
+    return {
+        "exact_log_z": best.log_z,
+        "log_z_error": solution.log_z - best.log_z,
+        "marginal_error": distances.max(),
+        "exact_regime": best.regime,
+        "exact_stag_probability": best.stag_probability,
+    }
+
+
+def _picture(name: str, lam: float, method: str, seed: int) -> list[Row]:
+    game = StagHunt.load(name)
+    row = run_method(game, lam, method, seed, Budget(), pictured=True)
+    errors = _errors(solve(game, lam, method), solve(game, lam))
+    return [{"game": name, "lam": lam, "method": method} | row | errors]
+
+
+def _layout(hunters: int, side: int, layout: int, lams: tuple[float, ...], seed: int) -> list[Row]:
+    game = StagHunt.random((side, side), PAPER_HORIZON, hunters, rng=seed)
+    rows = []
+    for lam, best, bp in zip(lams, solve(game, lams), solve(game, lams, "bp"), strict=True):
+        where = {"hunters": hunters, "layout": layout, "layout_rng": seed, "lam": lam}
+        run = {"bethe_log_z": bp.log_z, "converged": bp.converged, "iterations": bp.iterations}
+        rows.append(where | run | _errors(bp, best) | evaluate(bp, game, lam).summary())
+    return rows
+
+
+def _versus(
+    hunters: int, cost: str, layout: int, lam: float, design: Design, seed: int
+) -> list[Row]:
+    game = versus_game(hunters, cost, seed)
+    budget = Budget(design.iterations, design.rollouts, samples=design.samples)
+    where = {"hunters": hunters, "cost": cost, "layout": layout, "layout_rng": seed, "lam": lam}
+    centralized = LEARNERS if hunters <= CENTRALIZED_HUNTERS else ()
+    return [
+        where | {"method": method} | run_method(game, lam, method, task_seed(seed, method), budget)
+        for method in ("exact", "passive", *VERSUS_METHODS, *centralized)
+    ]
+
+
+def _cliques(hunters: int, layout: int, seed: int) -> list[Row]:
+    rows = []
+    for cost, horizon in product(COSTS, (VERSUS_HORIZON, PAPER_HORIZON)):
+        try:
+            clique = plan(versus_game(hunters, cost, seed).replace(horizon=horizon)).largest_clique
+        except TooLargeError:
+            clique = math.inf
+        where = {"hunters": hunters, "cost": cost, "horizon": horizon, "layout": layout}
+        rows.append(where | {"largest_clique": clique})
+    return rows
+
+
+def all_tasks(design: Design, root: int) -> dict[str, Task]:
+    """The tasks, under keys whose first word is the table that their rows go to."""
+    tasks: dict[str, Task] = {}
+    for name, lam, method in product(PICTURED_GAMES, PICTURED_LAMS, PICTURED_METHODS):
+        seed = task_seed(root, name)
+        tasks[f"pictures {name} {lam} {method}"] = partial(_picture, name, lam, method, seed)
+    for (hunters, side), layout in product(PAPER_SETTINGS, range(design.layouts)):
+        seed = task_seed(root, "paper", hunters, layout)
+        job = partial(_layout, hunters, side, layout, design.lams, seed)
+        tasks[f"layouts {hunters} {layout}"] = job
+    for hunters, layout in product(design.versus_hunters, range(design.layouts)):
+        seed = task_seed(root, "versus", hunters, layout)
+        tasks[f"cliques {hunters} {layout}"] = partial(_cliques, hunters, layout, seed)
+        for cost, lam in product(
+            COSTS, design.versus_lams if layout < design.versus_layouts else ()
+        ):
+            job = partial(_versus, hunters, cost, layout, lam, design, seed)
+            tasks[f"versus {hunters} {layout} {cost} {lam}"] = job
+    return tasks
+
+
+def warm_up() -> None:
+    """Compile every kernel that the tasks use."""
+    _versus(2, "path", 0, 1.0, Design(iterations=2, rollouts=50, samples=50), 0)
