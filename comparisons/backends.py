@@ -3,6 +3,7 @@
 A backend takes tasks by key, and yields ``(key, result)`` in the order in which they finish.
 """
 
+import logging
 import os
 import signal
 import threading
@@ -97,8 +98,14 @@ def cluster_client(address: str) -> Iterator[Any]:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ConnectionError(f"no Dask scheduler answers at {address!r}: {error}") from None
-    with client:
+    try:
         yield client
+    finally:
+        # A client that is closed while it seeks a lost scheduler logs a long traceback.
+        log = logging.getLogger("distributed.client")
+        was_disabled, log.disabled = log.disabled, True
+        client.close()
+        log.disabled = was_disabled
 
 
 def on_cluster(tasks: Mapping[str, Task], client: Any) -> Finished:

@@ -32,6 +32,7 @@ from klcontrol.regime import MAX_JOINT_HUNTERS
 DEFAULT_LAMS = tuple(step / 10 for step in range(1, 21))
 MAX_ROWS = 10**6
 TRANSITION = "transition"
+_FLOOR_DECIMALS = 9
 _WORK_OF_WIDE_SEARCH = 1e7  # for a dearer plan, the transition is sought only among the λ compared
 # The narrowest class with a floor that holds each method's policies. The centralized natural
 # learner has none: it depends on time and chooses jointly.
@@ -212,10 +213,11 @@ def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -
         best = floor(problem, lam, policy_class, memory_limit=budget.memory_limit)
     except TooLargeError:
         return {}
+    # The fit's last digits depend on the number of BLAS threads, which differs between workers.
     return {
         "floor_class": policy_class,
-        "floor_forward_kl": best.forward_kl,
-        "floor_reverse_kl": best.reverse_kl,
+        "floor_forward_kl": round(best.forward_kl, _FLOOR_DECIMALS),
+        "floor_reverse_kl": round(best.reverse_kl, _FLOOR_DECIMALS),
     }
 
 

@@ -95,7 +95,8 @@ def axes_or_new(ax: Axes | None) -> Axes:
 def label_text(name: object) -> str:
     """Make a user's name safe as a label: short, with no mathtext, and not hidden from legends."""
     text = plain(name)
-    text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+    if len(text) > _LONGEST_LABEL:  # long names tend to differ at one end or the other
+        text = f"{text[: _LONGEST_LABEL // 2 - 1]}…{text[-_LONGEST_LABEL // 2 :]}"
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
