@@ -63,7 +63,7 @@ def einsum_log_z(tables, constant):
     return float(np.log(opt_einsum.contract(*operands, [], optimize="greedy"))) + constant
 
 
-def pyagrum_loopy(sizes, tables, wanted, rounds):
+def pyagrum_loopy(sizes, tables, wanted):
     """Loopy BP needs a Bayes net: each factor becomes an observed child of its variables."""
     import pyagrum as gum
 
@@ -80,7 +80,7 @@ def pyagrum_loopy(sizes, tables, wanted, rounds):
     engine.setEvidence({f"f{k}": 1 for k in range(len(tables))})
     engine.setEpsilon(1e-300)
     engine.setMinEpsilonRate(1e-300)
-    engine.setMaxIter(rounds)
+    engine.setMaxIter(500)
     engine.makeInference()
     return {v: engine.posterior(f"v{v}").toarray() for v in wanted}
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from comparisons.animation import animate_hunt
+    from comparisons.bp_study import reproduce_bp
     from comparisons.comparing import compare
     from comparisons.comparison_plots import plot_comparison
     from comparisons.diagnosis import Diagnosis, diagnose
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "animation": ("animate_hunt",),
+    "bp_study": ("reproduce_bp",),
     "comparing": ("compare",),
     "comparison_plots": ("plot_comparison",),
     "diagnosis": ("Diagnosis", "diagnose"),
@@ -54,6 +56,7 @@ __all__ = [
     "plot_occupancy",
     "plot_trajectories",
     "read_log",
+    "reproduce_bp",
     "reproduce_thesis",
     "tournament",
     "tournament_game",

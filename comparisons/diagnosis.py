@@ -17,6 +17,7 @@ from klcontrol.optimal import OptimalPolicy
 from klcontrol.policy import Policy
 from klcontrol.problem import Problem
 
+_STYLE: Any = {"index": False, "float_format": "{:.4g}".format}
 _DIRECTIONS = ("reverse", "forward")
 
 
@@ -62,14 +63,14 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         parts = [
-            f"{title}\n{table.to_string(index=False, float_format='{:.4g}'.format, max_colwidth=60)}"
+            f"{title}\n{table.to_string(max_colwidth=60, **_STYLE)}"
             for title, table in self._tables().items()
         ]
         return "\n\n".join([str(self.score), *parts])
 
     def _repr_html_(self) -> str:
         parts = [
-            f"<h4>{escape(title)}</h4>{table.to_html(index=False, float_format='{:.4g}'.format)}"
+            f"<h4>{escape(title)}</h4>{table.to_html(**_STYLE)}"
             for title, table in self._tables().items()
         ]
         return "".join([self.score._repr_html_(), *parts])
@@ -149,7 +150,7 @@ def diagnose(
 
 def _moves_there(
     policy: Policy, optimum: OptimalPolicy, t: int, state: Ints
-) -> list[tuple[int, str, int, str, float, float]]:
+) -> list[tuple[Any, ...]]:
     problem = optimum.problem
     ours, best = policy.move_marginals(t, state[None]), optimum.move_marginals(t, state[None])
     legal = np.argwhere(problem.moves(state)[1] > -np.inf).tolist()

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Item = TypeVar("_Item")
@@ -14,6 +15,9 @@ _Result = TypeVar("_Result")
 
 # "contract" only fuses multiply-adds. The other fastmath flags would break log 0 = -inf.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+# Wraps a constant that is passed on. numba would compile the callee once more for the literal.
+plain_int = cast(Callable[[Any], int], np.int64)
 
 
 def kernel(function: _Function) -> _Function:

@@ -9,7 +9,7 @@ no weight is lost however far it lies below others in the table.
 import numpy as np
 
 from inference.arrays import Floats, Ints
-from inference.compiled import kernel, subkernel
+from inference.compiled import kernel, plain_int, subkernel
 from inference.logspace import exp_in_place, log_in_place
 from inference.network import Network
 from inference.tiles import LOCAL, RESULT, SLOT, STATES, A, expand, list_entries, place, step_axes
@@ -42,7 +42,7 @@ def _contract(
             by_stride[k], n_dense = row, n_dense + 1
         elif axes[row, RESULT]:
             axes[row, LOCAL], n_sums = n_sums, n_sums * axes[row, STATES]
-    n_inner = n_outer = n_summed = np.int64(0)
+    n_inner = n_outer = n_summed = plain_int(0)
     length, tiles, repeats = entries, 1, 1
     for k in range(n_dense):
         row = by_stride[k]
@@ -67,7 +67,7 @@ def _contract(
             filled *= axes[inner[j], STATES]
     in_a, in_b, local = listed[0], listed[1], listed[2]
     in_result = np.empty(n_sums + 1, np.uint32)
-    in_result[0], filled = 0, np.int64(1)
+    in_result[0], filled = 0, plain_int(1)
     if net.sparse[result]:
         expand(in_result, filled, entries, filled)
         filled = entries

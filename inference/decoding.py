@@ -3,7 +3,7 @@
 import numpy as np
 
 from inference.arrays import Floats, Ints
-from inference.compiled import kernel
+from inference.compiled import kernel, plain_int
 from inference.logspace import exp_in_place
 from inference.network import Network
 from inference.tiles import RESULT, SLOT, STATES, VARIABLE, A, B, list_entries, place, step_axes
@@ -26,7 +26,7 @@ def assign(
         message = net.inputs[result, role - 1] if role else result
         list_entries(net, axes, count, sparse, role, message, listed[role])
 
-    summed, n_summed, choices = np.empty(count + 1, np.int64), np.int64(0), 1
+    summed, n_summed, choices = np.empty(count + 1, np.int64), plain_int(0), 1
     keys = np.zeros((4, samples), np.int64)  # offsets: result, a, b, and the sparse part of result
     for row in range(count):
         if axes[row, RESULT]:

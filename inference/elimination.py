@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from inference.arrays import Bools, Floats, Ints
-from inference.compiled import kernel, subkernel
+from inference.compiled import kernel, plain_int, subkernel
 from inference.ordering import MAX_WIDTH
 from inference.packed import Packed
 
@@ -38,7 +38,7 @@ class _Holders(NamedTuple):
     head: Ints
     next: Ints
     table: Ints
-    count: Ints  # of those tables that no step has used yet
+    unused: Ints  # how many of those tables no step has used yet
     rank: Ints
     cardinalities: Ints
 
@@ -67,7 +67,7 @@ def eliminate(graph: Packed, order: Ints, kept: int, max_work: float) -> Tables 
             head=np.full(n_variables, -1),
             next=np.empty(space, np.int64),
             table=np.empty(space, np.int64),
-            count=(np.arange(n_variables) == kept).astype(np.int64),  # so it is never summed out
+            unused=(np.arange(n_variables) == kept).astype(np.int64),  # so it is never summed out
             rank=rank,
             cardinalities=graph.cardinalities,
         )
@@ -87,7 +87,7 @@ def eliminate(graph: Packed, order: Ints, kept: int, max_work: float) -> Tables 
 def _register(tables: Tables, holders: _Holders, table: int, change: int) -> None:
     for slot in range(tables.scope_start[table], tables.scope_start[table + 1]):
         variable = tables.scopes[slot]
-        holders.count[variable] += change
+        holders.unused[variable] += change
         if change > 0:
             holders.next[slot], holders.table[slot] = holders.head[variable], table
             holders.head[variable] = slot
@@ -107,7 +107,7 @@ def _draft(tables: Tables, holders: _Holders, a: int, b: int, result: int) -> fl
                 continue
             if table == a:
                 terms *= holders.cardinalities[variable]
-            if holders.count[variable] > 1 + shared:
+            if holders.unused[variable] > 1 + shared:
                 size *= holders.cardinalities[variable]
                 k = end  # sorted by rank: what is eliminated first changes slowest
                 while k > start[result] and holders.rank[scopes[k - 1]] > holders.rank[variable]:
@@ -116,7 +116,7 @@ def _draft(tables: Tables, holders: _Holders, a: int, b: int, result: int) -> fl
                 scopes[k], end = variable, end + 1
     start[result + 1], tables.size[result], tables.terms[result] = end, size, terms
     tables.children[result, 0], tables.children[result, 1] = a, b
-    return terms + size
+    return float(terms + size)
 
 
 @subkernel
@@ -150,7 +150,7 @@ def _cheapest_pair(
 def _take_steps(
     tables: Tables, holders: _Holders, unit: int, order: Ints, max_work: float, bucket: Ints
 ) -> int:
-    add, remove = np.int64(1), np.int64(-1)
+    add, remove = plain_int(1), plain_int(-1)
     widest = MAX_WIDTH
     for factor in range(unit):
         _register(tables, holders, factor, add)
@@ -158,7 +158,7 @@ def _take_steps(
     result, work = unit + 1, 0.0
     # After the variables come the factors that no step has used; a step makes each a dense root.
     for position in range(len(order) + unit):
-        count, variable = np.int64(0), -1
+        count, variable = plain_int(0), -1
         if position >= len(order):
             bucket[0] = position - len(order)
             count += tables.parent[bucket[0]] < 0
@@ -187,7 +187,7 @@ def _take_steps(
                         tables.parent[used], count = result, count - 1
                         bucket[i] = bucket[count]
                         break
-            if variable >= 0 and holders.count[variable]:
+            if variable >= 0 and holders.unused[variable]:
                 bucket[count], count = result, count + 1
             result += 1
     return result

@@ -48,7 +48,7 @@ class Messages:
         todo, done = self._queues[1, :count], 0
         run = partial(compute, self._net, self._values)
         try:
-            for large in np.flatnonzero(self._net.terms[todo] > _SHARED_TERMS):
+            for large in np.flatnonzero(self._net.terms[todo] > _SHARED_TERMS).tolist():
                 run(todo[done:large], self._maximise, 0, 1)
                 share = partial(run, todo[large : large + 1], self._maximise, parts=thread_count())
                 in_threads(share, range(thread_count()))
@@ -75,7 +75,7 @@ class Messages:
         first = net.offset[self._roots, None]
         varies = net.offset[self._roots + 1, None] - first > 1
         totals: Floats = self._values[first + varies * states].sum(axis=0)
-        return totals + np.log(net.cardinalities[self._unheld()]).sum()
+        return totals + float(np.log(net.cardinalities[self._unheld()]).sum())
 
     def log_z(self) -> float:
         """The log of the total weight; -inf if there is none."""

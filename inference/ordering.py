@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from inference.arrays import Bools, Floats, Ints
-from inference.compiled import kernel, subkernel
+from inference.compiled import kernel, plain_int, subkernel
 from inference.packed import Packed
 
 MAX_WIDTH = 128  # no table over more variables than this will ever be computed
@@ -70,7 +70,7 @@ def greedy_order(
             degree=np.zeros(count, np.int64),
             gone=graph.cardinalities == 1,
             mark=np.full(count, -1),
-            weight=graph.cardinalities**heuristic.state_power,
+            weight=graph.cardinalities.astype(np.float64) ** heuristic.state_power,
             stale=np.arange(count),
             is_stale=np.ones(count, np.bool_),
         )
@@ -175,7 +175,7 @@ def _eliminate(
     group, other = scratch[0], scratch[1]
     yes, no = count >= 0, count < 0  # not literals, which would compile the callee twice
     for f in range(len(scope_start) - 1):
-        width = np.int64(0)
+        width = plain_int(0)
         for slot in range(scope_start[f], scope_start[f + 1]):
             if not links.gone[scopes[slot]]:
                 group[width] = scopes[slot]

@@ -186,7 +186,15 @@ def plan_packed(
     The search stops once it has cost about a third of what one more order could still save.
     """
     best = EliminationPlan(
-        "none found", np.empty(0, np.int64), *[math.inf] * 3, graph, None, kept, limits.checked()
+        "none found",
+        np.empty(0, np.int64),
+        math.inf,
+        math.inf,
+        math.inf,
+        graph,
+        None,
+        kept,
+        limits.checked(),
     )
     for tried, (name, first, heuristic, seed) in enumerate(_attempts(graph, orders)):
         if best.work < 3 * _TERMS_PER_TRY * tried * graph.n_factors:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from inference.arrays import Ints
-from inference.compiled import subkernel
+from inference.compiled import plain_int, subkernel
 from inference.network import Network
 
 # Columns of an axis table: a variable's stride in each of the three messages, then these.
@@ -80,7 +80,7 @@ def place(axes: Ints, rows: Ints, count: int, index: int) -> tuple[int, int, int
     for k in range(count):
         row = rows[k]
         states = np.uint32(axes[row, STATES])
-        state, index = np.int64(_u(index) % states), np.int64(_u(index) // states)
+        state, index = plain_int(_u(index) % states), plain_int(_u(index) // states)
         result += state * axes[row, RESULT]
         a, b = a + state * axes[row, A], b + state * axes[row, B]
     return result, a, b

@@ -7,6 +7,7 @@ import numpy as np
 
 from inference.arrays import Bools, Floats, read_only
 from inference.errors import ZeroWeightError
+from inference.propagation import Propagation
 from klcontrol.beliefs import Schedule, Settings, propagate
 from klcontrol.catches import chain_catch_chance, share_with_error
 from klcontrol.chains import ChainPolicy
@@ -21,6 +22,7 @@ class BeliefSolution(Solution):
     """What BP believes: the Bethe log Z, and approximate marginals."""
 
     exact = False
+    _bp: Propagation
 
     def __init__(
         self, schedule: Schedule, lam: float, settings: Settings, warm: "BeliefSolution | None"
@@ -82,12 +84,12 @@ class CoordinatedSolution(BeliefSolution):
     def _sampled_catches(self) -> Bools:
         policy, payoffs = self._policy, self.problem.payoffs
         ends = policy.sample_states(policy.affordable_samples, np.random.default_rng(0))[:, -1]
-        return (payoffs.head_counts(ends) >= payoffs.quorums.size) & payoffs.quorums.scored[-1]
+        return np.where(payoffs.quorums.scored[-1], payoffs.met(ends), False)
 
     @cached_property
     def catch_probabilities(self) -> Floats:
-        return read_only(self._sampled_catches.mean(axis=0))
+        return read_only(np.asarray(self._sampled_catches.mean(axis=0)))
 
     def _catch_chance(self, game: StagHunt) -> tuple[float, float]:
         caught = self._sampled_catches.any(axis=1)
-        return share_with_error(int(caught.sum()), len(caught))
+        return share_with_error(int(caught.sum()), caught.size)

@@ -124,7 +124,7 @@ def propagate(
         schedule.prepare(bp, cold=start is None)
         return bp, schedule.iterate(bp, settings._replace(max_iterations=rounds))
 
-    warm = abs(encoding.reward).max() / _WARM_NATS
+    warm = encoding.largest_reward / _WARM_NATS
     can_restart = settings.damping is None and lam < warm / 2 and total > 4 * _TRIAL_ROUNDS
     bp, outcome = run(lam, start, _TRIAL_ROUNDS if can_restart else total)
     if can_restart and not outcome.converged:

@@ -63,7 +63,7 @@ def chain_catch_chance(policy: ChainPolicy, game: StagHunt) -> tuple[float, floa
     rng, caught = np.random.default_rng(0), 0
     for rows in batches(_SAMPLES, n_hunters * step.n_moves):
         ends = chain.sample_states(rows.stop - rows.start, rng)[:, 1]
-        caught += (step.payoffs.head_counts(ends) >= game.quorum).any(axis=1).sum()
+        caught += step.payoffs.met(ends).any(axis=1).sum()
     return share_with_error(caught, _SAMPLES)
 
 

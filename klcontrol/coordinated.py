@@ -60,11 +60,12 @@ class CoordinatedPolicy(TrajectoryDistribution):
     def sample_with_log_prob(self, n: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
         problem = self.problem
         shape = (problem.horizon, problem.n_agents, problem.n_moves)
-        parts = [rows.stop - rows.start for rows in batches(n, int(np.prod(shape)))] or [0]
-        paths, log_probs = zip(
-            *(self._play(rng.gumbel(size=(k, *shape))) for k in parts), strict=True
-        )
-        return np.concatenate(paths), np.concatenate(log_probs)
+        paths = np.empty((n, problem.horizon + 1, problem.n_agents), np.int64)
+        log_probs = np.empty(n)
+        for rows in batches(n, int(np.prod(shape))):
+            noise = np.asarray(rng.gumbel(size=(len(paths[rows]), *shape)), np.float64)
+            paths[rows], log_probs[rows] = self._play(noise)
+        return paths, log_probs
 
     def log_prob_states(self, paths: Ints) -> Floats:
         problem, log_probs = self.problem, np.empty(len(paths))

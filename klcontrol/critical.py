@@ -69,13 +69,13 @@ def critical_lambda(
     """Find the λ at which p*'s label flips, and that at which its stag probability is ½.
 
     The range is scanned upward at three points a decade, and the first change is narrowed down to
-    a relative 1e-6. By default it runs from a thousandth of the larger reward to a hundred times it.
+    a relative 1e-6. By default it runs from 0.001 to 100 times the larger reward.
     """
     if not isinstance(game, StagHunt):
         raise ValueError(f"the critical λ is defined for a StagHunt, got {type(game).__name__}")
     scale = max(game.hare_reward, game.stag_reward) or 1.0
     low = checked_lam(max(scale / 1000, LAM_RANGE[0]) if low is None else low)
-    high = checked_lam(max(100 * scale, 10 * low) if high is None else high)
+    high = checked_lam(min(max(100 * scale, 10 * low), LAM_RANGE[1]) if high is None else high)
     if low >= high:
         raise ValueError(f"low must be below high, got {low:g} and {high:g}")
     limits = Limits(memory_limit, work_limit)

@@ -23,6 +23,8 @@ from klcontrol.counting import count_heads
 from klcontrol.problem import Problem, checked_lam
 from klcontrol.reach import Reach, explore
 
+MAX_LOG_WEIGHT = 1e8  # rounding a sum of this size moves a probability by 1e-8
+
 
 class Encoding:
     """The factor graph of what ``reach`` covers.
@@ -125,7 +127,16 @@ class Encoding:
         """Where the weights of the factors ``first:end`` lie."""
         return slice(self.graph.weight_start[first], self.graph.weight_start[end])
 
+    @cached_property
+    def largest_reward(self) -> float:
+        return float(abs(self.reward).max())
+
     def log_weights(self, lam: float) -> Floats:
+        if self.largest_reward / lam > MAX_LOG_WEIGHT:
+            raise ValueError(
+                f"a reward of {self.largest_reward:g} is over {MAX_LOG_WEIGHT:g} times λ = "
+                f"{lam:g}, where double precision no longer resolves the moves; raise λ"
+            )
         return self.graph.log_weights + self.reward / lam
 
     def final_catches(self) -> tuple[Ints, Ints]:
@@ -143,7 +154,7 @@ class Encoding:
         return np.minimum(np.bincount(quorums, probabilities[weights], count), 1.0)
 
     def names(self) -> list[tuple[Hashable, ...]]:
-        """The variables: ("x", agent, t), ("start",), ("site", agent, t), ("count", q, t, agent)."""
+        """The variables' names, as ``factor_graph`` describes them."""
         reach, counting = self.reach, self.counting
 
         def agents_and_times(layers: Ints) -> list[tuple[int, int]]:

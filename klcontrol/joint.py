@@ -105,7 +105,7 @@ class JointSpace:
         payoffs, met = self.problem.payoffs, np.empty(int(self.counts[-1]), np.bool_)
         for rows in batches(len(met), self.problem.n_agents + len(payoffs.quorums.size)):
             states = self.states(self.problem.horizon, np.arange(rows.start, rows.stop))
-            met[rows] = (payoffs.head_counts(states) >= payoffs.quorums.size).any(axis=1)
+            met[rows] = payoffs.met(states).any(axis=1)
         return met
 
     def arrival_values(self, lam: float) -> list[Floats]:

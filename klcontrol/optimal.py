@@ -104,7 +104,7 @@ class OptimalPolicy(Policy):
         if self.shared.plan.work > _LOOKAHEAD_BYTES / 16:
             return _WALK_PASSES * self.shared.plan.work
         rows, plan, _ = next(self._lookaheads(t, states, slice(0, len(states))))
-        return _WALK_PASSES * plan.work / (rows.stop - rows.start)
+        return _WALK_PASSES * plan.work / int(rows.stop - rows.start)
 
     def _uses_tables(self, t: int, states: Ints) -> bool:
         few_moves = self.shared.joint.step_terms[0] <= _SMALL_TABLE

@@ -29,7 +29,7 @@ def proposed_orders(encoding: Encoding) -> dict[str, Ints]:
     along = time if forward else -time
 
     def order(*keys: Ints) -> Ints:
-        return variables[np.lexsort(keys[::-1])]
+        return np.asarray(variables[np.lexsort(keys[::-1])])
 
     within_step = np.where(position, _SITE + 1, kind)
     return {

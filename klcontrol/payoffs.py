@@ -166,6 +166,10 @@ class Payoffs:
         _count_heads(self.quorums, np.array(states, np.int64, order="C"), counts)
         return counts
 
+    def met(self, states: Ints) -> Bools:
+        """Which quorums are met, as (batch, quorum), for ``states`` (batch, agent)."""
+        return self.head_counts(states) >= self.quorums.size
+
     def total(self, t: int, states: Ints) -> Floats:
         """The reward of each joint state (batch, agent) at step ``t``."""
         if not self.scores(t):

@@ -45,7 +45,7 @@ def draw(log_probs: Floats, uniforms: Floats) -> Ints:
 
 def of_moves(table: np.ndarray, moves: Ints) -> np.ndarray:
     """Pick from (..., move) the entry of each of ``moves`` (...)."""
-    return table.reshape(-1)[np.arange(0, table.size, table.shape[-1]).reshape(moves.shape) + moves]
+    return table.take(np.arange(0, table.size, table.shape[-1]).reshape(moves.shape) + moves)
 
 
 def batches(count: int, entries_per_row: int) -> Iterator[slice]:

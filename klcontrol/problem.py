@@ -22,7 +22,7 @@ from klcontrol.rewards import Reward
 
 MAX_HORIZON = 10_000
 MAX_AGENTS = 100_000
-LAM_RANGE = (1e-6, 1e12)
+LAM_RANGE = (1e-6, 1e9)
 
 
 def checked_lam(lam: object) -> float:

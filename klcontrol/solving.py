@@ -78,7 +78,7 @@ def solve(
         lead to another fixed point than a cold start does.
     """
     problem = checked_problem(problem)
-    several = isinstance(lam, Iterable) and not isinstance(lam, str) and getattr(lam, "ndim", 1)
+    several = isinstance(lam, Iterable) and not isinstance(lam, str) and getattr(lam, "ndim", 1) > 0
     lams = [checked_lam(value) for value in (lam if several else [lam])]  # type: ignore[union-attr]
     if not lams:
         raise ValueError("lam (λ) is an empty list")

@@ -208,7 +208,7 @@ class StagHunt(Problem):
 
     def caught(self, states: Ints) -> Bools:
         """Which stags are caught, as (batch, stag), in joint states (batch, hunter)."""
-        return self.payoffs.head_counts(states) >= self.quorum
+        return self.payoffs.met(states)
 
     def move_name(self, move: int) -> str:
         return MOVES[move]

@@ -194,6 +194,11 @@ def test_solutions_can_be_pickled(method):
     )
 
 
+def test_rewards_too_large_for_double_precision_are_refused():
+    with pytest.raises(ValueError, match="no longer resolves"):
+        solve(StagHunt.load("duo").replace(stag_reward=1e9), 0.001)
+
+
 def test_impossible_paths_have_no_probability():
     best = solve(StagHunt.load("duo"), 1.0)
     paths = best.sample(3, rng=0)

@@ -58,6 +58,7 @@ def trajectories(pictures: pd.DataFrame, name: str) -> Figure:
 def paper_sweep(layouts: pd.DataFrame) -> Figure:
     """-log Z and the rounds of BP against λ."""
     figure, axes = new_figure(2, len(PAPER_SETTINGS), height=4.2, sharex=True)
+    axes[1, 1].sharey(axes[1, 0])
     for column, (hunters, side) in enumerate(PAPER_SETTINGS):
         table = layouts[layouts.hunters == hunters]
         table = table.assign(exact=-table.exact_log_z, bethe=-table.bethe_log_z)
@@ -69,6 +70,8 @@ def paper_sweep(layouts: pd.DataFrame) -> Figure:
             bottom.plot(stuck.lam, stuck.iterations, "x", color=RED, label="not converged")
         top.set(title=f"{hunters} hunters on {side}×{side}", ylabel="−log Z")
         bottom.set(ylabel="BP rounds", yscale="log")
+        bottom.yaxis.set_major_formatter("{x:g}")
+        bottom.yaxis.set_minor_formatter("")
         lam_axis(bottom, table.lam)
     shared_legend(figure)
     return figure

@@ -7,6 +7,7 @@ from comparisons.bp_study import figures
 from comparisons.bp_study.tasks import (
     CENTRALIZED_HUNTERS,
     PAPER_HORIZON,
+    VERSUS_CELLS,
     VERSUS_HORIZON,
     VERSUS_METHODS,
     Design,
@@ -44,7 +45,11 @@ def _kl_text(rows: pd.DataFrame, direction: str = "reverse") -> str:
     kinds = rows[f"{direction}_kl_kind"]
     sign = "≥ " if (kinds == LOWER_BOUND).any() else "" if (kinds == EXACT).all() else "≈ "
     unsettled = "†" if rows.converged.eq(False).any() else ""
-    return f"{sign}{number(round(rows[f'{direction}_kl'].mean(), 9))}{unsettled}"
+    return f"{sign}{number(round(rows[f'{direction}_kl'].mean(), 9), 2)}{unsettled}"
+
+
+def _time_text(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 0.1 else f"{seconds * 1e3:.0f} ms"
 
 
 def _pictures(pictures: pd.DataFrame) -> Section:
@@ -100,7 +105,7 @@ def _layouts(layouts: pd.DataFrame, design: Design) -> Section:
         .rename(columns={"lam": "λ"})
     )
     converged = layouts[layouts.converged]
-    worst = converged.loc[converged.log_z_error.abs().idxmax()]
+    worst = converged.iloc[int(converged.log_z_error.abs().argmax())]
     return Section(
         "Random layouts across λ",
         [
@@ -121,7 +126,7 @@ def _versus(scored: pd.DataFrame, missing: int, design: Design) -> Section:
         {"cost": cost, "λ": lam, "hunters": hunters}
         | {
             method.removesuffix("-distributed"): (
-                f"{_kl_text(own)} in {number(own.seconds.mean() * 1e3, 2)} ms"
+                f"{_kl_text(own)} ({_time_text(own.seconds.mean())})"
             )
             for method in VERSUS_METHODS
             if len(own := group[group.method == method])
@@ -129,8 +134,9 @@ def _versus(scored: pd.DataFrame, missing: int, design: Design) -> Section:
         for (cost, lam, hunters), group in scored.groupby(["cost", "lam", "hunters"])
     ]
     blocks: list[Block] = [
-        f"{design.versus_layouts} random layout(s) for each number of hunters, with 16 cells a "
-        f"hunter and T = {VERSUS_HORIZON}, so that p* is known under both costs. Learners get "
+        f"Random layouts, {design.versus_layouts} for each number of hunters, with about "
+        f"{VERSUS_CELLS} cells a hunter and "
+        f"T = {VERSUS_HORIZON}, so that p* is known under both costs. Learners get "
         f"{design.iterations} × {design.rollouts:,} rollouts. They use distributed control, and "
         f"with {CENTRALIZED_HUNTERS} hunters centralized control too. The time is that to get the "
         "policy; bp-coordinated then reruns BP for every trajectory that it draws."
@@ -192,7 +198,8 @@ def _path_cost(scored: pd.DataFrame, cliques: pd.DataFrame, design: Design) -> S
         [
             "The thesis says so. Path cost collects several times the reward, which scales every "
             "KL, so a learner is measured by the share of the random walk's reverse KL that it "
-            "removes, averaged over λ. Each layout is played under both costs. A claim holds or "
+            "removes (negative if it does worse), averaged over λ. Each layout is played under "
+            "both costs. A claim holds or "
             "fails if the whole interval over layouts is on one side of zero.",
             Table(path_cost_checks(scored, cliques)),
             Chart(

@@ -22,6 +22,7 @@ PAPER_HORIZON = 10
 PICTURED_GAMES, PICTURED_LAMS = ("classic", "field"), (10.0, 0.1)
 PICTURED_METHODS = ("exact", "bp", "bp-coordinated")
 VERSUS_HORIZON = 5  # short enough for p* to be known with path cost too
+VERSUS_CELLS = 12
 VERSUS_METHODS = ("bp", "bp-coordinated", *(f"{name}-distributed" for name in LEARNERS))
 CENTRALIZED_HUNTERS = 2
 
@@ -34,20 +35,27 @@ class Design:
 
     layouts: int = 20
     lams: tuple[float, ...] = (0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5, 2.0, 3.0, 5.0, 10.0)
-    versus_layouts: int = 5
-    versus_hunters: tuple[int, ...] = (2, 4, 6, 8, 10)
+    versus_layouts: int = 3
+    versus_hunters: tuple[int, ...] = (2, 4, 7, 10)
     versus_lams: tuple[float, ...] = (0.1, 1.0, 3.0)
     iterations: int = 100
     rollouts: int = 2000
     samples: int = 2000
 
 
-QUICK = Design(layouts=4, versus_layouts=1, versus_hunters=(2, 5, 10), versus_lams=(0.1, 1.0))
+QUICK = Design(
+    layouts=4,
+    versus_layouts=1,
+    versus_hunters=(2, 5, 10),
+    versus_lams=(0.1, 1.0),
+    rollouts=200,
+    samples=500,
+)
 
 
 def versus_game(hunters: int, cost: str, seed: int) -> StagHunt:
-    """A layout with 16 cells for each hunter."""
-    side = round(4 * math.sqrt(hunters))
+    """A layout with about ``VERSUS_CELLS`` cells for each hunter."""
+    side = round(math.sqrt(VERSUS_CELLS * hunters))
     return StagHunt.random((side, side), VERSUS_HORIZON, hunters, cost=cost, rng=seed)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from comparisons.grading.shared import chance_text, exact_measures
+from comparisons.grading.shared import exact_measures, never_made
 from comparisons.score import MISSING, Measure, Measures
 from inference.arrays import Floats, Ints, weighted
 from klcontrol.optimal import OptimalPolicy
@@ -55,10 +55,7 @@ def score_by_paths(policy: TrajectoryDistribution, optimum: OptimalPolicy) -> Me
         notes.append(f"The reverse KL is infinite: the policy takes the forbidden path {path}.")
     if kls[1] == np.inf:
         missed = np.where(log_p == -np.inf, log_best, -np.inf).argmax()
-        notes.append(
-            f"The forward KL is infinite: the policy never takes the path "
-            f"{problem.describe(paths[missed])}, on which p* has mass {chance_text(log_best[missed])}."
-        )
+        notes.append(never_made(f"the path {problem.describe(paths[missed])}", log_best[missed]))
     stag = MISSING
     if isinstance(problem, StagHunt):
         stag = Measure(min(1.0, float(chances[problem.caught(paths[:, -1]).any(axis=1)].sum())))

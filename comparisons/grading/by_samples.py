@@ -111,7 +111,7 @@ class SampledScoring:
             count = rows.stop - rows.start
             terms = self._draw(direction, count, min(count, max(0, self._n_summed - rows.start)))
             paths = terms.paths
-            caught = problem.caught(paths[:, -1]) if isinstance(problem, StagHunt) else paths[:, 0]
+            caught = problem.payoffs.met(paths[:, -1])
             log_ratios = terms.log_p - problem.path_log_passive(paths)
             columns.append(
                 (log_ratios, problem.path_reward(paths), caught.any(axis=1), terms.summed)

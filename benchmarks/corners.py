@@ -1,0 +1,141 @@
+"""Every finished feature, through Python and the command line, on small and large fresh games.
+
+python benchmarks/corners.py [--seed N] [--only WORD]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from timing import describe_machine, duration, header, row, seconds
+
+import comparisons
+from inference import junction_tree, read_uai, write_uai
+from klcontrol import StagHunt, TooLargeError, critical_lambda, factor_graph, plan, solve
+from klcontrol.environment import StagHuntEnv
+from policy_gradient import train
+
+LAM = 0.7
+SIZES = {
+    "2 on 6×6, T=5": ((6, 6), 5, 2, "end"),
+    "3 on 6×6, T=30, path": ((6, 6), 30, 3, "path"),
+    "12 on 22×22, T=10": ((22, 22), 10, 12, "end"),
+    "200 on 150×150, T=10": ((150, 150), 10, 200, "end"),
+}
+POLICY = """
+import numpy as np
+
+def policy(t, positions):
+    return np.full((*positions.shape[:2], 5), 0.2)
+"""
+
+
+def uniform(t, positions):
+    return np.full((*positions.shape[:2], 5), 0.2)
+
+
+def play(game, steps):
+    env = StagHuntEnv(game)
+    for step in range(steps):
+        if step % game.horizon == 0:
+            env.reset(seed=step)
+        env.step(dict.fromkeys(env.agents, step % 5))
+
+
+def drawn(plot):
+    from matplotlib import pyplot
+
+    plot()
+    pyplot.gcf().canvas.draw()
+    pyplot.close("all")
+
+
+def jobs(game, folder):
+    best, bp = solve(game, LAM), solve(game, LAM, "bp")
+    paths, t = best.sample(1000, rng=0), game.horizon // 2
+    file, log, model, source = (folder / n for n in ("game.toml", "log.csv", "m.uai", "mine.py"))
+    game.save(file)
+    comparisons.write_log(log, paths, game)
+    source.write_text(POLICY)
+    first = game.replace(hunters=game.hunters[:12])
+    write_uai(factor_graph(first, LAM), model)
+
+    def command(*words):
+        line = [sys.executable, "-m", "comparisons", *map(str, words)]
+        return lambda: subprocess.run(line, check=True, capture_output=True)
+
+    short = {"iterations": 10, "rollouts": 200, "rng": 0}
+    report = ("--lam", "0.3,1", "--methods", "exact,bp", "--out", folder / "run", "--overwrite")
+    return {
+        "load the game file": lambda: StagHunt.load(file),
+        "plan": lambda: plan(game),
+        "solve, with marginals": lambda: solve(game, LAM).marginals,
+        "solve, with the regime": lambda: solve(game, LAM).regime,
+        "solve, with the whole summary": lambda: solve(game, LAM).summary(),
+        "solve by BP, with the summary": lambda: solve(game, LAM, "bp").summary(),
+        "most probable path": best.most_probable_path,
+        "critical λ": lambda: critical_lambda(game),
+        "sample 1,000": lambda: best.sample(1000, rng=0),
+        "log_prob of 1,000": lambda: best.log_prob(paths),
+        "p* acts in 1 state": lambda: best.policy.act(t, paths[:1, t], rng=0),
+        "p* acts in 1,000 states": lambda: best.policy.act(t, paths[:, t], rng=0),
+        "BP samples 1,000": lambda: bp.sample(1000, rng=0),
+        "bp-coordinated samples 30": lambda: solve(game, LAM, "bp-coordinated").sample(30, rng=0),
+        "evaluate BP": lambda: comparisons.evaluate(bp, game, LAM),
+        "evaluate a callable": lambda: comparisons.evaluate(uniform, game, LAM, rng=0),
+        "diagnose a callable": lambda: comparisons.diagnose(uniform, game, LAM, rng=0),
+        "floor: independent": lambda: comparisons.floor(game, LAM, "independent"),
+        "floor: stationary": lambda: comparisons.floor(game, LAM, "stationary"),
+        "floor: centralized": lambda: comparisons.floor(game, LAM, "centralized"),
+        "grade a CSV log of 1,000": lambda: comparisons.evaluate_log(log, game, LAM),
+        "read and solve a UAI file (≤ 12 hunters)": lambda: (
+            junction_tree(read_uai(model)).marginals
+        ),
+        "train distributed CE, 10 × 200": lambda: train(game, LAM, "ce", "distributed", **short),
+        "1,000 environment steps": lambda: play(game, 1000),
+        "plot 20 trajectories": lambda: drawn(
+            lambda: comparisons.plot_trajectories(game, paths[:20])
+        ),
+        "plot occupancy": lambda: drawn(lambda: comparisons.plot_occupancy(bp, game, LAM)),
+        "`klcontrol plan`": command("plan", file),
+        "`klcontrol solve`": command("solve", file, "--lam", LAM),
+        "`klcontrol evaluate`": command(
+            "evaluate", file, "--lam", LAM, "--policy", f"{source}:policy"
+        ),
+        "`klcontrol compare`, exact and BP at 2 λ": command("compare", file, *report),
+    }
+
+
+def timed(job):
+    try:
+        return duration(seconds(job, budget=0.3))
+    except TooLargeError:
+        return "refused"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=7)
+    parser.add_argument("--only", default="", help="time the features whose name has this word")
+    options = parser.parse_args()
+    mpl.use("Agg")
+    describe_machine()
+    columns = []
+    for shape, horizon, hunters, cost in SIZES.values():
+        game = StagHunt.random(shape, horizon, hunters, cost=cost, rng=options.seed)
+        with tempfile.TemporaryDirectory() as folder:
+            every = jobs(game, Path(folder))
+            columns.append(
+                {name: timed(job) for name, job in every.items() if options.only in name}
+            )
+    header("hunters and grid", *SIZES)
+    for name in columns[0]:
+        row(name, *(column[name] for column in columns))
+
+
+if __name__ == "__main__":
+    main()

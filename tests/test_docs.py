@@ -1,0 +1,58 @@
+"""The manual's examples run, its links lead somewhere, and it lists every public name."""
+
+import importlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from matplotlib import pyplot
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PACKAGES = ["inference", "klcontrol", "policy_gradient", "comparisons"]
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for example in examples(page):
+        exec(compile(example, page.name, "exec"), names)
+    pyplot.close("all")
+    assert len(names) > 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_public_names_are_documented(package):
+    module, listed = importlib.import_module(package), text_of(ROOT / "docs" / "api.md")
+    for name in module.__all__:
+        assert f"`{name}`" in listed
+        assert getattr(module, name).__doc__
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_imports_are_light_and_go_one_way(package):
+    program = f"import sys, {package}; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    heavy = {"matplotlib", "seaborn", "pgmpy", "pandas", "networkx"}
+    assert not loaded & {*heavy, *PACKAGES[PACKAGES.index(package) + 1 :]}
