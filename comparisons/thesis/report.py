@@ -136,7 +136,8 @@ def _tournament(results: Results) -> Iterator[Block]:
     caption = (
         f"Each distributed policy plays a match of {GAMES_PER_MATCH} random games against the "
         "random walk. All four steps are scored, whichever cost it was trained with. p* solves "
-        "each game anew for the team's reward, with full sight, and plays fewer matches."
+        "each game anew for the team's reward, with full sight, and plays fewer matches. It gives "
+        "up reward to save control cost, so at large λ a learned policy can earn more."
     )
     yield _chart(12, "tournament", drawn.tournament_figure(results), caption)
     caption = (
