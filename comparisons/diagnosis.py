@@ -153,7 +153,7 @@ def _moves_there(
 ) -> list[tuple[Any, ...]]:
     problem = optimum.problem
     ours, best = policy.move_marginals(t, state[None]), optimum.move_marginals(t, state[None])
-    legal = np.argwhere(problem.moves(state)[1] > -np.inf).tolist()
+    legal = np.argwhere(problem.log_passive(state) > -np.inf).tolist()
     return [
         (
             t,

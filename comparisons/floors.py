@@ -17,10 +17,11 @@ from inference.arrays import Floats, Ints
 from inference.display import Summarised
 from inference.errors import TooLargeError, unknown
 from inference.logspace import log_softmax
+from inference.memory import check_memory
 from inference.planning import Limits
 from klcontrol.joint import joint_sums
 from klcontrol.optimal import OptimalPolicy
-from klcontrol.policy import Policy
+from klcontrol.policy import Policy, batches
 from klcontrol.problem import Problem
 from klcontrol.stag_hunt import StagHunt
 
@@ -56,15 +57,13 @@ class _Projection(Policy):
 
     def _or_passive(self, states: Ints, table: Floats) -> Floats:
         """Where p* never goes there is nothing to fit, so the policy follows q."""
-        log_passive = self.problem.moves(states)[1]
-        unfitted = table.max(axis=-1, keepdims=True) == -np.inf
+        unfitted = np.isneginf(table).all(axis=-1, keepdims=True)
+        if not unfitted.any():
+            return table
+        log_passive = self.problem.log_passive(states)
         return np.where(
             unfitted, log_passive if self.independent else joint_sums(log_passive), table
         )
-
-    def _log_visits(self, t: int, states: Ints) -> Floats:
-        numbers = self.optimum.shared.joint.numbers(t, states)
-        return np.where(numbers >= 0, self.optimum.log_occupancy[t][numbers], -np.inf)
 
 
 class _Independent(_Projection):
@@ -72,7 +71,8 @@ class _Independent(_Projection):
 
     def log_moves(self, t: int, states: Ints) -> Floats:
         table = np.full((*states.shape, self.problem.n_moves), -np.inf)
-        if (seen := self._log_visits(t, states) > -np.inf).any():
+        numbers = self.optimum.shared.joint.numbers(t, states)
+        if (seen := (numbers >= 0) & (self.optimum.log_occupancy[t][numbers] > -np.inf)).any():
             table[seen] = self.optimum.move_marginals(t, states[seen])
         return self._or_passive(states, table)
 
@@ -80,14 +80,33 @@ class _Independent(_Projection):
 class _Stationary(_Projection):
     """p*'s moves in a state, averaged over the times at which p* is there."""
 
+    def __init__(self, optimum: OptimalPolicy) -> None:
+        super().__init__(optimum, independent=False)
+        joint, occupancy = optimum.shared.joint, optimum.log_occupancy
+        visited = [np.flatnonzero(log_visits > -np.inf) for log_visits in occupancy]
+        keys = [self._key(joint.states(t, numbers)) for t, numbers in enumerate(visited)]
+        self._keys = np.unique(np.concatenate(keys))
+        size = 32.0 * len(self._keys) * self.table_width
+        check_memory(size, "this floor", "use a smaller game", optimum.shared.plan.limits.memory)
+        flows = np.full((len(self._keys), self.table_width), -np.inf)
+        for t, numbers in enumerate(visited):
+            for rows in batches(len(numbers), self.table_width):
+                at = np.searchsorted(self._keys, keys[t][rows])
+                moves = optimum.log_moves(t, joint.states(t, numbers[rows]))
+                flows[at] = np.logaddexp(flows[at], occupancy[t][numbers[rows], None] + moves)
+        self._table = log_softmax(flows)
+
+    @staticmethod
+    def _key(states: Ints) -> np.ndarray:
+        """Each joint state as one item that can be sorted."""
+        packed = np.array(states, np.int32, order="C")
+        return packed.view(f"V{4 * states.shape[1]}").ravel()
+
     def log_moves(self, t: int, states: Ints) -> Floats:
-        table = np.full((len(states), self.table_width), -np.inf)
-        for time in range(self.problem.horizon):
-            log_visits = self._log_visits(time, states)
-            if (seen := log_visits > -np.inf).any():
-                flow = log_visits[seen, None] + self.optimum.log_moves(time, states[seen])
-                table[seen] = np.logaddexp(table[seen], flow)
-        return self._or_passive(states, log_softmax(table))
+        keys = self._key(states)
+        at = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
+        table = np.where((self._keys[at] == keys)[:, None], self._table[at], -np.inf)
+        return self._or_passive(states, table)
 
 
 # The features of every choice in each state: (batch, joint move, F), or (batch, agent, move, F).
@@ -118,7 +137,7 @@ class _Linear(_Projection):
         self.theta = fit_softmax(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     def _legal(self, states: Ints) -> np.ndarray:
-        log_passive = self.problem.moves(states)[1]
+        log_passive = self.problem.log_passive(states)
         return np.asarray((log_passive if self.independent else joint_sums(log_passive)) > -np.inf)
 
     def log_moves(self, t: int, states: Ints) -> Floats:
@@ -155,7 +174,7 @@ def _best_in_class(optimum: OptimalPolicy, policy_class: Any) -> Policy:
         own = _of_joint_moves(problem, lambda t, x, to: policy_class(t, shown(x), shown(to)))
         return _Linear(optimum, False, own)
     if policy_class == "stationary":
-        return _Stationary(optimum, False)
+        return _Stationary(optimum)
     if policy_class == "independent":
         return _Independent(optimum, True)
     if not isinstance(problem, StagHunt):

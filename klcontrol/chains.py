@@ -32,7 +32,7 @@ class ChainPolicy(Policy):
         self.log_steps: Floats = np.where(stuck, reach.log_passive, log_steps)
 
     def log_moves(self, t: int, states: Ints) -> Floats:
-        nodes, log_passive = self.reach.find(t, states), self.problem.moves(states)[1]
+        nodes, log_passive = self.reach.find(t, states), self.problem.log_passive(states)
         # A node's edges are its legal moves, in order.
         legal = log_passive > -np.inf
         edges = (self.reach.first_edge[nodes] - 1)[..., None] + legal.cumsum(axis=-1)
@@ -111,7 +111,7 @@ class PassivePolicy(ChainPolicy):
         return self.reach.log_passive
 
     def log_moves(self, t: int, states: Ints) -> Floats:
-        return self.problem.moves(states)[1]
+        return self.problem.log_passive(states)
 
 
 def passive_policy(problem: Problem) -> PassivePolicy:

@@ -63,7 +63,8 @@ class CoordinatedPolicy(TrajectoryDistribution):
         paths = np.empty((n, problem.horizon + 1, problem.n_agents), np.int64)
         log_probs = np.empty(n)
         for rows in batches(n, int(np.prod(shape))):
-            noise = np.asarray(rng.gumbel(size=(len(paths[rows]), *shape)), np.float64)
+            noise = np.empty((len(paths[rows]), *shape))
+            noise[:] = rng.gumbel(size=noise.shape)
             paths[rows], log_probs[rows] = self._play(noise)
         return paths, log_probs
 

@@ -84,16 +84,15 @@ def _transition_matrix(passive: Any, nodes: list[Hashable] | None, agent: int) -
 
 
 @kernel
-def add_log_passive(dynamics: Dynamics, paths: Ints, totals: Floats) -> None:
-    """Add log q of every step of ``paths`` (batch, time, agent) to their ``totals``."""
-    for path in range(paths.shape[0]):
-        for t in range(paths.shape[1] - 1):
-            for agent in range(paths.shape[2]):
-                row, step = dynamics.first_row[agent] + paths[path, t, agent], -np.inf
-                for slot in range(dynamics.row_start[row], dynamics.row_start[row + 1]):
-                    matches = dynamics.targets[slot] == paths[path, t + 1, agent]
-                    step = max(step, dynamics.log_passive[slot] if matches else -np.inf)
-                totals[path] += step
+def find_slots(dynamics: Dynamics, rows: Ints, targets: Ints) -> None:
+    """Replace each of ``targets`` by the open slot of its row that leads there, or by -1."""
+    row_start, leads_to, log_passive = dynamics.row_start, dynamics.targets, dynamics.log_passive
+    for k in range(len(rows)):
+        found = -1
+        for slot in range(row_start[rows[k]], row_start[rows[k] + 1]):
+            at = np.uint64(slot)
+            found = slot if (leads_to[at] == targets[k]) & (log_passive[at] > -np.inf) else found
+        targets[k] = found
 
 
 MOVES = ("stay", "up", "down", "left", "right")

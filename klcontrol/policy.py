@@ -6,12 +6,13 @@ Methods that take ``positions`` or ``paths`` are for users and check their input
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from inference.arrays import Floats, Ints, Rng, checked_count
+from inference.arrays import Floats, Ints, Rng, checked_count, log_of
 from inference.errors import TooLargeError
 from inference.logspace import log_softmax, log_sum
 from inference.memory import check_memory
@@ -23,6 +24,7 @@ Choose: TypeAlias = Callable[[Floats, slice, slice], Ints]
 
 MAX_JOINT_MOVES = 5**10
 _ENTRIES_PER_BATCH = 2**22
+_TINY = 1e-290
 _EVERY = slice(None)
 
 
@@ -38,9 +40,13 @@ def drawn(uniforms: Floats) -> Choose:
 
 def draw(log_probs: Floats, uniforms: Floats) -> Ints:
     """Draw an index along the last axis by inverting the cumulative distribution."""
-    cumulative = np.exp(log_probs).cumsum(axis=-1)
-    below = cumulative[..., :-1] <= (uniforms * cumulative[..., -1])[..., None]
-    return np.asarray(below.sum(axis=-1))
+    chances, drawn = np.exp(log_probs), np.zeros(uniforms.shape, np.int64)
+    # Column by column, because numpy is slow along a short last axis.
+    cumulative = list(accumulate(np.moveaxis(chances, -1, 0)))
+    threshold = uniforms * cumulative.pop()
+    for so_far in cumulative:
+        drawn += so_far <= threshold
+    return drawn
 
 
 def of_moves(table: np.ndarray, moves: Ints) -> np.ndarray:
@@ -143,9 +149,18 @@ class Policy(TrajectoryDistribution):
         table, n_moves = self.log_moves(t, states), self.problem.n_moves
         if self.independent:
             return table
-        split = [table.reshape(len(table), n_moves**i, n_moves, -1) for i in range(states.shape[1])]
-        own = [log_sum(part.swapaxes(1, 2).reshape(len(table), n_moves, -1)) for part in split]
-        return log_softmax(np.stack(own, axis=1))
+        n_agents = states.shape[1]
+        chances, own = np.exp(table), np.empty((*states.shape, n_moves))
+        for agent in range(n_agents):
+            chances = chances.reshape(len(table), n_moves, -1)
+            own[:, agent], chances = np.einsum("bmr->bm", chances), np.einsum("bmr->br", chances)
+        # Where a move's chance may have underflowed, sum the logarithms instead.
+        tiny = ((own < _TINY) & (self.problem.log_passive(states) > -np.inf)).any(axis=(1, 2))
+        own, count = log_of(own), int(tiny.sum())
+        for agent in range(n_agents if count else 0):
+            by_move = table[tiny].reshape(count, n_moves**agent, n_moves, -1).swapaxes(1, 2)
+            own[tiny, agent] = log_sum(by_move.reshape(count, n_moves, -1))
+        return own
 
     def decide(self, t: int, states: Ints, choose: Choose) -> tuple[Ints, Floats]:
         """Choose a joint move agent by agent.
@@ -174,7 +189,7 @@ class Policy(TrajectoryDistribution):
         paths[:, 0] = problem.starts
         for t in range(problem.horizon):
             moves, _ = self.decide(t, paths[:, t], drawn(rng.random((n, problem.n_agents))))
-            paths[:, t + 1] = of_moves(problem.moves(paths[:, t])[0], moves)
+            paths[:, t + 1] = problem.step(paths[:, t], moves)
         return paths
 
     def log_prob_states(self, paths: Ints) -> Floats:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from inference.arrays import Bools, Floats, Ints, checked_count, read_only
 from inference.errors import TooLargeError
-from klcontrol.dynamics import Dynamics, add_log_passive, stack
+from klcontrol.dynamics import Dynamics, find_slots, stack
 from klcontrol.payoffs import Payoffs
 from klcontrol.rewards import Reward
 
@@ -134,29 +134,47 @@ class Problem:
             raise ValueError("positions must be whole numbers")
         return given.astype(np.int64, order="C")
 
+    def _by_move(self, of_slots: np.ndarray, states: Ints, missing: float | None) -> np.ndarray:
+        """Gather (..., agent, move). A short row is filled with ``missing``, or its first slot."""
+        dynamics = self.dynamics
+        rows = states + dynamics.first_row
+        if len(of_slots) == self.n_moves * (len(dynamics.row_start) - 1):
+            return of_slots.reshape(-1, self.n_moves).take(rows, axis=0)
+        first = dynamics.row_start[rows][..., None]
+        slots = first + np.arange(self.n_moves)
+        exists = slots < dynamics.row_start[rows + 1][..., None]
+        found = of_slots[np.where(exists, slots, first)]
+        return found if missing is None else np.where(exists, found, missing)
+
+    def log_passive(self, states: Ints) -> Floats:
+        """Return log q of every move, (..., agent, move); -inf if it is blocked or missing."""
+        return self._by_move(self.dynamics.log_passive, states, -np.inf)
+
     def moves(self, states: Ints) -> tuple[Ints, Floats]:
         """Return the next state and log q of every move, each as (..., agent, move).
 
         A move that does not exist or is blocked has log q = -inf and leads nowhere new.
         """
+        targets = self._by_move(self.dynamics.targets, states, None).astype(np.int64)
+        return targets, self.log_passive(states)
+
+    def step(self, states: Ints, moves: Ints) -> Ints:
+        """Return the states that existing ``moves`` lead to. Both are (..., agent)."""
         dynamics = self.dynamics
-        rows = states + dynamics.first_row
-        if len(dynamics.targets) == self.n_moves * (len(dynamics.row_start) - 1):
-            targets = dynamics.targets.reshape(-1, self.n_moves).take(rows, axis=0)
-            log_passive = dynamics.log_passive.reshape(-1, self.n_moves).take(rows, axis=0)
-            return targets.astype(np.int64), log_passive
-        first = dynamics.row_start[rows][..., None]
-        slots = first + np.arange(self.n_moves)
-        exists = slots < dynamics.row_start[rows + 1][..., None]
-        slots = np.where(exists, slots, first)
-        log_passive = np.where(exists, dynamics.log_passive[slots], -np.inf)
-        return dynamics.targets[slots].astype(np.int64), log_passive
+        slots = dynamics.row_start.take(states + dynamics.first_row) + moves
+        return dynamics.targets.take(slots).astype(np.int64)
+
+    def _slots_between(self, states: Ints, next_states: Ints) -> tuple[Ints, Ints]:
+        """Each state's row, and the slot of it that leads to the next state, or -1."""
+        rows = np.ascontiguousarray(states + self.dynamics.first_row)
+        slots = np.array(np.broadcast_to(next_states, rows.shape), np.int64, order="C")
+        find_slots(self.dynamics, rows.reshape(-1), slots.reshape(-1))
+        return rows, slots
 
     def moves_between(self, states: Ints, next_states: Ints) -> tuple[Ints, Bools]:
         """Return the move that takes each agent to its next state, and whether there is one."""
-        targets, log_passive = self.moves(states)
-        matches = (targets == next_states[..., None]) & (log_passive > -np.inf)
-        return matches.argmax(axis=-1), np.asarray(matches.any(axis=-1))
+        rows, slots = self._slots_between(states, next_states)
+        return np.maximum(slots - self.dynamics.row_start.take(rows), 0), slots >= 0
 
     def reward(self, t: int, states: Ints) -> Floats:
         """Return the reward of each joint state (batch, agent) at time ``t``."""
@@ -171,10 +189,9 @@ class Problem:
 
     def path_log_passive(self, paths: Ints) -> Floats:
         """Return log q of each path of states (batch, time, agent); -inf if it cannot happen."""
-        paths = np.array(paths, np.int64, order="C", copy=None)
-        total = np.where((paths[:, 0] == self.starts).all(axis=1), 0.0, -np.inf)
-        add_log_passive(self.dynamics, read_only(paths), total)
-        return total
+        slots = self._slots_between(paths[:, :-1], paths[:, 1:])[1]
+        legal = (paths[:, 0] == self.starts).all(axis=1) & (slots >= 0).all(axis=(1, 2))
+        return np.where(legal, self.dynamics.log_passive.take(slots).sum(axis=(1, 2)), -np.inf)
 
     def move_name(self, move: int) -> str:
         """Name a move for messages and tables."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from inference.arrays import Bools, Floats, Ints, read_only
 from klcontrol.joint import joint_sums
-from klcontrol.policy import Policy, TrajectoryDistribution, of_moves
+from klcontrol.policy import Policy, TrajectoryDistribution
 from klcontrol.stag_hunt import StagHunt
 
 LABELS = ("none", "risk", "payoff")
@@ -105,7 +105,7 @@ def _follow_hunters(policy: Policy, priorities: Floats) -> Ints:
             return best_of_tied(log_probs, priorities[rows, t, agents])
 
         moves, _ = policy.decide(t, paths[:, t], choose)
-        paths[:, t + 1] = of_moves(problem.moves(paths[:, t])[0], moves)
+        paths[:, t + 1] = problem.step(paths[:, t], moves)
     return paths
 
 
@@ -119,7 +119,7 @@ def _follow_joint_moves(
         table = policy.log_moves(t, states)
         rows, joint_moves = np.nonzero(_tied(joint_sums(table) if policy.independent else table))
         moves = np.stack(np.unravel_index(joint_moves, (game.n_moves,) * game.n_agents), axis=1)
-        states = of_moves(game.moves(states)[0][rows], moves)
+        states = game.step(states[rows], moves)
         best, labels = _update(game, states, best[rows], labels[rows])
         if len(states) > 1:
             keys = np.column_stack([states, best, labels])

@@ -34,7 +34,7 @@ class CallablePolicy(Policy):
             table = np.asarray(answer)
             if table.dtype.kind == "c":
                 raise TypeError("complex numbers")
-            table = table.astype(np.float64)
+            table = table.astype(np.float64, order="C", copy=self._log)  # logs get changed
         except (TypeError, ValueError, RuntimeError) as error:
             self._refuse(t, states[0], f"returned something that is no array of numbers ({error})")
         wanted = [(len(states), *shape) for shape in self._shapes]
@@ -76,7 +76,7 @@ class CallablePolicy(Policy):
         unnormalised = "returned probabilities that sum to {value:.6g}{whose}, not to one"
         self._check(t, states, abs(sums - 1) > SUM_TOLERANCE, sums, unnormalised + hint)
 
-        blocked = self.problem.moves(states)[1] == -np.inf
+        blocked = self.problem.log_passive(states) == -np.inf
         if self.independent:
             self._redirect(t, states, table[:, :, :, None], blocked)
         else:
@@ -88,8 +88,9 @@ class CallablePolicy(Policy):
 
     def _redirect(self, t: int, states: Ints, table: Floats, blocked: Bools) -> None:
         """In a view (batch, _, move, _), count blocked moves (batch, _ or 1, move) as staying."""
-        for move in range(1, blocked.shape[-1]):
-            rows, agents = np.nonzero(blocked[:, :, move])
+        every_row, every_agent, moves = np.unravel_index(np.flatnonzero(blocked), blocked.shape)
+        for move in np.unique(moves):
+            rows, agents = every_row[moves == move], every_agent[moves == move]
             where = (rows, agents if self.independent else slice(None))
             lost = table[(*where, move)]
             if not (used := lost > -np.inf).any():

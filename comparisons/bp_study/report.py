@@ -139,7 +139,7 @@ def _versus(scored: pd.DataFrame, missing: int, design: Design) -> Section:
         f"T = {VERSUS_HORIZON}, so that p* is known under both costs. Learners get "
         f"{design.iterations} × {design.rollouts:,} rollouts. They use distributed control, and "
         f"with {CENTRALIZED_HUNTERS} hunters centralized control too. The time is that to get the "
-        "policy; bp-coordinated then reruns BP for every trajectory that it draws."
+        "policy; for bp-coordinated, which reruns BP as it plays, it includes one trajectory."
         + (f" {missing} runs did not fit and are left out." if missing else ""),
         Chart(
             "bp-versus-sampling",

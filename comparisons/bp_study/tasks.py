@@ -11,7 +11,7 @@ import numpy as np
 from comparisons.backends import Task
 from comparisons.methods import Budget, run_method
 from comparisons.scoring import evaluate
-from comparisons.sweep import task_seed
+from comparisons.sweep import stopwatch, task_seed
 from inference.errors import TooLargeError
 from klcontrol import Solution, StagHunt, plan, solve
 from policy_gradient import METHODS as LEARNERS
@@ -96,9 +96,15 @@ def _versus(
     budget = Budget(design.iterations, design.rollouts, samples=design.samples)
     where = {"hunters": hunters, "cost": cost, "layout": layout, "layout_rng": seed, "lam": lam}
     centralized = LEARNERS if hunters <= CENTRALIZED_HUNTERS else ()
-    return [
+    rows = [
         where | {"method": method} | run_method(game, lam, method, task_seed(seed, method), budget)
         for method in ("exact", "passive", *VERSUS_METHODS, *centralized)
+    ]
+    # Most of what bp-coordinated computes is computed while it plays, so one play counts.
+    with stopwatch() as seconds:
+        solve(game, lam, "bp-coordinated").sample(1, rng=seed)
+    return [
+        row | {"seconds": seconds()} if row["method"] == "bp-coordinated" else row for row in rows
     ]
 
 

@@ -138,15 +138,15 @@ class SampledScoring:
             if direction == "forward" and direction in self._notes:
                 break  # settled; and the policy need not be defined where it never goes
             states = paths[:, t].copy()
-            targets, log_passive = problem.moves(states)
-            choose = drawn(self.rng.random(states.shape))
             if direction == "forward":
                 choose = given(problem.moves_between(states, paths[:, t + 1])[0])
+            else:
+                choose = drawn(self.rng.random(states.shape))
             moves, log_probs = policy.decide(t, states, choose)
-            paths[:, t + 1] = of_moves(targets, moves)
+            paths[:, t + 1] = problem.step(states, moves)
             terms.log_p += of_moves(log_probs, moves).sum(axis=1)
             if direction == "forward":
-                never = (log_probs == -np.inf) & (log_passive > -np.inf)
+                never = (log_probs == -np.inf) & (problem.log_passive(states) > -np.inf)
                 self._check_zeros(t, states, moves, log_probs, never)
             if n_summed and direction not in self._notes:
                 first = slice(n_summed)

@@ -49,7 +49,7 @@ def _play(
     log_probs = np.empty((games + 1, game.horizon, game.n_agents))
     for t in range(game.horizon):
         moves, tables = policy.decide(t, paths[1:, t], drawn(rng.random((games, game.n_agents))))
-        paths[1:, t + 1] = of_moves(game.moves(paths[1:, t])[0], moves)
+        paths[1:, t + 1] = game.step(paths[1:, t], moves)
         log_probs[1:, t] = of_moves(tables, moves)
         moves, _ = game.moves_between(paths[:1, t], paths[:1, t + 1])
         log_probs[:1, t] = of_moves(policy.decide(t, paths[:1, t], given(moves))[1], moves)
