@@ -5,7 +5,8 @@
 PGMax is given the fewest rounds that bring every position marginal within 1e-4 of the fixed point
 at λ = 1, and is timed already compiled, without building its model. pyAgrum stops by a rule of its
 own, which is tightened as far as it goes; its error is shown.
-Our time runs from a game's keys to the marginals at the default, tighter tolerance.
+Our time runs from a game's keys to the marginals at the default, tighter tolerance. All three
+give marginals over the reachable cells.
 """
 
 import argparse
@@ -65,7 +66,7 @@ def time_pyagrum(graph, truth):
 
 def time_game(game):
     keys, graph = game.to_dict(), factor_graph(game, 1.0)
-    ours = seconds(lambda: solve(StagHunt(**keys), 1.0, "bp").marginals)
+    ours = seconds(lambda: solve(StagHunt(**keys), 1.0, "bp").node_probabilities)
     fixed = solve(game, 1.0, "bp", tolerance=1e-10)
     names = enumerate(graph.variables)
     truth = {k: fixed.sparse_marginal(name[2], name[1])[1] for k, name in names if name[0] == "x"}

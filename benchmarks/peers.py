@@ -31,12 +31,15 @@ def plain_tables(graph):
 
 
 def merged(tables):
-    """pyAgrum takes one factor for each set of variables."""
+    """pyAgrum takes one factor for each set of variables, and overflows unless they are scaled."""
     by_scope = {}
     for scope, table in tables:
         key = tuple(sorted(scope))
         by_scope[key] = by_scope.get(key, 1.0) * table.transpose(np.argsort(scope))
-    return [(list(scope), np.ascontiguousarray(table)) for scope, table in by_scope.items()]
+    return [
+        (list(scope), np.ascontiguousarray(table / table.max()))
+        for scope, table in by_scope.items()
+    ]
 
 
 def pyagrum_marginals(sizes, tables, wanted):

@@ -9,7 +9,7 @@ import time
 import psutil
 
 PEER_MEMORY = 8 * 10**9
-PEER_SECONDS = 120
+PEER_SECONDS = 90
 
 
 def seconds(job, budget=1.0, most=41):
@@ -30,7 +30,8 @@ def _child(pipe, function, arguments):
     try:
         pipe.send(function(*arguments))
     except Exception as error:
-        pipe.send(f"failed ({type(error).__name__})")
+        no_memory = isinstance(error, MemoryError) or "bad_alloc" in str(error)
+        pipe.send("out of memory" if no_memory else f"failed ({str(error).strip()[:40]})")
 
 
 def capped(function, *arguments):

@@ -21,6 +21,8 @@ _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
 _ATANH_SERIES = tuple(2 / k for k in range(19, 0, -2))
+_STRETCH = 2048
+_u = np.uint64
 EXP_UNDERFLOW = -708.0
 
 
@@ -69,36 +71,48 @@ def log_in_place(values: Floats, count: int) -> None:
 
 
 @kernel
-def _normalise_blocks(values: Floats, starts: Ints, totals: Floats, scratch: Floats) -> None:
+def _normalise_blocks(values: Floats, starts: Ints, totals: Floats) -> None:
+    # A stretch of blocks at a time, so that the scratch stays in the cache.
+    room = _STRETCH
     for block in range(len(totals)):
-        peak = -np.inf
-        for i in range(starts[block], starts[block + 1]):
-            peak = max(peak, values[i])
-        totals[block] = peak
-        for i in range(starts[block], starts[block + 1]):
-            if peak > -np.inf:
-                values[i] -= peak
-            scratch[i] = values[i]
-    exp_in_place(scratch, len(scratch))
-    for block in range(len(totals)):
-        total = 0.0
-        for i in range(starts[block], starts[block + 1]):
-            total += scratch[i]
-        if total > 0.0:
-            log_total = math.log(total)
+        room = max(room, starts[block + 1] - starts[block])
+    terms, sums, first = np.empty(room), np.empty(_STRETCH), 0
+    while first < len(totals):
+        end, base = first + 1, starts[first]
+        while end < min(len(totals), first + _STRETCH) and starts[end + 1] - base <= room:
+            end += 1
+        for block in range(first, end):
+            peak = -np.inf
+            for i in range(_u(starts[block]), _u(starts[block + 1])):
+                peak = values[i] if values[i] > peak else peak
+            totals[block], shift = peak, peak if peak > -np.inf else 0.0
+            for i in range(_u(starts[block]), _u(starts[block + 1])):
+                values[i] = terms[i - _u(base)] = values[i] - shift
+        exp_in_place(terms, starts[end] - base)
+        for block in range(first, end):
+            total = 0.0
+            for i in range(_u(starts[block] - base), _u(starts[block + 1] - base)):
+                total += terms[i]
+            sums[block - first] = max(total, 1.0)  # 0 in a block without weight
+        log_in_place(sums, end - first)
+        for block in range(first, end):
+            log_total = sums[block - first]
             totals[block] += log_total
-            for i in range(starts[block], starts[block + 1]):
+            for i in range(_u(starts[block]), _u(starts[block + 1])):
                 values[i] -= log_total
+        first = end
 
 
-def normalise_blocks(log_weights: Floats, starts: Ints) -> tuple[Floats, Floats]:
+def normalise_blocks(
+    log_weights: Floats, starts: Ints, *, in_place: bool = False
+) -> tuple[Floats, Floats]:
     """Return log-probabilities within each block ``starts[b]:starts[b + 1]``, and its log total.
 
     A block without weight stays at -inf.
     """
-    values = np.array(log_weights, np.float64, order="C").reshape(-1)
+    values = log_weights if in_place else np.array(log_weights, np.float64, order="C").reshape(-1)
     totals = np.empty(len(starts) - 1)
-    _normalise_blocks(values, starts, totals, np.empty_like(values))
+    _normalise_blocks(values, starts, totals)
     return values, totals
 
 

@@ -103,11 +103,12 @@ class Messages:
         """Log marginals over the weights of factors ``first:end``."""
         self.check_weight()
         starts = self._net.offset[first : end + 1]
-        return normalise_blocks(self.log_beliefs(first, end), starts - starts[0])[0]
+        return normalise_blocks(self.log_beliefs(first, end), starts - starts[0], in_place=True)[0]
 
     def reweigh(self, factor: int, log_weights: Floats) -> None:
         """Give a factor new weights."""
         self._of(factor, factor + 1)[:] = log_weights
+        self._ready[2 * self._n :] = False
         _outdate(self._tables.parent, self._tables.children, self._ready, factor, self._queues[0])
 
     def draw(self, n: int, rng: np.random.Generator) -> Ints:
@@ -144,7 +145,7 @@ def _missing(inputs: Ints, ready: Bools, wanted: Ints, stack: Ints, todo: Ints) 
 
 @kernel
 def _outdate(parent: Ints, children: Ints, ready: Bools, factor: int, stack: Ints) -> None:
-    """Unmark all that was computed from a factor."""
+    """Unmark the up and down messages that were computed from a factor."""
     n = len(parent)
     stack[0], depth = factor, 1
     while depth:
@@ -162,5 +163,3 @@ def _outdate(parent: Ints, children: Ints, ready: Bools, factor: int, stack: Int
         for user in users:
             if ready[user]:
                 ready[user], stack[depth], depth = False, user, depth + 1
-    for marginal in range(2 * n, len(ready)):
-        ready[marginal] = False

@@ -54,7 +54,7 @@ class Propagation:
         sizes = graph.cardinalities
         if not graph.sparse.all():
             graph = restrict(graph, np.full(len(sizes), -1), all_sparse=True)[0]
-        weights = np.array(graph.log_weights if log_weights is None else log_weights)
+        weights = graph.log_weights if log_weights is None else log_weights
         self.graph = graph._replace(log_weights=weights)
         self._degree = np.bincount(graph.scopes, minlength=len(sizes))
         leaves = np.maximum(self._degree, 2)
@@ -134,9 +134,11 @@ class Propagation:
         sizes, starts = self.graph.cardinalities, offsets(self.graph.cardinalities)
         at = np.arange(starts[-1]) + np.repeat(self._wiring.tree_start[:-1] - starts[:-1], sizes)
         products = self.messages[at] + self.messages[at + np.repeat(sizes, sizes)]
-        of_variables, variable_totals = normalise_blocks(products, starts)
+        of_variables, variable_totals = normalise_blocks(products, starts, in_place=True)
         beliefs = self.log_beliefs(0, self.graph.n_factors)
-        of_factors, factor_totals = normalise_blocks(beliefs, self.graph.weight_start)
+        of_factors, factor_totals = normalise_blocks(
+            beliefs, self.graph.weight_start, in_place=True
+        )
         if np.isneginf(factor_totals).any() or np.isneginf(variable_totals).any():
             return -np.inf, of_variables, of_factors
         log_z = factor_totals.sum() + ((1 - self._degree) * variable_totals).sum()

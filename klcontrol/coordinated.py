@@ -63,7 +63,7 @@ class CoordinatedPolicy(TrajectoryDistribution):
         paths = np.empty((n, problem.horizon + 1, problem.n_agents), np.int64)
         log_probs = np.empty(n)
         for rows in batches(n, int(np.prod(shape))):
-            noise = np.empty((len(paths[rows]), *shape))
+            noise: Floats = np.empty((len(paths[rows]), *shape))
             noise[:] = rng.gumbel(size=noise.shape)
             paths[rows], log_probs[rows] = self._play(noise)
         return paths, log_probs

@@ -56,8 +56,6 @@ class Encoding:
 
         layers = np.arange(n_layers)
         previous = np.where(layers % reach.steps, layers - 1, self.batch_variable)
-        agents, times = reach.agent_and_time(reach.node_layer)
-        own = problem.payoffs.own_rewards(times, agents, reach.state)[reach.target]
 
         tie_sizes = reach.sizes[counting.site_layer]
         tie_entries = np.empty((tie_sizes.sum(), 2), np.int32)
@@ -74,9 +72,11 @@ class Encoding:
         table_arities = np.array([len(scope) for scope in self.table_layers], np.int64)
         table_sizes = np.array([len(table) for table in tables], np.int64)
 
-        reward = np.concatenate([own, np.zeros(len(tie_entries)), counting.reward, *tables])
-        base = np.zeros(len(reward))
-        base[: len(own)] = reach.log_passive
+        n_edges = len(reach.move)
+        coupled = np.concatenate([np.zeros(len(tie_entries)), counting.reward, *tables])
+        reward, base = np.zeros(n_edges + len(coupled)), np.zeros(n_edges + len(coupled))
+        reward[n_edges:], base[:n_edges] = coupled, reach.log_passive
+        _add_own_rewards(reach, reward)
         forbidden = reward == -np.inf
         base[forbidden], reward[forbidden] = -np.inf, 0.0
         self.reward = reward
@@ -129,7 +129,7 @@ class Encoding:
 
     @cached_property
     def largest_reward(self) -> float:
-        return float(abs(self.reward).max())
+        return float(max(self.reward.max(), -self.reward.min()))
 
     def log_weights(self, lam: float) -> Floats:
         if self.largest_reward / lam > MAX_LOG_WEIGHT:
@@ -137,7 +137,9 @@ class Encoding:
                 f"a reward of {self.largest_reward:g} is over {MAX_LOG_WEIGHT:g} times λ = "
                 f"{lam:g}, where double precision no longer resolves the moves; raise λ"
             )
-        return self.graph.log_weights + self.reward / lam
+        weights = self.reward / lam
+        weights += self.graph.log_weights
+        return weights
 
     def final_catches(self) -> tuple[Ints, Ints]:
         """The weights that complete a quorum at the horizon, and that quorum for each."""
@@ -171,6 +173,18 @@ class Encoding:
             *(("site", *pair) for pair in agents_and_times(counting.site_layer)),
             *(("count", quorum, t, agent) for quorum, (agent, t) in links),
         ]
+
+
+def _add_own_rewards(reach: Reach, of_edges: Floats) -> None:
+    """Write on each edge what its agent earns on arrival. Only scored steps are looked at."""
+    payoffs = reach.problem.payoffs
+    agents, times = reach.agent_and_time(np.arange(reach.n_layers))
+    layers = np.flatnonzero(sum((table.row[times] >= 0 for table in payoffs.own), 0 * times))
+    sizes, counts = reach.sizes[layers], np.diff(reach.edge_start)[layers]
+    states = reach.state[ranges(reach.node_start[layers], sizes)]
+    earned = payoffs.own_rewards(times[layers].repeat(sizes), agents[layers].repeat(sizes), states)
+    edges = ranges(reach.edge_start[layers], counts)
+    of_edges[edges] = earned[offsets(sizes)[:-1].repeat(counts) + reach.ends[edges, 1]]
 
 
 def _reward_tables(reach: Reach, limit: float | str | None) -> tuple[list[Ints], list[Floats]]:

@@ -40,10 +40,10 @@ def drawn(uniforms: Floats) -> Choose:
 
 def draw(log_probs: Floats, uniforms: Floats) -> Ints:
     """Draw an index along the last axis by inverting the cumulative distribution."""
-    chances, drawn = np.exp(log_probs), np.zeros(uniforms.shape, np.int64)
     # Column by column, because numpy is slow along a short last axis.
-    cumulative = list(accumulate(np.moveaxis(chances, -1, 0)))
+    cumulative = list(accumulate(np.moveaxis(np.exp(log_probs), -1, 0)))
     threshold = uniforms * cumulative.pop()
+    drawn = np.zeros(threshold.shape, np.int64)
     for so_far in cumulative:
         drawn += so_far <= threshold
     return drawn

@@ -16,6 +16,7 @@ from klcontrol.problem import Problem
 BYTES_PER_EDGE = 150  # over building the graph, solving it and keeping the answer
 _EDGES_PER_LAYER = 10  # what a layer's own bookkeeping weighs
 _FEW_EDGES = 500_000
+_u = np.uint64
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,27 +187,28 @@ def _walk(
     log_passive: Floats,
 ) -> int:
     """Write the layers as far as there is room, and count the edges, to just past ``most``."""
+    row_start, targets, log_q = dynamics.row_start, dynamics.targets, dynamics.log_passive
     n_agents, nodes, edges = starts.shape[1], 0, 0
     steps = (len(node_start) - 1) // n_agents
     for agent in range(n_agents):
-        size = len(starts)
-        for row in range(size):
-            layers[0, row] = starts[row, agent]
+        size, first_row = len(starts), dynamics.first_row[agent]
+        for k in range(size):
+            layers[0, k] = starts[k, agent]
         for step in range(steps):
             here, there, found = layers[step % 2], layers[1 - step % 2], 0
             for source in range(size):
-                row = dynamics.first_row[agent] + here[source]
-                for slot in range(dynamics.row_start[row], dynamics.row_start[row + 1]):
-                    if dynamics.log_passive[slot] == -np.inf:
+                row = _u(first_row + here[source])
+                for slot in range(_u(row_start[row]), _u(row_start[row + _u(1)])):
+                    if log_q[slot] == -np.inf:
                         continue
-                    target = dynamics.targets[slot]
-                    if not place[target]:
-                        there[found], found = target, found + 1
-                        place[target] = found
+                    target = np.uint32(targets[slot])
+                    known, there[_u(found)] = place[target], target
+                    found += known == 0
+                    place[target] = known = known if known else found
                     if edges < len(move):
-                        ends[edges, 0], ends[edges, 1] = source, place[target] - 1
-                        move[edges] = slot - dynamics.row_start[row]
-                        log_passive[edges] = dynamics.log_passive[slot]
+                        at = _u(edges)
+                        ends[at, 0], ends[at, 1] = source, known - 1
+                        move[at], log_passive[at] = slot - _u(row_start[row]), log_q[slot]
                     edges += 1
             for k in range(found):
                 place[there[k]] = 0

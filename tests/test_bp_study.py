@@ -39,7 +39,14 @@ def test_the_path_cost_claim_is_judged_from_paired_layouts():
     )
     cliques = runs.assign(horizon=5, largest_clique=np.where(on_path, 64.0, 8.0))
     checks = path_cost_checks(scored, cliques)
-    assert checks.verdict.tolist() == ["holds", "undecided", "holds", "fails"]
-    assert checks["path − end"].tolist() == pytest.approx(
-        [3, np.nan, 0.3, -0.4], abs=0.01, nan_ok=True
-    )
+    assert checks.verdict.tolist() == [
+        "holds",
+        "undecided",
+        "undecided",
+        "holds",
+        "fails",
+        "fails",
+        "fails",
+    ]
+    expected = [3, np.nan, np.nan, 0.3, -15, -0.4, -49]
+    assert checks["path − end"].tolist() == pytest.approx(expected, abs=0.01, nan_ok=True)

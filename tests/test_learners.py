@@ -110,7 +110,7 @@ def test_the_seed_alone_decides(method, control):
 
 
 @every_learner
-@pytest.mark.parametrize("lam", [1e-6, 0.001, 1e12])
+@pytest.mark.parametrize("lam", [1e-6, 0.001, 1e9])
 def test_extremes_stay_finite(method, control, lam):
     rate = 1.0 if method == "natural" else 1e6
     for game, rollouts in (

@@ -65,7 +65,7 @@ def paper_sweep(layouts: pd.DataFrame) -> Figure:
         top, bottom = axes[:, column]
         plot_curve(table, "exact", color=_EXACT, label="exact", ax=top)
         plot_curve(table, "bethe", color=_BP, label="BP (approximate)", linestyle="--", ax=top)
-        plot_curve(table, "iterations", color=_BP, ax=bottom)
+        plot_curve(table[table.converged], "iterations", color=_BP, ax=bottom)
         if len(stuck := table[~table.converged]):
             bottom.plot(stuck.lam, stuck.iterations, "x", color=RED, label="not converged")
         top.set(title=f"{hunters} hunters on {side}×{side}", ylabel="−log Z")

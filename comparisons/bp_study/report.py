@@ -114,7 +114,11 @@ def _layouts(layouts: pd.DataFrame, design: Design) -> Section:
             f"{len(converged)} of {len(layouts)} runs. Among those, its log Z was up to "
             f"{worst.log_z_error:+.3g} nats off ({worst.hunters} hunters, λ = {worst.lam:g}). All "
             "errors and KLs here are exact.",
-            Chart("log-z-and-rounds", figures.paper_sweep(layouts), f"The paper's plots. {_BANDS}"),
+            Chart(
+                "log-z-and-rounds",
+                figures.paper_sweep(layouts),
+                f"The paper's plots. {_BANDS} Rounds are averaged over the runs that converged.",
+            ),
             Chart("bp-errors", figures.paper_errors(layouts), f"BP against p*. {_BANDS}"),
             Table(table, "Means over the layouts", folded=True),
         ],
@@ -175,9 +179,14 @@ def path_cost_checks(scored: pd.DataFrame, cliques: pd.DataFrame) -> pd.DataFram
     walk = scored[scored.method == "passive"].set_index(keys).reverse_kl
     for method in (name for name in VERSUS_METHODS if name.endswith("-distributed")):
         own = scored[scored.method == method].set_index(keys).reverse_kl
-        closed = (1 - own / walk[walk > 1e-6]).dropna().rename("closed").reset_index()
-        measure = f"share of the random walk's KL removed, {method}"
-        checks["sampling is easier", measure] = gain(closed, "closed")
+        # Doing worse than the walk counts as no gain, or a walk close to p* would swamp the mean.
+        closed = (1 - own / walk[walk > 1e-6]).clip(lower=0)
+        gains = pd.DataFrame({"closed": closed, "nats": -own}).reset_index()
+        learner = method.removesuffix("-distributed")
+        checks["sampling is easier", f"{learner}: share of the walk's KL removed"] = gain(
+            gains, "closed"
+        )
+        checks["sampling is easier", f"{learner}: nats closer to p*"] = gain(gains, "nats")
     return pd.DataFrame(
         [
             (
@@ -197,10 +206,10 @@ def _path_cost(scored: pd.DataFrame, cliques: pd.DataFrame, design: Design) -> S
         "Does path cost make inference harder and sampling easier?",
         [
             "The thesis says so. Path cost collects several times the reward, which scales every "
-            "KL, so a learner is measured by the share of the random walk's reverse KL that it "
-            "removes (negative if it does worse), averaged over λ. Each layout is played under "
-            "both costs. A claim holds or "
-            "fails if the whole interval over layouts is on one side of zero.",
+            "KL, so a distributed learner is measured twice: by the share of the random walk's "
+            "reverse KL that it removes (0 if it does worse), and by its reverse KL itself. Each "
+            "layout is played under both costs, and averaged over λ. A claim holds or fails if "
+            "the whole interval over layouts is on one side of zero.",
             Table(path_cost_checks(scored, cliques)),
             Chart(
                 "clique-sizes",
