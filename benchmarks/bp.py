@@ -18,6 +18,7 @@ from peers import pgmax_runner, plain_tables, pyagrum_loopy
 from timing import capped, describe_machine, duration, header, ratio, row, seconds
 
 from comparisons import evaluate
+from inference import FactorGraph, loopy_bp
 from klcontrol import StagHunt, factor_graph, solve
 
 GAMES = ["field", "field-path", "plains"]
@@ -79,6 +80,18 @@ def time_game(game):
     row(game.name, f"{duration(ours)} ({rounds} rounds)", *shown, ratio(fastest, ours))
 
 
+def distance_from_pgmax():
+    """The largest gap between the two fixed points, on random grids with three-state variables."""
+    rng, side, gaps = np.random.default_rng(0), 4, []
+    for _ in range(5):
+        graph = FactorGraph(dict.fromkeys(range(side * side), 3))
+        for v in range(side * side):
+            for other in [v + 1] * (v % side < side - 1) + [v + side] * (v + side < side * side):
+                graph.add_factor([v, other], 0.7 * rng.normal(size=(3, 3)), log=True)
+        gaps.append(error(pgmax_runner(graph)(300, 0.5)(), loopy_bp(graph).marginals))
+    return max(gaps)
+
+
 def thousand_hunters():
     solve(StagHunt.load("duo"), 1.0, "bp")
     start = time.perf_counter()
@@ -122,6 +135,7 @@ def main():
     header("game", "klcontrol", "PGMax", "pyAgrum", "ratio to the faster")
     for name in options.games:
         time_game(StagHunt.load(name))
+    print(f"\nLargest gap to PGMax on random grids: {capped(distance_from_pgmax):.0e}")
     header("1,000 hunters on 300×300, path cost", "rounds", "converged", "peak memory")
     row(*capped(thousand_hunters))
     if not options.skip_rates:

@@ -41,9 +41,11 @@ def plot_comparison(
 
     Sampled values are marked with rings, lower bounds with triangles and unconverged BP with
     crosses. On a KL, broken lines show the best policy of each class, if the table has floors.
+    On your own ``ax``, the lines are labelled and the legend is left to you.
     """
     if measure not in MEASURES:
         raise ValueError(unknown("measure", measure, MEASURES))
+    standalone = ax is None
     ax, colors = axes_or_new(ax), method_colors(list(table["method"].unique()))
     known = table[table[measure].notna()].groupby("method", sort=False)
     for method, rows in known:
@@ -66,6 +68,8 @@ def plot_comparison(
         ax.set_ylim(-0.03, 1.03)
     elif measure == "seconds":
         ax.set_yscale("log")
+    if standalone:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

@@ -63,8 +63,7 @@ class CoordinatedPolicy(TrajectoryDistribution):
         paths = np.empty((n, problem.horizon + 1, problem.n_agents), np.int64)
         log_probs = np.empty(n)
         for rows in batches(n, int(np.prod(shape))):
-            noise: Floats = np.empty((len(paths[rows]), *shape))
-            noise[:] = rng.gumbel(size=noise.shape)
+            noise = rng.gumbel(size=(len(paths[rows]), *shape))
             paths[rows], log_probs[rows] = self._play(noise)
         return paths, log_probs
 
@@ -77,7 +76,7 @@ class CoordinatedPolicy(TrajectoryDistribution):
         return log_probs
 
     def greedy_paths(self, priorities: Floats) -> Ints:
-        ranks = priorities.argsort(axis=-1).argsort(axis=-1)
+        ranks = priorities.argsort(axis=-1).argsort(axis=-1).astype(np.float64)
         return self._play(ranks * (TIE / self.problem.n_moves))[0]
 
     def _play(self, bonus: Floats) -> tuple[Ints, Floats]:

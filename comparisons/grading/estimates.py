@@ -6,7 +6,7 @@ quadrature to the usual standard error, so two standard errors cover it.
 
 What is missed can only raise a divergence by much, never lower it: a log ratio is below -k with
 probability at most e^-k. So where the unseen part could be half of a KL estimate or more, the
-estimate less two sampling errors is reported as a lower bound.
+estimate less three sampling errors is reported as a lower bound.
 """
 
 import math
@@ -43,7 +43,7 @@ class Mean(NamedTuple):
     def divergence(self) -> Measure:
         """As a KL: never negative, and a lower bound where rare events may dominate."""
         if self.unseen > _DOMINANT * self.value:
-            return Measure(max(0.0, self.value - 2 * self.error), self.se, LOWER_BOUND)
+            return Measure(max(0.0, self.value - 3 * self.error), self.se, LOWER_BOUND)
         return self.measure()
 
 
