@@ -45,15 +45,19 @@ class SharedPlan:
 
     def tree(self, lam: float) -> Messages:
         """The junction tree at λ. Those of other λ are kept only while they are small."""
-        if lam not in self._trees:
+        if (tree := self._trees.get(lam)) is None:
             self._make_room(_KEPT_BYTES)
-            self._trees[lam] = self.plan.messages(self.encoding.log_weights(lam))
-        return self._trees[lam]
+            tree = self._trees[lam] = self.plan.messages(self.encoding.log_weights(lam))
+        return tree
 
     def scratch_tree(self, log_weights: Floats, *, maximise: bool = False) -> Messages:
         """A junction tree on other weights, which is not kept."""
         self._make_room(self.plan.memory / 2)
         return self.plan.messages(log_weights, maximise=maximise)
+
+    def release_large_tree(self) -> None:
+        """Make way for other work of its size. The tree is computed again when next needed."""
+        self._make_room(_LOOKAHEAD_BYTES)
 
     def _make_room(self, room: float) -> None:
         if (len(self._trees) + 1) * 8 * self.plan.elimination.network.offset[-1] > room:
@@ -90,6 +94,7 @@ class OptimalPolicy(Policy):
     @cached_property
     def arrival_values(self) -> list[Floats]:
         """W_t = r_t / λ + V_t of every joint state, at each time."""
+        self.shared.release_large_tree()
         return self.shared.joint.arrival_values(self.lam)
 
     @cached_property
@@ -150,6 +155,7 @@ class OptimalPolicy(Policy):
             if t + 1 < problem.horizon:
                 for chunk, _, tree in self._lookaheads(t + 1, arrivals, slice(0, len(arrivals))):
                     values[chunk] += tree.log_totals()
+                    del tree
             table[rows[part], joint_moves[part]] += values[inverse.ravel()]
         return table
 
@@ -160,6 +166,7 @@ class OptimalPolicy(Policy):
         first, size, limits = rows.start, _LOOKAHEAD_ROWS, self.shared.plan.limits
         room = max(_LOOKAHEAD_BYTES, self.shared.plan.memory)
         size = size if room == _LOOKAHEAD_BYTES else 1
+        self.shared.release_large_tree()
         while first < rows.stop:
             size = min(size, rows.stop - first)
             reach = explore(self.problem, t, states[first : first + size], limits.memory)
@@ -203,6 +210,7 @@ class OptimalPolicy(Policy):
                         moves[rows, one] = choose(log_probs[rows, one], rows, one)
                         chosen = move == moves[rows, agent][row]
                         tree.reweigh(layer, np.where(chosen, tree.log_weights[edges], -np.inf))
+                del tree  # before the next one is allocated
 
         shares = thread_count() if self.shared.plan.memory < _LOOKAHEAD_BYTES else 1
         size = max(_LOOKAHEAD_ROWS // 4, -(-len(states) // shares))
