@@ -12,6 +12,7 @@ from comparisons.grading.shared import Visits
 from comparisons.score import Score
 from comparisons.scoring import as_score, checked_inputs, require_optimum, sample_measures
 from inference.arrays import Floats, Ints, Rng, checked_count
+from inference.errors import ZeroWeightError
 from inference.planning import Limits
 from klcontrol.optimal import OptimalPolicy
 from klcontrol.policy import Policy
@@ -152,7 +153,11 @@ def _moves_there(
     policy: Policy, optimum: OptimalPolicy, t: int, state: Ints
 ) -> list[tuple[Any, ...]]:
     problem = optimum.problem
-    ours, best = policy.move_marginals(t, state[None]), optimum.move_marginals(t, state[None])
+    ours = policy.move_marginals(t, state[None])
+    try:
+        best = optimum.move_marginals(t, state[None])
+    except ZeroWeightError:  # a dead end, where p* has no move
+        best = np.full_like(ours, np.nan)
     legal = np.argwhere(problem.log_passive(state) > -np.inf).tolist()
     return [
         (

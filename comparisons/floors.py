@@ -154,8 +154,14 @@ def _of_joint_moves(
     def laid_out(t: int, states: Ints) -> Floats:
         arrivals = problem.moves(states)[0][:, np.arange(problem.n_agents), moves]
         before = np.repeat(states, len(moves), axis=0)
-        table = np.asarray(features(t, before, arrivals.reshape(before.shape)), np.float64)
-        if table.ndim != 2 or len(table) != len(before) or not np.isfinite(table).all():
+        # A copy, since the function may write its next answer into the same array.
+        table = np.array(features(t, before, arrivals.reshape(before.shape)), np.float64)
+        if (
+            table.ndim != 2
+            or not table.size
+            or len(table) != len(before)
+            or not np.isfinite(table).all()
+        ):
             raise ValueError(
                 f"at t={t}, features must be finite numbers of shape ({len(before)}, F); "
                 f"got shape {table.shape}"

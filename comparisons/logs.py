@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from comparisons.grading.estimates import SURPRISE, log_ratio_at_stake, mean_of, reward_at_stake
 from comparisons.log_files import read_log, write_log
+from comparisons.score import LOWER_BOUND, UNAVAILABLE
 from comparisons.scoring import find_optimum
 from comparisons.text import number
 from inference.arrays import Floats, Ints, Rng
@@ -47,7 +49,7 @@ class LogScore(Summarised):
     marginal_distance, marginal_noise, marginal_noise_sd
         The log's distance from p*'s marginals, from 0 to 1; and the mean and the rough standard
         deviation of that distance for a log of this size from p* itself.
-    reverse_kl, expected_cost, control_cost
+    reverse_kl, reverse_kl_kind, expected_cost, control_cost
         As in ``evaluate``. They need each episode's log-probability.
     note
         Why something is missing or infinite, or deserves doubt.
@@ -73,6 +75,7 @@ class LogScore(Summarised):
     marginal_noise_sd: float | None = None
     reverse_kl: float | None = None
     reverse_kl_se: float | None = None
+    reverse_kl_kind: str = UNAVAILABLE
     expected_cost: float | None = None
     expected_cost_se: float | None = None
     control_cost: float | None = None
@@ -92,6 +95,8 @@ class LogScore(Summarised):
             for name, value in fields.items()
             if f"{name}_se" in fields and isinstance(value, float)
         }
+        if self.reverse_kl_kind == LOWER_BOUND:
+            rows["reverse_kl"] = f"≥ {number(self.reverse_kl, 4)} (rare events may dominate)"
         if self.optimal_reward is not None:
             rows["mean_reward"] += f" (p*: {number(self.optimal_reward, 4)})"
             noise = f"{number(self.marginal_noise)} ± {number(self.marginal_noise_sd, 1)}"
@@ -125,8 +130,10 @@ def evaluate_log(
     limits = Limits(memory_limit, work_limit).checked()
     episodes = read_log(log, problem, log_prob=log_prob)
     paths, logged = problem.to_states(episodes.paths), episodes.log_prob
-    rewards = problem.path_reward(paths)
-    fields = _mean("mean_reward", rewards) | _catches(problem, paths[:, -1])
+    rewards, scale = problem.path_reward(paths), log_ratio_at_stake(problem, lam)
+    fields = _mean("mean_reward", rewards, reward_at_stake(problem)) | _catches(
+        problem, paths[:, -1]
+    )
     notes = []
     if (forbidden := np.flatnonzero(rewards == -np.inf)).size:
         notes.append(f"Episode number {forbidden[0]}, counting from 0, enters a forbidden state.")
@@ -137,35 +144,34 @@ def evaluate_log(
         logged = None
     else:
         control = logged - problem.path_log_passive(paths)
-        fields |= _mean("control_cost", control) | _mean("expected_cost", lam * control - rewards)
+        fields |= _mean("control_cost", control, SURPRISE)
+        fields |= _mean("expected_cost", lam * control - rewards, lam * scale)
     best = find_optimum(problem, lam, limits)
     if isinstance(best, str):
         notes.append(f"Nothing is compared with p*: {best}.")
     else:
         optimal = best.policy.log_prob_states(paths)
-        fields |= _mean("mean_log_prob", optimal) | {"optimal_reward": best.expected_reward}
+        fields |= _mean("mean_log_prob", optimal, scale) | {"optimal_reward": best.expected_reward}
         fields |= _marginal_fields(best, paths, np.random.default_rng(rng))
         if logged is not None:
-            fields |= _mean("reverse_kl", logged - optimal)
-            unseen = abs(best.expected_reward) / lam / len(paths)
-            if unseen > max(2 * (fields["reverse_kl_se"] or 0.0), 0.01):
-                notes.append(
-                    "Reverse KL may be higher than its error says: one more episode without "
-                    f"reward would add about {number(unseen, 2)} nats."
-                )
+            fields |= _reverse_kl(logged - optimal, scale)
     return LogScore(problem.name, lam, len(paths), **fields, note=" ".join(notes))
 
 
-def _mean(name: str, values: Floats) -> _Fields:
-    mean = float(values.mean())
-    known = len(values) > 1 and math.isfinite(mean)
-    error = float(values.std(ddof=1)) / math.sqrt(len(values)) if known else None
-    return {name: mean, f"{name}_se": error}
+def _mean(name: str, values: Floats, scale: float) -> _Fields:
+    known = len(values) > 1 and np.isfinite(values).all()
+    return {name: float(values.mean()), f"{name}_se": mean_of(values, scale).se if known else None}
+
+
+def _reverse_kl(log_ratios: Floats, scale: float) -> _Fields:
+    if len(log_ratios) == 1 and np.isfinite(log_ratios[0]):
+        return {}  # one episode bounds nothing
+    value, error, kind = mean_of(log_ratios, scale).divergence()
+    return {"reverse_kl": value, "reverse_kl_se": error, "reverse_kl_kind": kind}
 
 
 def _catches(problem: Problem, ends: Ints) -> _Fields:
-    quorums = problem.payoffs.quorums
-    caught = (problem.payoffs.head_counts(ends) >= quorums.size) & quorums.scored[-1]
+    caught = problem.payoffs.met(ends) & problem.payoffs.quorums.scored[-1]
     shares = [share_with_error(hits, len(ends)) for hits in caught.sum(axis=0).tolist()]
     fields: _Fields = {
         "catch_probabilities": tuple(share for share, _ in shares),
@@ -204,7 +210,7 @@ def _marginal_fields(best: Solution, paths: Ints, rng: np.random.Generator) -> _
     trials = [_distance(best, best.policy.sample_states(size, rng))[0] for _ in range(_NOISE_LOGS)]
     return {
         "marginal_distance": distance,
-        "marginal_distance_se": _mean("", influence)["_se"],
+        "marginal_distance_se": _mean("", influence, 0.0)["_se"],
         "marginal_noise": noise,
         "marginal_noise_sd": noise
         and float(np.std(trials, ddof=1)) * noise / _expected_distance(best, size),

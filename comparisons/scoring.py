@@ -108,7 +108,11 @@ def evaluate(
     generator, distribution = checked_inputs(policy, problem, log, samples, rng)
     found = find_optimum(problem, lam, Limits(memory_limit, work_limit))
     optimum = None if isinstance(found, str) else found
-    measures = None if exact is False else _exactly(distribution, problem, lam, optimum, exact)
+    measures = (
+        None
+        if exact is not None and not exact
+        else _exactly(distribution, problem, lam, optimum, exact)
+    )
     if measures is None and exact:
         raise TooLargeError(
             "an exact score needs the joint states to fit in memory, or each "
@@ -119,6 +123,9 @@ def evaluate(
     if isinstance(found, str):
         reason = f"No KL: {found}. The expected cost ranks policies as the reverse KL does."
         measures = measures._replace(notes=(reason, *measures.notes))
+    if getattr(policy, "converged", None) is False:
+        warning = "BP had not converged; this is the score of the policy that it stopped at."
+        measures = measures._replace(notes=(warning, *measures.notes))
     return as_score(measures, distribution, problem)
 
 

@@ -1,6 +1,6 @@
 """Array aliases and the small array helpers that every package shares."""
 
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,8 +44,13 @@ def weighted(probabilities: Floats, values: Floats) -> Floats:
     return probabilities * np.where(probabilities > 0, values, 0.0)
 
 
+def is_whole(value: object) -> TypeGuard[int]:
+    """Whether ``value`` is an integer, and not a boolean that passes for one."""
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
 def checked_count(name: str, value: object, least: int = 1) -> int:
     """Return ``value`` as an int, or say that it is not a whole number of at least ``least``."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+    if not is_whole(value) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
     return int(value)

@@ -1,7 +1,10 @@
 """Errors that callers may want to tell apart. All are ``ValueError``."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+MAX_LOG_Z = 1e10
 
 
 class TooLargeError(ValueError, MemoryError):
@@ -17,6 +20,17 @@ class ZeroWeightError(ValueError):
         "contradict each other",
     ) -> None:
         super().__init__(reason)
+
+
+def check_log_z(log_z: float) -> None:
+    """Refuse to report the distribution behind a total weight that is zero or beyond precision."""
+    if log_z == -math.inf:
+        raise ZeroWeightError
+    if not abs(log_z) <= MAX_LOG_Z:
+        raise ValueError(
+            f"log Z is {log_z:.3g}; beyond ±{MAX_LOG_Z:g}, double precision no longer resolves "
+            "the probabilities"
+        )
 
 
 def unknown(kind: str, given: object, choices: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from inference.arrays import Floats, Ints, Rng, checked_count
 from inference.graph import Evidence, FactorGraph
+from inference.memory import check_memory
 from inference.messages import Messages
 from inference.planning import Limits, numbered_orders, plan_packed
 from inference.results import GraphResult
@@ -58,6 +59,8 @@ class JunctionTreeResult(GraphResult):
     def sample(self, n: int, *, rng: Rng = None) -> Ints:
         """Draw exact samples: state numbers, (n, variable), in the order of ``graph.variables``."""
         count = checked_count("n", n, 0)
+        size = 24.0 * count * len(self._observed)
+        check_memory(size, f"{count:,} samples", "draw fewer at once", self.plan.limits.memory)
         return self._with_evidence(self._messages.draw(count, np.random.default_rng(rng)))
 
     def summary(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from inference.packed import Packed
 
 Evidence: TypeAlias = Mapping[Any, Any]
 MAX_DENSE_ENTRIES = 2**28
+MAX_LOG_WEIGHT = 1e8  # rounding a sum of this size moves a probability by 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,8 +177,10 @@ class FactorGraph:
         if len(set(scope)) < len(scope):
             raise ValueError(f"the factor on {scope} names a variable twice")
         values = np.array(weights, np.float64)
-        if not ((values < np.inf) & (log | (values >= 0))).all():
-            wanted = "log weights below inf" if log else "finite weights of at least 0"
+        if not (values <= MAX_LOG_WEIGHT if log else (values >= 0) & (values < np.inf)).all():
+            wanted = (
+                f"log weights up to {MAX_LOG_WEIGHT:g}" if log else "finite weights of at least 0"
+            )
             raise ValueError(f"the factor on {scope} needs {wanted}, and no NaN")
         listed = None if entries is None else _checked_entries(entries, scope, shape)
         wanted_shape = shape if listed is None else (len(listed),)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from inference.arrays import Floats, Ints, checked_count
-from inference.errors import ZeroWeightError, unknown
+from inference.errors import check_log_z, unknown
 from inference.graph import Evidence, FactorGraph
 from inference.memory import check_memory
 from inference.packed import Packed
@@ -60,16 +60,12 @@ class LoopyResult(GraphResult):
         )
         self.log_z, self._of_variables, self._of_factors = propagation.marginals()
 
-    def _check_weight(self) -> None:
-        if self.log_z == -np.inf:
-            raise ZeroWeightError
-
     def _log_marginals(self) -> Floats:
-        self._check_weight()
+        check_log_z(self.log_z)
         return self._of_variables
 
     def _log_factor_marginal(self, factor: int) -> Floats:
-        self._check_weight()
+        check_log_z(self.log_z)
         return self._of_factors[self._packed.weights_of(factor)]
 
     def _title(self) -> str:

@@ -1,6 +1,7 @@
 """The messages of one junction tree, each computed when it is first needed."""
 
 from functools import partial
+from threading import Lock
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from inference.arrays import Bools, Floats, Ints, offsets
 from inference.compiled import in_threads, kernel, thread_count
 from inference.contraction import compute
 from inference.decoding import assign
-from inference.errors import ZeroWeightError
+from inference.errors import check_log_z
 from inference.logspace import normalise_blocks
 from inference.planning import EliminationPlan
 
@@ -35,6 +36,7 @@ class Messages:
         )
         self._values[len(graph.log_weights)] = 0.0
         self._ready = np.arange(len(self._net.terms)) <= self._unit
+        self._lock = Lock()
         self._queues = np.empty((2, len(self._ready)), np.int64)
         self._roots = self._unit + 1 + np.flatnonzero(plan.tables.parent[self._unit + 1 :] < 0)
 
@@ -43,7 +45,17 @@ class Messages:
         """The factors' current weights."""
         return self._values[: self._net.offset[self._unit]]
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _lock=Lock())
+
     def _ensure(self, wanted: Ints) -> None:
+        with self._lock:  # messages are marked as ready before they are
+            self._compute_missing(wanted)
+
+    def _compute_missing(self, wanted: Ints) -> None:
         count = _missing(self._net.inputs, self._ready, wanted, self._queues[0], self._queues[1])
         todo, done = self._queues[1, :count], 0
         run = partial(compute, self._net, self._values)
@@ -82,9 +94,8 @@ class Messages:
         return float(self.log_totals()[0])
 
     def check_weight(self) -> None:
-        """Raise ``ZeroWeightError`` if there is no distribution."""
-        if self.log_z() == -np.inf:
-            raise ZeroWeightError
+        """Raise an error if there is no distribution to report."""
+        check_log_z(self.log_z())
 
     def log_marginals(self, count: int | None = None) -> Floats:
         """Log marginals of all variables or of the first ``count``, one after another."""

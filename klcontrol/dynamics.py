@@ -28,7 +28,8 @@ class Dynamics(NamedTuple):
 def stack(passives: Sequence[Any]) -> tuple[Dynamics, list[Hashable] | None]:
     """Check and stack one matrix or networkx graph per agent. Also returns the graphs' nodes.
 
-    All graphs share one numbering, by first appearance, so a node is the same state to everyone.
+    All graphs share one numbering, so a node is the same state to everyone. Nodes 0 … n-1 keep
+    their numbers; any others are numbered by first appearance.
     """
     import networkx as nx
 
@@ -39,6 +40,8 @@ def stack(passives: Sequence[Any]) -> tuple[Dynamics, list[Hashable] | None]:
     if 0 < len(graphs) < len(first_user):
         raise ValueError("the passive dynamics must be all graphs or all matrices, not a mix")
     nodes = list(dict.fromkeys(node for graph in graphs for node in graph)) if graphs else None
+    if nodes and set(nodes) == set(range(len(nodes))):
+        nodes = list(range(len(nodes)))
     rows = [_transition_matrix(passives[agent], nodes, agent) for agent in first_user.values()]
     position = {key: k for k, key in enumerate(first_user)}
     which = [position[id(passive)] for passive in passives]

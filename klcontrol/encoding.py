@@ -16,14 +16,12 @@ from functools import cached_property
 import numpy as np
 
 from inference.arrays import Bools, Floats, Ints, offsets, ranges
-from inference.graph import FactorGraph
+from inference.graph import MAX_LOG_WEIGHT, FactorGraph
 from inference.memory import check_memory
 from inference.packed import Packed
 from klcontrol.counting import count_heads
 from klcontrol.problem import Problem, checked_lam
 from klcontrol.reach import Reach, explore
-
-MAX_LOG_WEIGHT = 1e8  # rounding a sum of this size moves a probability by 1e-8
 
 
 class Encoding:

@@ -12,6 +12,9 @@ from klcontrol.optimal import OptimalPolicy, SharedPlan
 from klcontrol.solution import Solution
 from klcontrol.stag_hunt import StagHunt
 
+_COARSE = 1e10  # log Z × the largest log weight, from which the control cost would be 1e-6 off
+_STEP = 0.01
+
 
 class ExactSolution(Solution):
     """The optimum p*.
@@ -40,6 +43,23 @@ class ExactSolution(Solution):
     @cached_property
     def weight_probabilities(self) -> Floats:
         return read_only(self.plan.weight_probabilities(self._shared.tree(self.lam)))
+
+    @cached_property
+    def control_cost(self) -> float:
+        log_z = self._policy.log_z
+        if abs(log_z) * self.encoding.largest_reward / self.lam < _COARSE:
+            return super().control_cost
+
+        # E[r]/λ - log Z would multiply the marginals' rounding by huge rewards. E[r]/λ is also the
+        # slope of log Z in a factor on all rewards, which a five-point difference finds.
+        def scaled(steps: int) -> float:
+            weights = self.encoding.graph.log_weights + self.encoding.reward * (
+                (1 + steps * _STEP) / self.lam
+            )
+            return self._shared.scratch_tree(weights).log_z()
+
+        slope = (8 * (scaled(1) - scaled(-1)) - (scaled(2) - scaled(-2))) / (12 * _STEP)
+        return max(0.0, slope - log_z)
 
     def _catch_chance(self, game: StagHunt) -> tuple[float, float]:
         # The bounds from single stags keep full precision where the difference of two log Z can't.

@@ -148,7 +148,8 @@ class OptimalPolicy(Policy):
         table = joint_sums(log_passive).copy()
         rows, joint_moves = np.nonzero(table > -np.inf)
         for part in batches(len(rows), 4 * problem.n_agents):
-            moves = np.unravel_index(joint_moves[part], (problem.n_moves,) * problem.n_agents)
+            places = problem.n_moves ** np.arange(problem.n_agents)[::-1, None]
+            moves = joint_moves[part] // places % problem.n_moves
             arrivals = np.stack([targets[rows[part], i, move] for i, move in enumerate(moves)], 1)
             arrivals, inverse = np.unique(arrivals, axis=0, return_inverse=True)
             values = problem.reward(t + 1, arrivals) / self.lam

@@ -1,11 +1,11 @@
 """A problem's rewards, checked and laid out as arrays, and their value in given states."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from inference.arrays import Bools, Floats, Ints, checked_count
+from inference.arrays import Bools, Floats, Ints, checked_count, is_whole
 from inference.compiled import kernel
 from klcontrol.rewards import Forbidden, QuorumReward, Reward, StateReward, TableReward
 
@@ -68,7 +68,9 @@ class Payoffs:
     def _times(self, times: Sequence[int] | None) -> Ints:
         if times is None:
             return np.arange(1, self._horizon + 1)
-        counted = [t + self._horizon + 1 if t < 0 else t for t in times]
+        counted = [
+            t + self._horizon + 1 if is_whole(t) and t < 0 else t for t in listed("times", times)
+        ]
         return _distinct("times", counted, 1, self._horizon)
 
     def _table(self, reward: Reward, agents: Ints, values: Any, sizes: Ints) -> Table:
@@ -99,10 +101,11 @@ class Payoffs:
         given: Any = (
             reward.values
             if isinstance(reward, StateReward)
-            else dict.fromkeys(reward.states, -np.inf)
+            else dict.fromkeys(listed("states", reward.states), -np.inf)
         )
         values = given
-        if isinstance(given, Mapping):
+        if hasattr(given, "items"):  # a mapping, or a pandas Series
+            given = dict(given.items())
             values = np.zeros(sizes[0])
             values[[state_index(agents[0], state) for state in given]] = list(given.values())
         return self._table(reward, agents, values, sizes[:1])
@@ -112,7 +115,9 @@ class Payoffs:
     ) -> Quorums:
         teams: dict[tuple[int, ...] | None, int] = {None: 0}
         team = [
-            teams.setdefault(None if r.agents is None else tuple(r.agents), len(teams))
+            teams.setdefault(
+                None if r.agents is None else tuple(self._agents(r.agents).tolist()), len(teams)
+            )
             for r in rewards
         ]
         members = np.zeros((len(teams), len(self._n_states)), np.bool_)
@@ -186,14 +191,21 @@ class Payoffs:
         return total
 
 
+def listed(name: str, values: Any) -> list[Any]:
+    """Return the items of a list-like argument. One item on its own, a text too, is refused."""
+    if isinstance(values, str) or not np.iterable(values):
+        raise ValueError(f"{name} must be a list, such as [{values!r:.60}]")
+    return list(values)
+
+
 def _distinct(name: str, values: Sequence[int], least: int, most: int) -> Ints:
-    listed = list(values)
-    whole = all(isinstance(v, int | np.integer) and least <= v <= most for v in listed)
-    if not listed or not whole or len(set(listed)) < len(listed):
+    items = listed(name, values)
+    whole = all(is_whole(item) and least <= item <= most for item in items)
+    if not items or not whole or len(set(items)) < len(items):
         raise ValueError(
-            f"a reward's {name} must be distinct whole numbers from {least} to {most}, got {listed}"
+            f"a reward's {name} must be distinct whole numbers from {least} to {most}, got {items}"
         )
-    return np.array(listed, np.int64)
+    return np.array(items, np.int64)
 
 
 @kernel

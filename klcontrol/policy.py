@@ -221,7 +221,8 @@ class Policy(TrajectoryDistribution):
     def marginals(self, t: int, positions: ArrayLike) -> Floats:
         """Return each agent's own move probabilities, (batch, agent, move), for any number."""
         states, batch = self._query(t, positions)
-        return np.exp(self.move_marginals(t, states)).reshape(*batch, states.shape[1], -1)
+        own = self.move_marginals(t, states) if len(states) else np.empty(0)
+        return np.exp(own).reshape(*batch, states.shape[1], self.problem.n_moves)
 
     def act(self, t: int, positions: ArrayLike, *, rng: Rng = None) -> Ints:
         """Draw a joint move, (batch, agent). This works for any number of agents."""

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from inference.arrays import Bools, Floats, Ints, checked_count, read_only
+from inference.arrays import Bools, Floats, Ints, checked_count, is_whole, read_only
 from inference.errors import TooLargeError
 from klcontrol.dynamics import Dynamics, find_slots, stack
-from klcontrol.payoffs import Payoffs
+from klcontrol.payoffs import Payoffs, listed
 from klcontrol.rewards import Reward
 
 MAX_HORIZON = 10_000
@@ -59,6 +59,7 @@ class Problem:
     """
 
     agent_noun = "agent"
+    _how_to_change = "make a new one with other {}"
 
     def __init__(
         self,
@@ -71,7 +72,9 @@ class Problem:
     ) -> None:
         self.name = name
         self.horizon = checked_count("horizon", horizon)
-        self.n_agents = checked_count("the number of starts", len(starts))
+        self.n_agents = checked_count(
+            "the number of starts", len(starts := listed("starts", starts))
+        )
         if self.horizon > MAX_HORIZON or self.n_agents > MAX_AGENTS:
             raise TooLargeError(
                 f"the limits are a horizon of {MAX_HORIZON:,} and {MAX_AGENTS:,} agents; "
@@ -82,8 +85,14 @@ class Problem:
         self.dynamics: Dynamics = stacked[0]
         self.nodes: list[Hashable] | None = stacked[1]
         self.starts = read_only(np.array([self.state_index(*pair) for pair in enumerate(starts)]))
-        self.rewards = tuple(rewards)
+        self.rewards = tuple(listed("rewards", rewards))
         self.payoffs = Payoffs(self.rewards, self.horizon, self.dynamics.n_states, self.state_index)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Solutions and scores are cached by problem.
+        if name in self.__dict__ and name != "name":
+            raise AttributeError(f"a problem does not change; {self._how_to_change.format(name)}")
+        super().__setattr__(name, value)
 
     @cached_property
     def n_moves(self) -> int:
@@ -106,7 +115,7 @@ class Problem:
                 raise ValueError(f"the graph has no node {state!r}")
             return self._node_index[state]
         count = self.dynamics.n_states[agent]
-        if not isinstance(state, int | np.integer) or not 0 <= state < count:
+        if not is_whole(state) or not 0 <= state < count:
             raise ValueError(f"agent {agent} has the states 0 to {count - 1}, got {state!r}")
         return int(state)
 
@@ -218,6 +227,8 @@ class Problem:
 
 
 def _per_agent(passive: Any, n_agents: int) -> Sequence[Any]:
+    if isinstance(passive, np.ndarray) and passive.ndim == 3:
+        passive = list(passive)
     # A nested list of numbers is one matrix; a list of anything else has an item per agent.
     if not isinstance(passive, list | tuple) or (
         passive and isinstance(passive[0], list | tuple) and np.ndim(passive[0]) == 1

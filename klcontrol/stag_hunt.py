@@ -52,6 +52,7 @@ class StagHunt(Problem):
     """
 
     agent_noun = "hunter"
+    _how_to_change = "use game.replace({}=...)"
 
     def __init__(
         self,
@@ -97,11 +98,6 @@ class StagHunt(Problem):
         walk = grid_walk(self.is_open, len(self.hunters))
         starts = self._numbers(self.hunters)
         super().__init__(walk, starts, keys.horizon, [on_hares, *on_stags], name=str(name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__dict__ and name != "name":
-            raise AttributeError(f"a game does not change; use game.replace({name}=...)")
-        super().__setattr__(name, value)
 
     def _numbers(self, cells: Iterable[tuple[int, int]]) -> list[int]:
         return [row * self.shape[1] + column for row, column in cells]

@@ -284,3 +284,41 @@ def test_floors_agree_with_direct_minimisation(policy_class):
     assert found.forward_kl == pytest.approx(minimize(forward_kl, np.zeros(32)).fun, abs=1e-6)
     assert found.forward_kl > 1e-3
     assert evaluate(found.policy, game, 0.7).reverse_kl == pytest.approx(found.reverse_kl)
+
+
+def test_a_floor_does_not_depend_on_how_features_are_written():
+    buffer = np.empty((10**5, 2))
+
+    def fresh(t, positions, arrivals):
+        distance = abs(arrivals - 2).sum(axis=(1, 2))
+        return np.stack([distance, t * distance], axis=1)
+
+    def reusing(t, positions, arrivals):
+        buffer[: len(arrivals)] = fresh(t, positions, arrivals)
+        return buffer[: len(arrivals)]
+
+    def marking(too_far):
+        def features(t, positions, arrivals):
+            distances = abs(arrivals - 2).sum(axis=2)
+            return np.where(distances.max(axis=1) > 3 - t, too_far, distances.sum(axis=1))[:, None]
+
+        return features
+
+    assert floor(DUO, 0.3, reusing).forward_kl == floor(DUO, 0.3, fresh).forward_kl
+    floors = [floor(DUO, 0.001, marking(too_far)).forward_kl for too_far in (1e4, 1e8, 1e12)]
+    assert floors == pytest.approx([floors[0]] * 3, abs=1e-6)
+
+
+def test_unseen_moves_widen_the_error_of_the_control_cost():
+    def nearly_still(t, positions):
+        return np.broadcast_to([1 - 4e-5, 1e-5, 1e-5, 1e-5, 1e-5], (len(positions), 2, 5))
+
+    truth = evaluate(nearly_still, DUO, 1)
+    score = evaluate(nearly_still, DUO, 1, exact=np.False_, samples=1000, rng=1)
+    assert not score.exact
+    assert covers(score, truth, "control_cost")
+
+
+def test_the_score_of_unconverged_bp_says_so():
+    game = StagHunt.load("field")
+    assert "not converged" in evaluate(solve(game, 0.1, "bp", max_iterations=1), game, 0.1).note

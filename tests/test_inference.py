@@ -158,6 +158,12 @@ def test_a_proposed_order_is_priced():
     [
         (lambda g: g.add_factor("a", [1, -1]), "at least 0"),
         (lambda g: g.add_factor("a", [1, np.nan], log=True), "NaN"),
+        (lambda g: g.add_factor("a", [1e17, 1e17], log=True), "up to 1e"),
+        (
+            lambda g: (g.add_factor("a", [-1e17] * 2, log=True), junction_tree(g).marginals),
+            "resolves",
+        ),
+        (lambda g: junction_tree(g).sample(10**12), "draw fewer"),
         (lambda g: g.add_factor("a", [1, 2, 3]), r"shape \(2,\)"),
         (lambda g: g.add_factor("aa", np.ones(4)), "twice"),
         (lambda g: g.add_factor("z", [1]), "no variable 'z'"),

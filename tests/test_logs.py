@@ -47,7 +47,9 @@ def test_every_field_agrees_with_enumeration(tmp_path):
         "expected_cost": LAM * (np.log(p) - log_q) - reward,
     }.items():
         assert getattr(score, name) == pytest.approx(values[drawn].mean())
-        assert getattr(score, f"{name}_se") == pytest.approx(values[drawn].std(ddof=1) / n**0.5)
+        # Beside the sampling error, there is an allowance of some nats over n for unseen episodes.
+        allowance = np.sqrt(getattr(score, f"{name}_se") ** 2 - values[drawn].var(ddof=1) / n)
+        assert 1 / n < allowance < 30 / n
     ends = columns[drawn, -1]
     assert score.stag_probability == score.catch_probabilities[0] == (ends == 1).all(axis=1).mean()
     assert score.hare_probability == (ends == 3).any(axis=1).mean()
@@ -79,7 +81,8 @@ def test_p_star_scores_zero_and_small_lambda_is_flagged():
     assert score.reverse_kl == pytest.approx(0, abs=1e-9)
     assert score.stag_probability == 1
     assert score.stag_probability_se > 0
-    assert "would add about 30 nats" in score.note
+    assert score.reverse_kl_kind == "lower bound"
+    assert score.reverse_kl_se == pytest.approx(1.5 * (3 / 0.001 + 10) / 100)
 
 
 def test_log_probabilities_that_cannot_be_right_give_no_kl():
@@ -104,6 +107,6 @@ def test_without_an_exact_plan_the_cost_remains():
 def test_one_episode_through_a_forbidden_state():
     problem = Problem(nx.cycle_graph(3), [0], 1, [Forbidden([2])])
     score = evaluate_log([[[0], [2]]], problem, 1, log_prob=[-1.0])
-    assert (score.reverse_kl, score.reverse_kl_se, score.marginal_distance) == (math.inf, None, 1)
+    assert (score.reverse_kl, score.reverse_kl_se, score.marginal_distance) == (math.inf, 0, 1)
     assert score.stag_probability is None
     assert "forbidden" in str(score)

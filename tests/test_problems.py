@@ -2,12 +2,13 @@
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from enumeration import divergence, lams, random_problem, seeds
 from hypothesis import given, settings
 from scipy import sparse
 
-from comparisons import evaluate
+from comparisons import diagnose, evaluate
 from klcontrol import (
     Forbidden,
     Problem,
@@ -76,6 +77,26 @@ def test_sampling_finds_a_forbidden_move(seed):
         )
 
 
+def test_a_dead_end_can_be_diagnosed():
+    problem = Problem([[0.5, 0.5, 0], [0, 0, 1], [0, 0, 1]], [0], 2, [Forbidden([2])])
+    found = diagnose(passive_policy(problem), problem, 1)
+    assert found.score.reverse_kl == np.inf
+    assert found.moves.query("state == '[1]'").optimal.isna().all()
+    assert "nan" in str(found)
+
+
+@pytest.mark.parametrize("values", [[0, 0, 5.0], {2: 5.0}, pd.Series({2: 5.0, 0: 0.0})])
+def test_numbered_nodes_keep_their_numbers(values):
+    problem = Problem(nx.Graph([(0, 0), (0, 2), (2, 1)]), [0], 1, [StateReward(values)])
+    assert solve(problem, 1).log_z == pytest.approx(np.log((1 + np.exp(5)) / 2))
+    assert solve(problem, 1).most_probable_path().ravel().tolist() == [0, 2]
+
+
+def test_a_problem_does_not_change():
+    with pytest.raises(AttributeError, match="does not change"):
+        Problem(np.stack([np.eye(2)] * 2), [0, 1], 1).starts = [1, 1]
+
+
 def test_todorovs_recursion_for_one_agent():
     rng, n, horizon, lam = np.random.default_rng(0), 40, 25, 0.8
     passive = sparse.random_array((n, n), density=0.1, rng=rng) + sparse.eye_array(n)
@@ -113,6 +134,11 @@ def test_agents_on_different_graphs_meet_by_node_name():
         (np.eye(2), [StateReward({5: 1})], "states 0 to 1, got 5"),
         (np.eye(2), [StateReward([1, 2], times=[0])], "times must be"),
         (np.eye(2), [TableReward([0, 0], np.eye(2))], "agents must be"),
+        (np.eye(2), [StateReward([1, 2], agents=[False])], "agents must be"),
+        (np.eye(2), [StateReward([1, 2], times=-1)], r"times must be a list, such as \[-1\]"),
+        (np.eye(2), [Forbidden([False, True])], "got False"),
+        (np.eye(2), [Forbidden("12")], "states must be a list"),
+        (np.eye(2), Forbidden([1]), "rewards must be a list"),
         (np.eye(2), [QuorumReward(0, 1, quorum=0)], "quorum"),
         (np.eye(2), [Forbidden([0], times=[-1])], "no feasible path"),
     ],

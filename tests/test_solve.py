@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -197,6 +198,22 @@ def test_solutions_can_be_pickled(method):
 def test_rewards_too_large_for_double_precision_are_refused():
     with pytest.raises(ValueError, match="no longer resolves"):
         solve(StagHunt.load("duo").replace(stag_reward=1e9), 0.001)
+
+
+def test_the_control_cost_keeps_its_digits_at_tiny_lambda():
+    frozen, *colder = solve(StagHunt.load("herd"), [0.001, 1e-5, 1e-6])
+    assert [s.control_cost for s in colder] == pytest.approx([frozen.control_cost] * 2, abs=2e-5)
+
+
+def test_threads_can_read_one_solution():
+    game = StagHunt.load("field")
+    alone = solve(game, 1.0)
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(100):
+            shared = solve(game, 1.0)
+            marginals, reward = pool.map(getattr, [shared] * 2, ["marginals", "expected_reward"])
+            np.testing.assert_array_equal(marginals, alone.marginals)
+            assert reward == alone.expected_reward
 
 
 def test_impossible_paths_have_no_probability():

@@ -15,7 +15,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from comparisons.grading.estimates import Mean, mean_of, pooled, reward_at_stake
+from comparisons.grading.estimates import (
+    SURPRISE,
+    Mean,
+    log_ratio_at_stake,
+    mean_of,
+    pooled,
+    reward_at_stake,
+)
 from comparisons.grading.shared import Observer, Visits, never_allowed, never_made, own_move_text
 from comparisons.score import ESTIMATE, MISSING, Measure, Measures
 from inference.arrays import Bools, Floats, Ints, weighted
@@ -29,7 +36,6 @@ _TERMS_PER_SAMPLE = 20_000  # of p*'s conditionals, in each direction
 _FEWEST_SUMMED = 30
 _PILOT_ROWS = 64
 _CHECKED_ZEROS = 16
-_SURPRISE = 10.0  # the log ratio of an unseen trajectory, apart from its reward
 
 
 @dataclass
@@ -52,13 +58,13 @@ class SampledScoring:
     rng: np.random.Generator
     observe: Observer | None = None
     _notes: dict[str, str] = field(default_factory=dict)
+    _has_zeros: bool = False  # it rules out legal moves, so perhaps an unseen one that p* makes
 
     def measures(self, samples: int) -> Measures:
         problem, lam, optimum = self.problem, self.lam, self.optimum
         self._n_summed = self._affordable(samples)
         log_ratios, rewards, caught, summed = self._collect("reverse", samples)
-        stake = reward_at_stake(problem)
-        scale = stake / lam + _SURPRISE
+        stake, scale = reward_at_stake(problem), log_ratio_at_stake(problem, lam)
         reverse = forward = MISSING
         if optimum:
             plain = log_ratios - rewards / lam + optimum.log_z
@@ -74,9 +80,9 @@ class SampledScoring:
         return Measures(
             reverse,
             forward,
-            expected_cost=mean_of(lam * log_ratios - rewards, stake).measure(),
+            expected_cost=mean_of(lam * log_ratios - rewards, lam * scale).measure(),
             expected_reward=mean_of(rewards, stake).measure(),
-            control_cost=mean_of(log_ratios, 0.0).measure(),
+            control_cost=mean_of(log_ratios, SURPRISE).measure(),
             stag_probability=stag,
             samples=samples,
             notes=tuple(self._notes.values()),
@@ -102,7 +108,7 @@ class SampledScoring:
             self._notes[direction] = f"The {direction} KL is infinite on a sampled trajectory."
             return Measure(math.inf)
         means: list[Mean] = [mean_of(t, scale) for t in (summed, plain[len(summed) :]) if len(t)]
-        return pooled(means).divergence()
+        return pooled(means).divergence(open_ended=direction == "forward" and self._has_zeros)
 
     def _collect(self, direction: str, samples: int) -> tuple[Floats, Floats, Bools, Floats]:
         """Per trajectory: log p/q, the reward, whether a stag is caught, and the summed term."""
@@ -160,6 +166,7 @@ class SampledScoring:
     ) -> None:
         """See whether p* makes a move that the policy rules out: those drawn first, then others."""
         if never.any():
+            self._has_zeros = True
             urgency = of_moves(never, moves).any(axis=1).astype(int) + never.any(axis=(1, 2))
             for row in np.argsort(-urgency)[:_CHECKED_ZEROS, None]:
                 if urgency[row[0]] and "forward" not in self._notes:

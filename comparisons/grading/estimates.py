@@ -20,6 +20,7 @@ from klcontrol.problem import Problem
 
 _UNSEEN = 3.0
 _DOMINANT = 0.5
+SURPRISE = 10.0  # the log ratio of an unseen trajectory, apart from its reward
 
 
 class Mean(NamedTuple):
@@ -40,9 +41,9 @@ class Mean(NamedTuple):
             else Measure(self.value, self.se, ESTIMATE)
         )
 
-    def divergence(self) -> Measure:
+    def divergence(self, open_ended: bool = False) -> Measure:
         """As a KL: never negative, and a lower bound where rare events may dominate."""
-        if self.unseen > _DOMINANT * self.value:
+        if open_ended or self.unseen > _DOMINANT * self.value:
             return Measure(max(0.0, self.value - 3 * self.error), self.se, LOWER_BOUND)
         return self.measure()
 
@@ -64,6 +65,11 @@ def pooled(means: list[Mean]) -> Mean:
     weights /= weights.sum()
     values, errors, unseen = np.array(means).T * weights
     return Mean(float(values.sum()), math.hypot(*errors), math.hypot(*unseen))
+
+
+def log_ratio_at_stake(problem: Problem, lam: float) -> float:
+    """About how much one wrong turn can change a trajectory's log p/p* by."""
+    return reward_at_stake(problem) / lam + SURPRISE
 
 
 def reward_at_stake(problem: Problem) -> float:

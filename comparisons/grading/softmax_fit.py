@@ -13,6 +13,7 @@ _TOLERANCE = 1e-10
 _ACCEPTABLE = 1e-6
 _MAX_STEPS = 500
 _RIDGE = 1e-13
+_FLAT = 1e-100  # a feature that varies less than this, of its range, has no curvature left
 
 
 def fit_softmax(features: Floats, counts: Floats, legal: Bools) -> Floats:
@@ -20,39 +21,43 @@ def fit_softmax(features: Floats, counts: Floats, legal: Bools) -> Floats:
     n_choices, n_features = features.shape[-2:]
     counts, legal = counts.reshape(-1, n_choices), legal.reshape(-1, n_choices)
     features, totals = features.reshape(-1, n_choices, n_features), counts.sum(axis=1)
-    # Only differences within a group matter; giving them unit size keeps the Hessian well scaled.
-    features = (features - features[np.arange(len(legal)), legal.argmax(axis=1), None]) * legal[
-        ..., None
-    ]
-    scale = abs(features).max(axis=(0, 1))
-    scale[scale == 0] = 1.0
-    features /= scale
+    reference = features[np.arange(len(legal)), legal.argmax(axis=1), None]
+    features = (features - reference) * legal[..., None]  # only differences in a group matter
 
     def fit(theta: Floats) -> tuple[float, Floats]:
         log_probs = log_softmax(np.where(legal, features @ theta, -np.inf))
         return -float(weighted(counts, log_probs).sum()), np.exp(log_probs)
 
-    theta, promised = np.zeros(n_features), np.inf
-    loss, probs = fit(theta)
-    for _ in range(_MAX_STEPS):
+    def newton(probs: Floats, counts: Floats) -> tuple[Floats, float]:
+        """A step, and the gain that it promises."""
         centred = (features - probs[:, None] @ features).reshape(-1, n_features)
         gradient = -counts.ravel() @ centred
         hessian = (centred.T * (probs * totals[:, None]).ravel()) @ centred
-        step = -np.linalg.solve(hessian + _RIDGE * np.eye(n_features), gradient)
-        promised = -float(gradient @ step)
-        if promised < _TOLERANCE:
+        scale = np.sqrt(hessian.diagonal())
+        scale = np.where(scale > _FLAT * abs(centred).max(axis=0), scale, np.inf)
+        scaled = hessian / scale / scale[:, None] + _RIDGE * np.eye(n_features)
+        step = -np.linalg.solve(scaled, gradient / scale) / scale
+        return step, -float(gradient @ step)
+
+    theta, promised = np.zeros(n_features), np.inf
+    loss, probs = fit(theta)
+    for _ in range(_MAX_STEPS):
+        step, promised = newton(probs, counts)
+        if settled := promised < _TOLERANCE:
+            # Choices that no longer happen can still dominate the curvature, if their features
+            # are huge, and hide what is left to gain. So look once more without them.
+            live = np.maximum(probs * totals[:, None], counts) > _TOLERANCE * 10
+            step = newton(probs * live, counts * live)[0]
+        for size in 0.5 ** np.arange(8 if settled else 60):
+            trial = fit(theta + size * step)
+            if trial[0] < loss - (_ACCEPTABLE if settled else 0.1 * size * promised):
+                theta, (loss, probs) = theta + size * step, trial
+                break
+        else:
             break
-        size = 1.0
-        while (trial := fit(theta + size * step))[
-            0
-        ] > loss - 0.1 * size * promised and size > 1e-15:
-            size /= 2
-        if trial[0] >= loss:
-            break
-        theta, (loss, probs) = theta + size * step, trial
     if promised > _ACCEPTABLE:
         raise ValueError(
             f"the best policy for these features was not found: up to {promised:.2g} nats may "
             "remain. Features that nearly repeat each other can cause this"
         )
-    return np.asarray(theta / scale)
+    return theta
