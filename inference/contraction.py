@@ -20,16 +20,16 @@ _u = np.uint64
 
 
 @subkernel
-def _contract(
-    net: Network, values: Floats, result: int, maximise: bool, part: int, parts: int
-) -> None:
-    axes, count, sparse = step_axes(net, result)
-    entries = net.offset[sparse + 1] - net.offset[sparse] if sparse >= 0 else 1
+def _sort_axes(
+    axes: Ints, count: int, entries: int, sparse_result: bool, rows: Ints
+) -> tuple[int, int, int, int, int, int, int]:
+    """List in ``rows`` the dense variables of a tile, the result's others, and the summed others.
 
-    # Sort the dense variables into those of the tile, the result's others, and the summed others.
-    rows = np.empty((4, count + 1), np.int64)
-    by_stride, inner, outer, summed = rows[0], rows[1], rows[2], rows[3]
-    n_dense, n_sums = 0, entries if net.sparse[result] else 1
+    Returns how many there are of each; a tile's terms and its sums; the tiles of the result; and
+    how many tiles of terms go into each.
+    """
+    inner, outer, summed, by_stride = rows[0], rows[1], rows[2], rows[3]
+    n_dense, n_sums = 0, entries if sparse_result else 1
     for row in range(count):
         if axes[row, SLOT] < 0:
             summed[row] = 1 << 62  # for now, its least stride: close entries belong in one tile
@@ -55,6 +55,20 @@ def _contract(
             outer[n_outer], n_outer, tiles = row, n_outer + 1, tiles * states
         else:
             summed[n_summed], n_summed, repeats = row, n_summed + 1, repeats * states
+    return n_inner, n_outer, n_summed, length, n_sums, tiles, repeats
+
+
+@subkernel
+def _contract(
+    net: Network, values: Floats, result: int, maximise: bool, part: int, parts: int
+) -> None:
+    axes, count, sparse = step_axes(net, result)
+    entries = net.offset[sparse + 1] - net.offset[sparse] if sparse >= 0 else 1
+    rows = np.empty((4, count + 1), np.int64)
+    n_inner, n_outer, n_summed, length, n_sums, tiles, repeats = _sort_axes(
+        axes, count, entries, net.sparse[result], rows
+    )
+    inner, outer, summed = rows[0], rows[1], rows[2]
 
     # Term i of a tile is a[in_a[i]] + b[in_b[i]], and goes to sum local[i], at in_result[that].
     listed = np.empty((3, length + 1), np.uint32)

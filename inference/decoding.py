@@ -30,11 +30,16 @@ def assign(
     keys = np.zeros((4, samples), np.int64)  # offsets: result, a, b, and the sparse part of result
     for row in range(count):
         if axes[row, RESULT]:
-            for role in (RESULT, A, B) if axes[row, SLOT] < 0 else (RESULT, 3, -1):
-                if role >= 0:
-                    stride = axes[row, role % 3]
-                    for sample in range(samples):
-                        keys[role, sample] += stride * states[axes[row, VARIABLE], sample]
+            dense = axes[row, SLOT] < 0
+            strides = (
+                axes[row, RESULT],
+                axes[row, A] * dense,
+                axes[row, B] * dense,
+                axes[row, RESULT] * (not dense),
+            )
+            for key in range(4):
+                for sample in range(samples if strides[key] else 0):
+                    keys[key, sample] += strides[key] * states[axes[row, VARIABLE], sample]
         elif axes[row, SLOT] < 0:
             summed[n_summed], n_summed, choices = row, n_summed + 1, choices * axes[row, STATES]
 

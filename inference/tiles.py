@@ -66,7 +66,7 @@ def list_entries(
 
 
 @subkernel
-def expand(listed: Ints, length: int, states: int, stride: int) -> None:
+def expand(listed: np.ndarray, length: int, states: int, stride: int) -> None:
     """Repeat ``listed[:length]`` for each state of one more variable."""
     for state in range(1, states):
         for i in range(length):

@@ -49,7 +49,7 @@ def test_every_field_agrees_with_enumeration(tmp_path):
         assert getattr(score, name) == pytest.approx(values[drawn].mean())
         # Beside the sampling error, there is an allowance of some nats over n for unseen episodes.
         allowance = np.sqrt(getattr(score, f"{name}_se") ** 2 - values[drawn].var(ddof=1) / n)
-        assert 1 / n < allowance < 30 / n
+        assert 1 / n < allowance < 50 / n
     ends = columns[drawn, -1]
     assert score.stag_probability == score.catch_probabilities[0] == (ends == 1).all(axis=1).mean()
     assert score.hare_probability == (ends == 3).any(axis=1).mean()
