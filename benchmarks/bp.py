@@ -122,7 +122,9 @@ def coordination_gain():
     games = [StagHunt.random(rng=1000 + seed) for seed in range(LAYOUTS)]
     header("mean reverse KL at λ = 0.1", "nats", "standard error over layouts")
     for method in ("bp", "bp-coordinated"):
-        kls = [evaluate(solve(g, 0.1, method), g, 0.1, rng=0).reverse_kl for g in games]
+        # From the cost, since a sampled KL near 0 is reported as a lower bound.
+        costs = [evaluate(solve(g, 0.1, method), g, 0.1, rng=0).expected_cost for g in games]
+        kls = np.divide(costs, 0.1) + [solve(g, 0.1).log_z for g in games]
         row(method, f"{np.mean(kls):.1f}", f"{np.std(kls, ddof=1) / len(kls) ** 0.5:.1f}")
 
 

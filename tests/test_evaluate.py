@@ -19,7 +19,8 @@ from scipy.special import softmax
 from test_solve import REFERENCE
 
 from comparisons import diagnose, evaluate, floor
-from klcontrol import StagHunt, TooLargeError, passive_policy, solve
+from comparisons.grading.estimates import mean_of
+from klcontrol import Problem, StagHunt, StateReward, TooLargeError, passive_policy, solve
 
 DUO = StagHunt.load("duo")
 
@@ -322,3 +323,13 @@ def test_unseen_moves_widen_the_error_of_the_control_cost():
 def test_the_score_of_unconverged_bp_says_so():
     game = StagHunt.load("field")
     assert "not converged" in evaluate(solve(game, 0.1, "bp", max_iterations=1), game, 0.1).note
+
+
+def test_a_lower_bound_allows_for_unseen_paths_that_diverge_less():
+    # p* takes the second move once in 2,000 times, where the walk is nearer to it.
+    problem = Problem([[0.5, 0.5], [0.5, 0.5]], [0], 1, [StateReward([7.6, 0])])
+    truth = evaluate(passive_policy(problem), problem, 1).forward_kl
+    terms = np.full(200, np.log(2 / (1 + np.exp(-7.6))))  # a sample that never sees it
+    bound = mean_of(terms, 1000.0).divergence()
+    assert bound.kind == "lower bound"
+    assert 0.95 * truth < bound.value <= truth

@@ -151,8 +151,9 @@ class SampledScoring:
             moves, log_probs = policy.decide(t, states, choose)
             paths[:, t + 1] = problem.step(states, moves)
             terms.log_p += of_moves(log_probs, moves).sum(axis=1)
+            never = (log_probs == -np.inf) & (problem.log_passive(states) > -np.inf)
+            self._has_zeros |= bool(never.any())
             if direction == "forward":
-                never = (log_probs == -np.inf) & (problem.log_passive(states) > -np.inf)
                 self._check_zeros(t, states, moves, log_probs, never)
             if n_summed and direction not in self._notes:
                 first = slice(n_summed)
@@ -166,7 +167,6 @@ class SampledScoring:
     ) -> None:
         """See whether p* makes a move that the policy rules out: those drawn first, then others."""
         if never.any():
-            self._has_zeros = True
             urgency = of_moves(never, moves).any(axis=1).astype(int) + never.any(axis=(1, 2))
             for row in np.argsort(-urgency)[:_CHECKED_ZEROS, None]:
                 if urgency[row[0]] and "forward" not in self._notes:

@@ -6,7 +6,7 @@ quadrature to the usual standard error, so two standard errors cover it.
 
 What is missed can only raise a divergence by much, never lower it: a log ratio is below -k with
 probability at most e^-k. So where the unseen part could be half of a KL estimate or more, the
-estimate less three sampling errors is reported as a lower bound.
+estimate is reported as a lower bound, less three sampling errors and what that little could be.
 """
 
 import math
@@ -24,11 +24,12 @@ SURPRISE = 10.0  # the log ratio of an unseen trajectory, apart from its reward
 
 
 class Mean(NamedTuple):
-    """A sample mean, its sampling error, and how far unseen events could move it."""
+    """A sample mean, its sampling error, how far unseen events could move it, and their chance."""
 
     value: float
     error: float
     unseen: float
+    missed: float
 
     @property
     def se(self) -> float:
@@ -43,18 +44,23 @@ class Mean(NamedTuple):
 
     def divergence(self, open_ended: bool = False) -> Measure:
         """As a KL: never negative, and a lower bound where rare events may dominate."""
+        if math.isinf(self.value):
+            return self.measure()
         if open_ended or self.unseen > _DOMINANT * self.value:
-            return Measure(max(0.0, self.value - 3 * self.error), self.se, LOWER_BOUND)
+            bound = self.value - 3 * self.error - self.missed * (self.value + 1)
+            return Measure(max(0.0, bound), self.se, LOWER_BOUND)
         return self.measure()
 
 
 def mean_of(terms: Floats, scale: float) -> Mean:
     """Average one term per trajectory. An unseen one may be off by ``scale``, or as far as any."""
     if np.isinf(terms).any():
-        return Mean(float(terms[np.isinf(terms)][0]), 0.0, 0.0)
+        return Mean(float(terms[np.isinf(terms)][0]), 0.0, 0.0, 0.0)
     value, count = float(terms.mean()), len(terms)
     scale = max(scale, float(abs(terms - value).max()))
-    return Mean(value, float(terms.std(ddof=1)) / math.sqrt(count), _UNSEEN * scale / count)
+    return Mean(
+        value, float(terms.std(ddof=1)) / math.sqrt(count), _UNSEEN * scale / count, _UNSEEN / count
+    )
 
 
 def pooled(means: list[Mean]) -> Mean:
@@ -63,8 +69,8 @@ def pooled(means: list[Mean]) -> Mean:
         return certain[0]
     weights = np.array([mean.se**-2 for mean in means])
     weights /= weights.sum()
-    values, errors, unseen = np.array(means).T * weights
-    return Mean(float(values.sum()), math.hypot(*errors), math.hypot(*unseen))
+    values, errors, unseen, missed = np.array(means).T * weights
+    return Mean(float(values.sum()), math.hypot(*errors), math.hypot(*unseen), float(missed.sum()))
 
 
 def log_ratio_at_stake(problem: Problem, lam: float) -> float:
