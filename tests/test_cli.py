@@ -120,6 +120,13 @@ def test_evaluate_takes_a_log():
     assert graded["mean_reward"] == pytest.approx(DUO.path_reward(DUO.to_states(paths)).mean())
 
 
+def test_a_log_is_graded_within_the_work_limit():
+    np.savez("log.npz", paths=solve(DUO, 1.0).sample(50, rng=0))
+    graded = fields("evaluate duo --lam 1 --trajectories log.npz --work-limit 10")
+    assert graded["mean_log_prob"] is None
+    assert "work limit is 10 terms" in graded["note"]
+
+
 def test_compare_writes_its_folder_and_runs_again_without_new_work(monkeypatch):
     name = "<b>$\\x$[red]\x1b[2J"
     Path("game.json").write_text(json.dumps(DUO.to_dict() | {"name": name}))

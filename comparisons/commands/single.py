@@ -92,7 +92,14 @@ def evaluate(
                 raise ValueError("--log, --diagnose and --samples go with --policy")
             from comparisons.logs import evaluate_log
 
-            result = evaluate_log(trajectories, problem, lam, memory_limit=memory_limit, rng=rng)
+            result = evaluate_log(
+                trajectories,
+                problem,
+                lam,
+                memory_limit=memory_limit,
+                work_limit=work_limit,
+                rng=rng,
+            )
         elif policy is not None and trajectories is None:
             from comparisons import diagnosis, scoring
             from comparisons.methods import METHODS, Budget, policy_of
