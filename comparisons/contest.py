@@ -26,7 +26,7 @@ from inference.arrays import Rng, checked_count
 from inference.errors import TooLargeError
 from klcontrol import Plan, Problem, StagHunt, critical_lambda, plan
 from klcontrol.policy import TrajectoryDistribution
-from klcontrol.problem import checked_lam
+from klcontrol.problem import listed_lams
 from klcontrol.regime import MAX_JOINT_HUNTERS
 
 DEFAULT_LAMS = tuple(step / 10 for step in range(1, 21))
@@ -48,13 +48,7 @@ FLOOR_CLASSES = {
 
 def checked_lams(lam: float | Iterable[float] | None) -> tuple[float, ...]:
     """Return the values of λ, each once."""
-    if lam is None:
-        return DEFAULT_LAMS
-    single = isinstance(lam, str) or not np.iterable(lam)
-    given: Any = [lam] if single else lam
-    if not (lams := tuple(dict.fromkeys(map(checked_lam, given)))):
-        raise ValueError("lam (λ) is empty; give at least one value")
-    return lams
+    return DEFAULT_LAMS if lam is None else tuple(dict.fromkeys(listed_lams(lam)))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from comparisons.grading.by_states import joint_states_fit, score_by_states
 from comparisons.grading.softmax_fit import fit_softmax
 from comparisons.scoring import require_optimum
-from inference.arrays import Floats, Ints
+from inference.arrays import Floats, Ints, row_keys
 from inference.display import Summarised
 from inference.errors import TooLargeError, unknown
 from inference.logspace import log_softmax
@@ -84,7 +84,7 @@ class _Stationary(_Projection):
         super().__init__(optimum, independent=False)
         joint, occupancy = optimum.shared.joint, optimum.log_occupancy
         visited = [np.flatnonzero(log_visits > -np.inf) for log_visits in occupancy]
-        keys = [self._key(joint.states(t, numbers)) for t, numbers in enumerate(visited)]
+        keys = [row_keys(joint.states(t, numbers)) for t, numbers in enumerate(visited)]
         self._keys = np.unique(np.concatenate(keys))
         size = 32.0 * len(self._keys) * self.table_width
         check_memory(size, "this floor", "use a smaller game", optimum.shared.plan.limits.memory)
@@ -96,14 +96,8 @@ class _Stationary(_Projection):
                 flows[at] = np.logaddexp(flows[at], occupancy[t][numbers[rows], None] + moves)
         self._table = log_softmax(flows)
 
-    @staticmethod
-    def _key(states: Ints) -> np.ndarray:
-        """Each joint state as one item that can be sorted."""
-        packed = np.array(states, np.int32, order="C")
-        return packed.view(f"V{4 * states.shape[1]}").ravel()
-
     def log_moves(self, t: int, states: Ints) -> Floats:
-        keys = self._key(states)
+        keys = row_keys(states)
         at = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
         table = np.where((self._keys[at] == keys)[:, None], self._table[at], -np.inf)
         return self._or_passive(states, table)

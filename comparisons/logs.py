@@ -17,7 +17,7 @@ from comparisons.log_files import read_log, write_log
 from comparisons.score import LOWER_BOUND, UNAVAILABLE
 from comparisons.scoring import find_optimum
 from comparisons.text import number
-from inference.arrays import Floats, Ints, Rng
+from inference.arrays import Floats, Ints, Rng, row_keys
 from inference.display import Summarised
 from inference.planning import Limits
 from klcontrol import Problem, Solution, StagHunt
@@ -171,7 +171,7 @@ def _reverse_kl(log_ratios: Floats, scale: float) -> _Fields:
 
 
 def _catches(problem: Problem, ends: Ints) -> _Fields:
-    caught = problem.payoffs.met(ends) & problem.payoffs.quorums.scored[-1]
+    caught = problem.payoffs.final_catches(ends)
     shares = [share_with_error(hits, len(ends)) for hits in caught.sum(axis=0).tolist()]
     fields: _Fields = {
         "catch_probabilities": tuple(share for share, _ in shares),
@@ -186,8 +186,7 @@ def _catches(problem: Problem, ends: Ints) -> _Fields:
 
 def _inconsistency(paths: Ints, logged: Floats) -> str:
     """Say why these cannot be one policy's log-probabilities of the episodes, if that shows."""
-    rows = paths.reshape(len(paths), -1).astype(np.int32, order="C")
-    whole_rows = rows.view(f"V{rows[0].nbytes}").ravel()
+    whole_rows = row_keys(paths.reshape(len(paths), -1))
     _, first, same = np.unique(whole_rows, return_index=True, return_inverse=True)
     if np.abs(logged - logged[first][same]).max() > _ROUNDING:
         return (

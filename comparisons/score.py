@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from inference.display import Summarised
+from klcontrol.regime import regime_text
 
 EXACT, ESTIMATE, LOWER_BOUND, UNAVAILABLE = "exact", "estimate", "lower bound", "unavailable"
 
@@ -95,6 +96,5 @@ class Score(Summarised):
             elif kind:
                 rows[name] = kind
         if self.regime:
-            tie = ", decided by a tie" if self.regime_tie else ""
-            rows["regime"] = f"{self.regime} (rule: {self.regime_rule}{tie})"
+            rows["regime"] = regime_text(self.regime, self.regime_rule, self.regime_tie)
         return rows | ({"note": self.note} if self.note else {})

@@ -54,3 +54,8 @@ def checked_count(name: str, value: object, least: int = 1) -> int:
     if not is_whole(value) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
     return int(value)
+
+
+def row_keys(rows: Ints) -> NDArray[np.void]:
+    """Turn each row of state numbers into one item, to sort and search whole rows."""
+    return np.array(rows, np.int32, order="C").view(f"V{4 * rows.shape[1]}").ravel()

@@ -84,7 +84,7 @@ class CoordinatedSolution(BeliefSolution):
     def _sampled_catches(self) -> Bools:
         policy, payoffs = self._policy, self.problem.payoffs
         ends = policy.sample_states(policy.affordable_samples, np.random.default_rng(0))[:, -1]
-        return np.where(payoffs.quorums.scored[-1], payoffs.met(ends), False)
+        return payoffs.final_catches(ends)
 
     @cached_property
     def catch_probabilities(self) -> Floats:

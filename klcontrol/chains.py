@@ -73,8 +73,7 @@ class ChainPolicy(Policy):
         site_chances = np.bincount(values, nodes[tied], site_start[-1]).astype(float)
 
         # Head counts flow along a chain of links as positions do along edges.
-        count_start = offsets(counting.size_after)
-        link = np.repeat(np.arange(len(counting.site)), np.diff(counting.entry_start))
+        count_start, link = offsets(counting.size_after), counting.link
         before, value, after = counting.entries.T
         source = np.where(counting.is_first[link], count_start[-1], count_start[link - 1] + before)
         links = site_chances[site_start[counting.site[link]] + value]

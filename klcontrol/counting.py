@@ -29,6 +29,7 @@ class Counting(NamedTuple):
     size_after: Ints  # the states of the count after it
 
     entry_start: Ints
+    link: Ints  # of each entry, like the rest
     entries: Ints  # (entry, 3): count before, site, count after
     reward: Floats
     completes: Bools
@@ -78,6 +79,7 @@ def count_heads(reach: Reach, agent_rank: Ints, memory_limit: float | str | None
         is_last=is_last,
         size_after=np.where(is_last, 1, np.minimum(position + 1, needed) + 1),
         entry_start=offsets(n_entries),
+        link=link,
         entries=np.stack([before, value, after], axis=1, dtype=np.int32, casting="same_kind"),
         reward=shares * quorums.reward[time, quorum][link],
         completes=completes,

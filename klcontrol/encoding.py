@@ -141,8 +141,7 @@ class Encoding:
 
     def final_catches(self) -> tuple[Ints, Ints]:
         """The weights that complete a quorum at the horizon, and that quorum for each."""
-        counting = self.counting
-        link = np.repeat(np.arange(len(counting.site)), np.diff(counting.entry_start))
+        counting, link = self.counting, self.counting.link
         final: Bools = self.reach.agent_and_time(self.link_layer)[1] == self.problem.horizon
         entries = np.flatnonzero(counting.completes & final[link])
         return self.graph.weight_start[self.first_link] + entries, counting.quorum[link[entries]]

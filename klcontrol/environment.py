@@ -77,7 +77,6 @@ class StagHuntEnv(ParallelEnv):  # type: ignore[misc]
         self.possible_agents = [f"hunter_{hunter}" for hunter in range(game.n_agents)]
         self.agents: list[str] = []
         self._t, self._states = 0, game.starts
-        self._targets = game.dynamics.targets.reshape(-1, len(MOVES))
         self._hares = set(np.flatnonzero(game.has_hare).tolist())
         self._stags = set(np.flatnonzero(game.has_stag).tolist())
 
@@ -128,7 +127,7 @@ class StagHuntEnv(ParallelEnv):  # type: ignore[misc]
         if not self.agents:
             raise RuntimeError("no episode is running; call reset() first")
         agents = self.possible_agents
-        self._states = self._targets[self._states, self._moves(actions)]
+        self._states = self.game.step(self._states, np.array(self._moves(actions)))
         self._t += 1
         team, own = self._pay()
         over = self._t == self.game.horizon

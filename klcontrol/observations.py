@@ -32,8 +32,7 @@ def observe(game: StagHunt, t: int, states: Ints) -> tuple[Ints, NDArray[np.int8
     vectors[..., 1] = np.arange(game.n_agents)
     vectors[..., 2:4] = cells
     vectors[..., 4:] = cells.reshape(*states.shape[:-1], 1, 2 * game.n_agents)
-    log_passive = game.dynamics.log_passive.reshape(-1, len(MOVES)).take(states, axis=0)
-    return vectors, (log_passive > -np.inf).view(np.int8)
+    return vectors, (game.log_passive(states) > -np.inf).view(np.int8)
 
 
 def observation_policy(

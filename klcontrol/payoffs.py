@@ -175,6 +175,10 @@ class Payoffs:
         """Which quorums are met, as (batch, quorum), for ``states`` (batch, agent)."""
         return self.head_counts(states) >= self.quorums.size
 
+    def final_catches(self, states: Ints) -> Bools:
+        """Like ``met``, for states at the horizon: only quorums that are scored there count."""
+        return np.where(self.quorums.scored[-1], self.met(states), False)
+
     def total(self, t: int, states: Ints) -> Floats:
         """The reward of each joint state (batch, agent) at step ``t``."""
         if not self.scores(t):

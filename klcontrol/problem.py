@@ -39,6 +39,18 @@ def checked_lam(lam: object) -> float:
     return float(lam)
 
 
+def is_sweep(lam: object) -> bool:
+    """Whether ``lam`` lists values of λ, rather than being one."""
+    return np.iterable(lam) and not isinstance(lam, str)
+
+
+def listed_lams(lam: Any) -> list[float]:
+    """Return one λ or several as a checked list."""
+    if not (lams := [checked_lam(value) for value in (lam if is_sweep(lam) else [lam])]):
+        raise ValueError("lam (λ) is empty; give at least one value")
+    return lams
+
+
 class Problem:
     """Agents that move independently under passive dynamics q, and rewards on their states.
 

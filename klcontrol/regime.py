@@ -46,6 +46,11 @@ class HasGreedyPaths(Protocol):
         """Return paths (probe, T+1, M). Ties go to the highest of (probe, T, M, move)."""
 
 
+def regime_text(label: str | None, rule: str | None, tie: bool | None) -> str:
+    """Write a label with how it came about."""
+    return f"{label} (rule: {rule}{', decided by a tie' if tie else ''})"
+
+
 def best_of_tied(log_probs: Floats, priorities: Floats) -> Ints:
     """Along the last axis, the index of highest priority among those that tie for the best."""
     return np.asarray(np.where(_tied(log_probs), priorities, -np.inf).argmax(axis=-1))

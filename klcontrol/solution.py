@@ -11,7 +11,7 @@ from inference.arrays import Floats, Ints, Rng, checked_count, read_only
 from inference.display import Summarised
 from klcontrol.encoding import Encoding
 from klcontrol.policy import TrajectoryDistribution
-from klcontrol.regime import Regime, find_regime
+from klcontrol.regime import Regime, find_regime, regime_text
 from klcontrol.stag_hunt import StagHunt
 
 
@@ -182,9 +182,8 @@ class Solution(Summarised, ABC):
         numbers = ("log_z", "cost", "expected_reward", "control_cost")
         rows = {name: f"{getattr(self, name):.10g}{about}" for name in numbers}
         if self._regime is not None:
-            tie = ", decided by a tie" if self.regime_tie else ""
             error = f" ± {self.stag_probability_se:.2g}" if self.stag_probability_se else ""
-            rows["regime"] = f"{self.regime} (rule: {self.regime_rule}{tie})"
+            rows["regime"] = regime_text(self.regime, self.regime_rule, self.regime_tie)
             rows["stag_probability"] = f"{self.stag_probability:.6g}{error}"
         if not self.exact:
             rows["iterations"] = f"{self.iterations} (residual {self.residual:.2g})"

@@ -12,7 +12,7 @@ from klcontrol.encoding import Encoding
 from klcontrol.exact import ExactSolution, PgmpySolution
 from klcontrol.optimal import SharedPlan
 from klcontrol.planning import plan_reach
-from klcontrol.problem import Problem, checked_lam, checked_problem
+from klcontrol.problem import Problem, checked_problem, is_sweep, listed_lams
 from klcontrol.reach import explore
 from klcontrol.solution import Solution
 
@@ -78,10 +78,7 @@ def solve(
         lead to another fixed point than a cold start does.
     """
     problem = checked_problem(problem)
-    several = isinstance(lam, Iterable) and not isinstance(lam, str) and getattr(lam, "ndim", 1) > 0
-    lams = [checked_lam(value) for value in (lam if several else [lam])]  # type: ignore[union-attr]
-    if not lams:
-        raise ValueError("lam (λ) is an empty list")
+    lams = listed_lams(lam)
     if method not in METHODS:
         raise ValueError(unknown("method", method, METHODS))
     limits = Limits(memory_limit, work_limit).checked()
@@ -102,4 +99,4 @@ def solve(
         for value in lams:
             last = kind(schedule, value, settings, last if warm_start else None)
             solutions.append(last)
-    return solutions if several else solutions[0]
+    return solutions if is_sweep(lam) else solutions[0]
