@@ -38,6 +38,15 @@ CONTROLS = ("centralized", "distributed")
 MAX_ITERATIONS = 10**7
 MAX_ROLLOUTS = 10**8
 _MAX_RATE = {"reinforce": 1e6, "ce": 1e6, "natural": 1.0}
+# Those of the thesis's learners are chosen by benchmarks/learning_rates.py.
+DEFAULT_RATES = {
+    ("reinforce", "centralized"): 1.0,
+    ("reinforce", "distributed"): 1.0,
+    ("ce", "centralized"): 1.0,
+    ("ce", "distributed"): 1.0,
+    ("natural", "centralized"): 1.0,
+    ("natural", "distributed"): 1.0,
+}
 _LEARNERS: dict[tuple[str, str], tuple[type[Learner], type[FeatureSet]]] = {
     ("reinforce", "centralized"): (Reinforce, GridFeatures),
     ("reinforce", "distributed"): (Reinforce, WindowFeatures),
@@ -111,7 +120,7 @@ def train(
     iterations, rollouts
         How many steps θ takes, and how many episodes each is based on.
     learning_rate
-        1 by default, which is also the most that ``"natural"`` takes.
+        By default the learner's own, from ``DEFAULT_RATES``. ``"natural"`` takes 1 at most.
     vision
         How far a distributed hunter sees: a radius, or one each for rows and columns.
     memory_limit
@@ -135,7 +144,7 @@ def train(
         lam=checked_lam(lam),
         iterations=checked_count("iterations", iterations),
         rollouts=checked_count("rollouts", rollouts),
-        rate=_checked_rate(learning_rate, method),
+        rate=_checked_rate(learning_rate, method, control),
     )
     generator = _checked_generator(rng)
     _check_size(course, memory_limit)
@@ -174,9 +183,9 @@ def _checked_games(game: object) -> list[StagHunt]:
     return games
 
 
-def _checked_rate(rate: object, method: str) -> float:
+def _checked_rate(rate: object, method: str, control: str) -> float:
     if rate is None:
-        return 1.0
+        return DEFAULT_RATES[method, control]
     if (
         isinstance(rate, bool)
         or not isinstance(rate, Real)

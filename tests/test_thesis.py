@@ -48,7 +48,7 @@ def test_a_small_reproduction_writes_every_figure_and_row(run):
 
 def test_the_verdicts_come_from_the_runs_own_rows(run):
     policies = pd.read_csv(run[0] / "thesis/results.csv")
-    checks = pd.read_csv(run[0] / "thesis/conclusions.csv").query("learning_rate == 1")
+    checks = pd.read_csv(run[0] / "thesis/conclusions.csv").query("rate_factor == 1")
     rewards = policies.groupby(["control", "method", "cost"])["mean_reward"].mean()
     gain = rewards["centralized", "reinforce", "path"] - rewards["centralized", "reinforce", "end"]
     assert checks.query("conclusion == 5")["value"].iloc[0] == pytest.approx(gain)
@@ -57,13 +57,22 @@ def test_the_verdicts_come_from_the_runs_own_rows(run):
     assert checks.query("conclusion == 2")["value"].tolist() == cooperating.tolist()
 
 
-@pytest.mark.parametrize("control", ["centralized", "distributed"])
-def test_measures_of_a_policy_that_walks_to_the_stag(control):
-    game = StagHunt((1, 3), 4, [(0, 0), (0, 0)], stags=[(0, 2)])
+@pytest.mark.parametrize(
+    ("control", "pays", "paid"),
+    [
+        ("centralized", "team", 3),
+        ("centralized", "each", 6),
+        ("distributed", "team", 3),
+        ("distributed", "each", 3),
+    ],
+)
+def test_measures_of_a_policy_that_walks_to_the_stag(control, pays, paid):
+    game = StagHunt((1, 3), 4, [(0, 0), (0, 0)], stags=[(0, 2)], stag_pays=pays)
     right = as_policy(lambda t, x: np.tile(np.eye(5)[4], (len(x), 2, 1)), game)
     found = thesis_measures(right, game, control, 0)
-    assert (found["end_reward"], found["mean_reward"]) == (3, 3 * 3 / 4)
-    assert (found["action_probability"], found["map_reward"], found["stag_share"]) == (1, 3, 0.75)
+    assert (found["end_reward"], found["mean_reward"]) == (paid, paid * 3 / 4)
+    assert found["map_reward"] == paid
+    assert (found["action_probability"], found["stag_share"]) == (1, 0.75)
 
 
 @pytest.mark.parametrize(("control", "hunters"), [("centralized", 2), ("distributed", 1)])

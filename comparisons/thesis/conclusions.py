@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from comparisons.thesis.design import COSTS, NAMES, THESIS_METHODS
+from comparisons.thesis.design import COSTS, NAMES, THESIS_METHODS, rounded
 from comparisons.thesis.estimates import Estimate, mean, share, share_by_seed
 from comparisons.thesis.results import Results, where
 from policy_gradient import CONTROLS
@@ -35,16 +35,19 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class Conclusion:
-    """One of the thesis's conclusions, with its checks at each learning rate."""
+    """One of the thesis's conclusions, with its checks at each multiple of the learning rates.
+
+    ``learning_rate`` is the rate that all learners had, or None if each had its own.
+    """
 
     number: int
     claim: str
-    learning_rate: float
+    learning_rate: float | None
     checks: dict[float, list[Check]]
 
-    def verdict_at(self, rate: float) -> str:
+    def verdict_with(self, factor: float) -> str:
         """The checks' common verdict, or which way they are split."""
-        found = {check.verdict for check in self.checks[rate]}
+        found = {check.verdict for check in self.checks[factor]}
         if len(found) == 1:
             return found.pop()
         if "fails" in found:
@@ -53,8 +56,8 @@ class Conclusion:
 
     @property
     def verdict(self) -> str:
-        """The verdict at the run's own learning rate."""
-        return self.verdict_at(self.learning_rate)
+        """The verdict at the run's own learning rates."""
+        return self.verdict_with(1.0)
 
     @property
     def depends_on_rate(self) -> bool:
@@ -64,14 +67,21 @@ class Conclusion:
             for across_rates in zip(*self.checks.values(), strict=True)
         )
 
+    def shared_rate(self, factor: float) -> float | None:
+        """The rate that all learners had at this multiple, if there is one."""
+        return self.learning_rate and rounded(factor * self.learning_rate)
+
     def summary(self) -> dict[str, Any]:
         """Return the verdicts as plain values."""
+        verdicts = {factor: self.verdict_with(factor) for factor in self.checks}
+        by_rate = {rate: v for f, v in verdicts.items() if (rate := self.shared_rate(f))}
         return {
             "number": self.number,
             "claim": self.claim,
             "verdict": self.verdict,
             "depends_on_rate": self.depends_on_rate,
-            "verdict_by_rate": {rate: self.verdict_at(rate) for rate in self.checks},
+            "verdict_by_rate": by_rate,
+            "verdict_by_rate_factor": verdicts,
         }
 
 
@@ -149,29 +159,23 @@ _CLAIMS: dict[str, Callable[[pd.DataFrame, pd.DataFrame], Iterator[Check]]] = {
 
 def judged(results: Results) -> list[Conclusion]:
     """Judge the six conclusions."""
-    policies, matches = (
-        table[table["study"].isin(["thesis", "rate"])]
-        for table in (results.policies, results.matches)
-    )
-    runs = {
-        rate: (where(policies, learning_rate=rate), where(matches, learning_rate=rate))
-        for rate in sorted(set(policies["learning_rate"]))
-    }
-    own_rate = results.design.learning_rate
+    policies, matches = map(results.by_rate_factor, (results.policies, results.matches))
+    rate = results.design.learning_rate
     return [
-        Conclusion(number, claim, own_rate, {rate: list(test(*run)) for rate, run in runs.items()})
+        Conclusion(number, claim, rate, {f: list(test(policies[f], matches[f])) for f in policies})
         for number, (claim, test) in enumerate(_CLAIMS.items(), start=1)
     ]
 
 
 def checks_table(conclusions: Sequence[Conclusion]) -> pd.DataFrame:
-    """Return a row for each conclusion, learning rate and check."""
+    """Return a row for each conclusion, multiple of the learning rates and check."""
     return pd.DataFrame(
-        {"conclusion": conclusion.number, "learning_rate": rate, "check": check.what}
+        {"conclusion": conclusion.number, "rate_factor": factor}
+        | {"learning_rate": conclusion.shared_rate(factor), "check": check.what}
         | check.estimate._asdict()
         | {"claimed": "above" if check.above else "below", "threshold": check.threshold}
         | {"verdict": check.verdict}
         for conclusion in conclusions
-        for rate, checks in conclusion.checks.items()
+        for factor, checks in conclusion.checks.items()
         for check in checks
     )

@@ -11,7 +11,7 @@ from comparisons.methods import Budget
 from inference.arrays import checked_count
 from inference.errors import TooLargeError
 from klcontrol import StagHunt
-from policy_gradient import CONTROLS
+from policy_gradient import CONTROLS, DEFAULT_RATES
 
 THESIS_METHODS = ("reinforce", "ce")
 COSTS = ("end", "path")
@@ -27,6 +27,11 @@ _SPARSE_LAMS = (0.1, 0.3, 0.6, 1.0, 2.0)
 def thesis_game(cost: str) -> StagHunt:
     """Return the thesis's two-hunter game with end or path cost."""
     return StagHunt.load("duo").replace(cost=cost)
+
+
+def rounded(rate: float) -> float:
+    """A product or ratio of rates as one would write it: 0.1 × 3 is 0.3."""
+    return float(f"{rate:.12g}")
 
 
 class Arm(NamedTuple):
@@ -45,13 +50,17 @@ class Arm(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """The size of a reproduction. The defaults are the thesis's, which gives no learning rate."""
+    """The size of a reproduction. The defaults are the thesis's.
+
+    It gives no learning rate. ``learning_rate`` is one for REINFORCE and CE under both controls, or
+    None for each learner's own.
+    """
 
     seeds: int = 100
     lams: tuple[float, ...] = DEFAULT_LAMS
     iterations: int = 100
     rollouts: int = 2000
-    learning_rate: float = 1.0
+    learning_rate: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lams", tuple(sorted(checked_lams(self.lams))))
@@ -77,16 +86,21 @@ class Design:
     def _nearest(self, wanted: tuple[float, ...]) -> list[float]:
         return sorted({min((abs(lam - goal), lam) for lam in self.lams)[1] for goal in wanted})
 
+    def _rate(self, method: str, control: str) -> float:
+        return self.learning_rate or DEFAULT_RATES[method, control]
+
     def arms(self, lam: float) -> Iterator[tuple[Arm, int]]:
         """Yield the arms that are trained at λ, each with its number of seeds."""
         for cost in COSTS:
             for control, method in product(CONTROLS, THESIS_METHODS):
-                yield Arm("thesis", control, method, cost, self.learning_rate), self.seeds
+                own = self._rate(method, control)
+                yield Arm("thesis", control, method, cost, own), self.seeds
                 for factor in RATE_FACTORS:
-                    rate = float(f"{factor * self.learning_rate:.12g}")
+                    rate = rounded(factor * own)
                     yield Arm("rate", control, method, cost, rate), self.side_seeds
             for control in CONTROLS:
                 yield Arm("natural", control, "natural", cost, None), self.side_seeds
         if lam in self.sparse_lams:
-            yield Arm("set", "distributed", "ce", "path", self.learning_rate), self.side_seeds
+            rate = self._rate("ce", "distributed")
+            yield Arm("set", "distributed", "ce", "path", rate), self.side_seeds
             yield Arm("set", "distributed", "natural", "path", None), self.side_seeds

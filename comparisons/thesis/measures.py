@@ -25,8 +25,8 @@ def thesis_measures(
     on_hares, on_stags = hunters_on_prey(game, paths)
     if control == "centralized":
         probabilities = np.exp(log_probs.sum(axis=2))
-        stags = game.caught(paths[:, 1:].reshape(-1, game.n_agents)).sum(axis=1)
-        rewards = on_hares * game.hare_reward + stags.reshape(on_hares.shape) * game.stag_reward
+        states = paths[:, 1:].reshape(-1, game.n_agents)
+        rewards = game.reward(game.horizon, states).reshape(on_hares.shape)  # T is always scored
     else:
         probabilities = np.exp(log_probs).mean(axis=2)
         rewards = (on_hares * game.hare_reward + on_stags * game.stag_reward) / game.n_agents

@@ -12,7 +12,7 @@ from comparisons.text import number
 from comparisons.thesis import result_figures as drawn
 from comparisons.thesis import setup_figures as setup
 from comparisons.thesis.conclusions import Conclusion
-from comparisons.thesis.design import NAMES, TRAINING_SET_SIZE
+from comparisons.thesis.design import NAMES, RATE_FACTORS, TRAINING_SET_SIZE
 from comparisons.thesis.estimates import Estimate, last_crossing, mean
 from comparisons.thesis.measures import GAMES
 from comparisons.thesis.results import Results, where
@@ -22,11 +22,15 @@ from comparisons.tournaments import GAMES_PER_MATCH
 def write_report(results: Results, conclusions: Sequence[Conclusion], folder: RunFolder) -> None:
     """Write ``report.html`` and its figures."""
     design = results.design
+    rates = ", ".join(
+        f"{rate:g} for {control} {NAMES[method]}"
+        for (method, control), rate in results.rates.items()
+    )
     lead = (
         f"{len(where(results.policies, study='thesis')):,} policies on the two-hunter game of "
         f"Requena's 2017 thesis: 2 controls × 2 learners × 2 costs × {len(design.lams)} values of "
         f"λ × {design.seeds} seeds, each trained for {design.iterations:,} iterations of "
-        f"{design.rollouts:,} rollouts at learning rate {design.learning_rate:g}. The thesis's "
+        f"{design.rollouts:,} rollouts. The learning rates are {rates}. The thesis's "
         f"measures are means over {GAMES:,} sampled games; the KLs and regimes are exact."
     )
     sections = [
@@ -50,12 +54,10 @@ def _interval(estimate: Estimate) -> str:
 
 
 def _verdicts(results: Results, conclusions: Sequence[Conclusion]) -> Iterator[Block]:
-    own = results.design.learning_rate
-    others = [rate for rate in conclusions[0].checks if rate != own]
     yield Table(
         pd.DataFrame(
-            {"": c.number, "conclusion": c.claim, f"at rate {own:g}": c.verdict}
-            | {f"at {rate:g}": c.verdict_at(rate) for rate in others}
+            {"": c.number, "conclusion": c.claim, "verdict": c.verdict}
+            | {f"rates × {factor:g}": c.verdict_with(factor) for factor in RATE_FACTORS}
             | {"depends on the rate": "yes" if c.depends_on_rate else "not seen"}
             for c in conclusions
         ),
@@ -74,12 +76,12 @@ def _verdicts(results: Results, conclusions: Sequence[Conclusion]) -> Iterator[B
     for c in conclusions:
         rows = [
             {"check": check.what, "claimed": f"{'>' if check.above else '<'} {check.threshold:g}"}
-            | {f"at rate {own:g} (95%)": _interval(check.estimate), "verdict": check.verdict}
+            | {"found (95%)": _interval(check.estimate), "verdict": check.verdict}
             | {
-                f"at {rate:g}": number(round(c.checks[rate][k].estimate.value, 2))
-                for rate in others
+                f"rates × {factor:g}": number(round(c.checks[factor][k].estimate.value, 2))
+                for factor in RATE_FACTORS
             }
-            for k, check in enumerate(c.checks[own])
+            for k, check in enumerate(c.checks[1.0])
         ]
         depends = "; depends on the learning rate" * c.depends_on_rate
         yield Heading(f"{c.number}. {c.claim}: {c.verdict}{depends}")
@@ -163,9 +165,9 @@ def _beyond(results: Results) -> Iterator[Block]:
         "place around the cell moved to, which is the centre; a stag counts double."
     )
     yield _chart(16, "weights", setup.weights_figure(results), caption)
-    caption = "The share of policies in the payoff regime, by learning rate."
+    caption = "The share of policies in the payoff regime, by multiple of the learning rate."
     yield _chart(17, "learning-rates", drawn.rate_figure(results, "payoff"), caption)
-    caption = "The mean reverse KL, by learning rate."
+    caption = "The mean reverse KL, by multiple of the learning rate."
     yield _chart(18, "learning-rates-kl", drawn.rate_figure(results, "reverse_kl"), caption)
 
 

@@ -1,16 +1,17 @@
 """``reproduce_thesis``: train, play the tournament, judge the conclusions, write the report."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
-from comparisons.run_folder import open_run
+from comparisons.run_folder import RunFolder, open_run
 from comparisons.sweep import SweepOptions, root_seed, run_sweep
 from comparisons.thesis.conclusions import Conclusion, checks_table, judged
 from comparisons.thesis.design import Design
 from comparisons.thesis.report import write_report
 from comparisons.thesis.results import gathered
-from comparisons.thesis.tasks import tournament_tasks, training_tasks, warm_up
+from comparisons.thesis.tasks import Row, tournament_tasks, training_tasks, warm_up
 from inference.arrays import Rng
 
 
@@ -34,10 +35,19 @@ def reproduce_thesis(
         played = run_sweep(
             tournament_tasks(design, rows, root), folder, options, title="Tournament"
         )
-        results = gathered(design, rows, list(chain.from_iterable(played.values())))
-        conclusions = judged(results)
-        for name, table in results.tables().items():
-            folder.write_table(name, table)
-        folder.write_table("conclusions.csv", checks_table(conclusions))
-        write_report(results, conclusions, folder)
+        return report_thesis(design, {**trained, **played}, folder)
+
+
+def report_thesis(
+    design: Design, finished: Mapping[str, Sequence[Row]], folder: RunFolder
+) -> list[Conclusion]:
+    """Write the tables and the report from the results of both sweeps, by task. Nothing is run."""
+    rows = list(chain.from_iterable(finished.values()))
+    matches = [row for row in rows if "match_won" in row]
+    results = gathered(design, [row for row in rows if "match_won" not in row], matches)
+    conclusions = judged(results)
+    for name, table in results.tables().items():
+        folder.write_table(name, table)
+    folder.write_table("conclusions.csv", checks_table(conclusions))
+    write_report(results, conclusions, folder)
     return conclusions

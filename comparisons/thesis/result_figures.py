@@ -157,13 +157,13 @@ def kl_figure(results: Results, control: str) -> Figure:
 def rate_figure(results: Results, column: str) -> Figure:
     """The share of policies that are ``payoff``, or their ``reverse_kl``, by learning rate."""
     figure, axes = new_figure(2, 4, height=3.7, sharex=True, sharey=True)
-    policies = results.policies[results.policies["study"].isin(["thesis", "rate"])]
-    policies = policies.assign(payoff=policies["regime"] == "payoff")
+    policies = results.policies.assign(payoff=results.policies["regime"] == "payoff")
+    by_factor = results.by_rate_factor(policies)
     panels = product(CONTROLS, THESIS_METHODS, COSTS)
     for ax, (control, method, cost) in zip(axes.flat, panels, strict=True):
-        rates = where(policies, control=control, method=method, cost=cost).groupby("learning_rate")
-        for (rate, runs), color in zip(rates, _RATE_COLORS, strict=True):
-            plot_curve(runs, column, color=color, label=f"rate {rate:g}", band=False, ax=ax)
+        for (factor, rows), color in zip(by_factor.items(), _RATE_COLORS, strict=True):
+            runs = where(rows, control=control, method=method, cost=cost)
+            plot_curve(runs, column, color=color, label=f"rate × {factor:g}", band=False, ax=ax)
         mark_transition(ax, results.flips[cost])
         ax.set_title(f"{control}\n{NAMES[method]}, {cost} cost")
     for ax in axes[:, 0]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from comparisons.thesis.design import Arm, Design
+from comparisons.thesis.design import RATE_FACTORS, Arm, Design
 from comparisons.thesis.tasks import Row, match_labels
 
 
@@ -34,6 +36,19 @@ class Results:
     matches: pd.DataFrame
     curves: pd.DataFrame
     flips: dict[str, float | None]
+
+    @cached_property
+    def rates(self) -> dict[tuple[str, str], float]:
+        """The run's own learning rates, by method and control. Its rows say what they were."""
+        own = where(self.policies, study="thesis").to_dict("records")
+        return {(row["method"], row["control"]): row["learning_rate"] for row in own}
+
+    def by_rate_factor(self, table: pd.DataFrame) -> dict[float, pd.DataFrame]:
+        """Split the rows of the thesis's learners by their multiple of the run's own rate."""
+        table, rates = table[table["study"].isin(["thesis", "rate"])], self.rates
+        own = [rates[learner] for learner in zip(table["method"], table["control"], strict=True)]
+        factors = table["learning_rate"] / own
+        return {f: table[np.isclose(factors, f)] for f in sorted((1.0, *RATE_FACTORS))}
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Return the tables to save, by file name."""
