@@ -26,7 +26,7 @@ class ChainPolicy(Policy):
     independent = True
 
     def __init__(self, reach: Reach, log_weights: Floats) -> None:
-        self.problem, self.reach = reach.problem, reach
+        self.problem, self.reach, self.memory_limit = reach.problem, reach, reach.memory_limit
         log_steps, totals = normalise_blocks(log_weights, reach.fans)
         stuck = np.repeat(totals == -np.inf, np.diff(reach.fans))
         self.log_steps: Floats = np.where(stuck, reach.log_passive, log_steps)

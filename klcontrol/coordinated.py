@@ -32,6 +32,7 @@ class CoordinatedPolicy(TrajectoryDistribution):
     def __init__(self, schedule: Schedule, solved: Propagation, settings: Settings) -> None:
         encoding = schedule.encoding
         self.problem, self._schedule, self._solved = encoding.problem, schedule, solved
+        self.memory_limit = encoding.reach.memory_limit
         self._settings = settings._replace(
             max_iterations=min(settings.max_iterations, _RERUN_ROUNDS),
             tolerance=max(settings.tolerance, _RERUN_TOLERANCE),

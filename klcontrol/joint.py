@@ -93,7 +93,7 @@ class JointSpace:
         problem, rewards = self.problem, [np.zeros(1)]
         for t in range(1, problem.horizon + 1):
             rewards.append(np.zeros(int(self.counts[t])))
-            for rows in batches(len(rewards[t]) * problem.payoffs.scores(t), 8 * problem.n_agents):
+            for rows in batches(len(rewards[t]) * problem.payoffs.scores(t), 64 * problem.n_agents):
                 rewards[t][rows] = problem.reward(
                     t, self.states(t, np.arange(rows.start, rows.stop))
                 )

@@ -57,7 +57,7 @@ class SharedPlan:
 
     def release_large_tree(self) -> None:
         """Make way for other work of its size. The tree is computed again when next needed."""
-        self._make_room(_LOOKAHEAD_BYTES)
+        self._make_room(min(_LOOKAHEAD_BYTES, self.plan.memory_limit / 8))
 
     def _make_room(self, room: float) -> None:
         if (len(self._trees) + 1) * 8 * self.plan.elimination.network.offset[-1] > room:
@@ -74,6 +74,7 @@ class OptimalPolicy(Policy):
 
     def __init__(self, shared: SharedPlan, lam: float) -> None:
         self.problem, self.shared, self.lam = shared.plan.problem, shared, lam
+        self.memory_limit = shared.plan.limits.memory
         self.log_z = shared.tree(lam).log_z()
         if self.log_z == -math.inf:
             raise ZeroWeightError(NO_FEASIBLE_PATH)
@@ -213,7 +214,9 @@ class OptimalPolicy(Policy):
                         tree.reweigh(layer, np.where(chosen, tree.log_weights[edges], -np.inf))
                 del tree  # before the next one is allocated
 
-        shares = thread_count() if self.shared.plan.memory < _LOOKAHEAD_BYTES else 1
+        plan, side_by_side = self.shared.plan, (thread_count() + 1) * _LOOKAHEAD_BYTES
+        roomy = plan.memory < _LOOKAHEAD_BYTES and fits_in_memory(side_by_side, self.memory_limit)
+        shares = thread_count() if roomy else 1
         size = max(_LOOKAHEAD_ROWS // 4, -(-len(states) // shares))
         firsts = range(0, len(states), size)
         in_threads(walk, [slice(first, min(first + size, len(states))) for first in firsts])

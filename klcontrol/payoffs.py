@@ -187,11 +187,8 @@ class Payoffs:
         for table in self.tables:
             if table.row[t] >= 0:
                 total += table.values[table.row[t]][tuple(states[:, table.agents].T)]
-        quorums = self.quorums
-        if quorums.scored[t].any():
-            counts = self.head_counts(states)
-            shares = np.where(quorums.each, counts, 1) * (counts >= quorums.size)
-            total += (shares * quorums.reward[t]).sum(axis=1)
+        if self.quorums.scored[t].any():
+            _pay_quorums(self.quorums, t, np.array(states, np.int64, order="C"), total)
         return total
 
 
@@ -210,6 +207,22 @@ def _distinct(name: str, values: Sequence[int], least: int, most: int) -> Ints:
             f"a reward's {name} must be distinct whole numbers from {least} to {most}, got {items}"
         )
     return np.array(items, np.int64)
+
+
+@kernel
+def _pay_quorums(quorums: Quorums, t: int, states: Ints, totals: Floats) -> None:
+    """Add what the quorums pay, in time and memory that do not grow with their number."""
+    heads = np.zeros(len(quorums.state), np.int64)
+    for row in range(states.shape[0]):
+        for change in (1, -1):
+            for agent in range(states.shape[1]):
+                q = np.int64(quorums.first_at[states[row, agent]])
+                while q >= 0:
+                    if change < 0 and heads[q] >= quorums.size[q]:
+                        totals[row] += quorums.reward[t, q] * (heads[q] if quorums.each[q] else 1)
+                    heads[q] = heads[q] + quorums.members[quorums.team[q], agent] * change
+                    heads[q] *= change > 0
+                    q = quorums.next_at[q]
 
 
 @kernel

@@ -1,14 +1,17 @@
 """The plan for solving a problem exactly: an encoding and its cheapest elimination order."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from inference.arrays import Floats, Ints
 from inference.display import Summarised
+from inference.errors import TooLargeError
 from inference.joining import Joined, join
+from inference.memory import memory_limit_bytes
 from inference.messages import Messages
-from inference.planning import Limits, plan_packed
+from inference.planning import DEFAULT_WORK_LIMIT, Limits, plan_packed
 from klcontrol.encoding import Encoding
 from klcontrol.orders import joinable_links, proposed_orders, sweeping_rank
 from klcontrol.problem import Problem, checked_problem
@@ -137,6 +140,35 @@ def plan_reach(reach: Reach, limits: Limits, restarts: bool = True) -> Plan:
     return best
 
 
+class UnbuiltPlan(Plan):
+    """The plan for a problem whose factor graph alone is past the memory limit."""
+
+    order_name, fits = "none found", False
+    largest_clique = work = memory = math.inf
+
+    def __init__(self, problem: Problem, limits: Limits, reason: str) -> None:
+        self.problem, self.limits, self._reason = problem, limits, reason
+
+    @property
+    def memory_limit(self) -> float:
+        return memory_limit_bytes(self.limits.memory)
+
+    @property
+    def order(self) -> list[tuple[Any, ...]]:
+        return []
+
+    def check_fits(self) -> None:
+        raise TooLargeError(self._reason)
+
+    def summary(self) -> dict[str, Any]:
+        names = ("order_name", "largest_clique", "work", "memory", "memory_limit", "fits")
+        given = {"work_limit": self.limits.work or DEFAULT_WORK_LIMIT, "advice": self._reason}
+        return {name: getattr(self, name) for name in names} | given
+
+    def _rows(self) -> dict[str, str]:
+        return {"fits": "no", "why": self._reason}
+
+
 def plan(
     problem: Problem, *, memory_limit: float | str | None = None, work_limit: float | None = None
 ) -> Plan:
@@ -145,7 +177,8 @@ def plan(
     ``memory_limit`` is in bytes, or a text such as ``"4 GB"``; by default, half the free memory.
     ``work_limit`` is the most terms in one pass, 5e9 by default.
     """
-    return plan_reach(
-        explore(checked_problem(problem), memory_limit=memory_limit),
-        Limits(memory_limit, work_limit),
-    )
+    problem, limits = checked_problem(problem), Limits(memory_limit, work_limit).checked()
+    try:
+        return plan_reach(explore(problem, memory_limit=memory_limit), limits)
+    except TooLargeError as error:
+        return UnbuiltPlan(problem, limits, str(error))

@@ -65,6 +65,7 @@ class TrajectoryDistribution(ABC):
 
     problem: Problem
     affordable_samples = 10_000  # how many trajectories scoring draws by default
+    memory_limit: float | str | None = None  # a solution's policy has that of its solver
 
     @abstractmethod
     def sample_states(self, n: int, rng: np.random.Generator) -> Ints:
@@ -92,7 +93,7 @@ class TrajectoryDistribution(ABC):
         """Draw ``n`` trajectories: (n, T+1, M, 2) cells in a stag hunt, else (n, T+1, M) states."""
         problem = self.problem
         size = 32 * checked_count("n", n, 0) * (problem.horizon + 1) * problem.n_agents
-        check_memory(size, f"{n:,} trajectories", "draw fewer at once")
+        check_memory(size, f"{n:,} trajectories", "draw fewer at once", self.memory_limit)
         return problem.to_positions(self.sample_states(n, np.random.default_rng(rng)))
 
     def log_prob(self, paths: ArrayLike) -> Floats:
@@ -206,14 +207,19 @@ class Policy(TrajectoryDistribution):
         """Check a user's query. Returns states (batch, agent), and the batch shape they came in."""
         if checked_count("t", t, 0) >= self.problem.horizon:
             raise ValueError(f"t runs from 0 to {self.problem.horizon - 1}, got {t}")
-        states = self.problem.to_states(positions)
-        return states.reshape(-1, states.shape[-1]), states.shape[:-1]
+        given = self.problem.to_states(positions)
+        states = given.reshape(-1, given.shape[-1])
+        self._check_size(states, 24 * self.problem.n_agents * self.problem.n_moves)
+        return states, given.shape[:-1]
+
+    def _check_size(self, states: Ints, bytes_each: float) -> None:
+        what = f"the moves of {len(states):,} states"
+        check_memory(len(states) * bytes_each, what, "ask for fewer at once", self.memory_limit)
 
     def __call__(self, t: int, positions: ArrayLike, *, log: bool = False) -> Floats:
         """Return move probabilities, or with ``log`` their logarithms, shaped as ``log_moves``."""
         states, batch = self._query(t, positions)
-        size = 24 * len(states) * self.table_width
-        check_memory(size, f"the moves of {len(states):,} states", "ask for fewer at once")
+        self._check_size(states, 24 * self.table_width)
         table = self.log_moves(t, states)
         table = table.reshape(*batch, *table.shape[1:])
         return table if log else np.exp(table)

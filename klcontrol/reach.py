@@ -37,6 +37,7 @@ class Reach:
     ends: Ints  # (edge, 2)
     move: Ints
     log_passive: Floats
+    memory_limit: float | str | None
 
     @property
     def steps(self) -> int:
@@ -104,7 +105,7 @@ class Reach:
         problem = self.problem
         shape = (problem.horizon + 1, problem.n_agents, math.prod(problem.state_shape))
         advice = "use marginal(t, hunter) or sparse_marginal(t, hunter)"
-        check_memory(8.0 * math.prod(shape), "the dense marginals", advice)
+        check_memory(8.0 * math.prod(shape), "the dense marginals", advice, self.memory_limit)
         dense = np.zeros(shape)
         agents, times = self.agent_and_time(np.arange(self.n_layers))
         rows = (times * shape[1] + agents) * shape[2]
@@ -162,7 +163,7 @@ def explore(
         ends, move = np.empty((edges, 2), np.int32), np.empty(edges, np.int32)
         found = (node_start, state, edge_start, ends, move, log_passive)
         count = _walk(problem.dynamics, starts, place, layers, float(most), *found)
-        return Reach(problem, now, starts, *found), count
+        return Reach(problem, now, starts, *found, memory_limit), count
 
     # Count first, and stop counting at the limit, so that a hopeless problem is refused at once.
     edges = walk(0, 0, _FEW_EDGES)[1]
