@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from comparisons.grading.by_states import joint_states_fit, score_by_states
-from comparisons.grading.softmax_fit import fit_softmax
 from comparisons.scoring import require_optimum
 from inference.arrays import Floats, Ints, row_keys
 from inference.display import Summarised
@@ -26,13 +25,11 @@ from klcontrol.problem import Problem
 from klcontrol.stag_hunt import StagHunt
 
 CLASSES = ("stationary", "independent", "centralized", "distributed")
-MAX_FEATURE_ENTRIES = 5e7
-_VISITED = -60.0  # states that p* visits more rarely add nothing to the likelihood
 
 
 @dataclass(frozen=True, repr=False)
 class Floor(Summarised):
-    """The best policy of a class.
+    """The policy of a class that has the least forward KL.
 
     Attributes
     ----------
@@ -103,86 +100,18 @@ class _Stationary(_Projection):
         return self._or_passive(states, table)
 
 
-# The features of every choice in each state: (batch, joint move, F), or (batch, agent, move, F).
-_ChoiceFeatures = Callable[[int, Ints], Floats]
-
-
-class _Linear(_Projection):
-    """A softmax over the legal moves, of ``theta`` · features."""
-
-    def __init__(
-        self, optimum: OptimalPolicy, independent: bool, features: _ChoiceFeatures
-    ) -> None:
-        super().__init__(optimum, independent)
-        self._features, joint = features, optimum.shared.joint
-        visited = [np.flatnonzero(log_visits > _VISITED) for log_visits in optimum.log_occupancy]
-        size = sum(map(len, visited)) * features(0, self.problem.starts[None]).size
-        if size > MAX_FEATURE_ENTRIES:
-            raise TooLargeError(
-                f"fitting these features takes a table of {size:.2g} numbers, and the limit is "
-                f"{MAX_FEATURE_ENTRIES:.0g}; use a smaller game or fewer features"
-            )
-        parts = []
-        for t, numbers in enumerate(visited):
-            states = joint.states(t, numbers)
-            moves = (optimum.move_marginals if independent else optimum.log_moves)(t, states)
-            flows = np.exp(moves.T + optimum.log_occupancy[t][numbers]).T
-            parts.append((features(t, states), flows, self._legal(states)))
-        self.theta = fit_softmax(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-
-    def _legal(self, states: Ints) -> np.ndarray:
-        log_passive = self.problem.log_passive(states)
-        return np.asarray((log_passive if self.independent else joint_sums(log_passive)) > -np.inf)
-
-    def log_moves(self, t: int, states: Ints) -> Floats:
-        logits = self._features(t, states) @ self.theta
-        return log_softmax(np.where(self._legal(states), logits, -np.inf))
-
-
-def _of_joint_moves(
-    problem: Problem, features: Callable[[int, Ints, Ints], Any]
-) -> _ChoiceFeatures:
-    """Lay features of transitions (t, states, next states) out by joint move."""
-    moves = np.indices([problem.n_moves] * problem.n_agents).reshape(problem.n_agents, -1).T
-
-    def laid_out(t: int, states: Ints) -> Floats:
-        arrivals = problem.moves(states)[0][:, np.arange(problem.n_agents), moves]
-        before = np.repeat(states, len(moves), axis=0)
-        # A copy, since the function may write its next answer into the same array.
-        table = np.array(features(t, before, arrivals.reshape(before.shape)), np.float64)
-        if (
-            table.ndim != 2
-            or not table.size
-            or len(table) != len(before)
-            or not np.isfinite(table).all()
-        ):
-            raise ValueError(
-                f"at t={t}, features must be finite numbers of shape ({len(before)}, F); "
-                f"got shape {table.shape}"
-            )
-        return table.reshape(len(states), len(moves), -1)
-
-    return laid_out
-
-
 def _best_in_class(optimum: OptimalPolicy, policy_class: Any) -> Policy:
-    from policy_gradient.features import centralized_features, distributed_features
-
-    problem = optimum.problem
-    if callable(policy_class):
-        shown = problem.to_positions
-        own = _of_joint_moves(problem, lambda t, x, to: policy_class(t, shown(x), shown(to)))
-        return _Linear(optimum, False, own)
     if policy_class == "stationary":
         return _Stationary(optimum)
     if policy_class == "independent":
         return _Independent(optimum, True)
-    if not isinstance(problem, StagHunt):
+    from comparisons.grading.feature_classes import fit_centralized, fit_distributed, fit_features
+
+    if callable(policy_class):
+        return fit_features(optimum, policy_class)
+    if not isinstance(game := optimum.problem, StagHunt):
         raise ValueError(f"the {policy_class} features are defined for a StagHunt")
-    if policy_class == "distributed":
-        return _Linear(optimum, True, lambda t, x: distributed_features(problem, x))
-    thesis = _of_joint_moves(problem, lambda t, x, to: centralized_features(problem, to))
-    return _Linear(optimum, False, thesis)
+    return (fit_distributed if policy_class == "distributed" else fit_centralized)(optimum, game)
 
 
 def floor(
