@@ -28,10 +28,12 @@ MEASURES = {
     "seconds": "seconds to get the policy",
 }
 _FLOOR_STYLES: dict[str, tuple[str, Any]] = {
-    "centralized": ("best with centralized features", (0, (4, 2))),
-    "distributed": ("best with distributed features", (0, (4, 1.5, 1, 1.5))),
-    "independent": ("best of independent agents", (0, (1, 1))),
+    "centralized": ("centralized features", (0, (4, 2))),
+    "distributed": ("distributed features", (0, (4, 1.5, 1, 1.5))),
+    "independent": ("independent agents", (0, (1, 1))),
+    "stationary": ("stationary policies", (0, (8, 2))),
 }
+_OTHER_FLOOR = (0, (4, 1.5, 1, 1.5, 1, 1.5))
 
 
 def plot_comparison(
@@ -39,25 +41,26 @@ def plot_comparison(
 ) -> Axes:
     """Plot a column of ``compare``'s table against λ: each method's mean over seeds, in a band.
 
-    Sampled values are marked with rings, lower bounds with triangles and unconverged BP with
-    crosses. On a KL, broken lines show the best policy of each class, if the table has floors.
+    Any table with the columns ``method``, ``lam`` and ``measure`` will do, such as rows of
+    ``Score.summary()`` with the first two added. Where the table tells, sampled values are marked
+    with rings, lower bounds with triangles and unconverged BP with crosses. Broken lines show each
+    class's policy of least forward KL: a floor under the forward KL, and no bound on the reverse.
     On your own ``ax``, the lines are labelled and the legend is left to you.
     """
     if measure not in MEASURES:
         raise ValueError(unknown("measure", measure, MEASURES))
-    standalone = ax is None
+    table, standalone = pd.DataFrame(table).reset_index(drop=True), ax is None
+    if absent := [column for column in ("method", "lam", measure) if column not in table]:
+        raise ValueError(f"the table has no column {' or '.join(map(repr, absent))}")
+    table = table.astype({"method": str, "lam": float, measure: float})
     ax, colors = axes_or_new(ax), method_colors(list(table["method"].unique()))
     known = table[table[measure].notna()].groupby("method", sort=False)
     for method, rows in known:
         plot_curve(rows, measure, color=colors[str(method)], label=label_text(method), ax=ax)
         if method == "exact":  # wide, so that it shows behind a method that matches it
             ax.lines[-1].set(linewidth=2.4, zorder=1.9)
-    if f"floor_{measure}" in table:
-        for policy_class, rows in table.groupby("floor_class", sort=False):
-            label, dashes = _FLOOR_STYLES[str(policy_class)]
-            floors = rows.groupby("lam")[f"floor_{measure}"].first()
-            look: Any = {"marker": "_" * (len(floors) == 1), "markersize": 12, "linewidth": 0.9}
-            ax.plot(floors.index, floors, color=INK, label=label, linestyle=dashes, **look)
+    if {"floor_class", f"floor_{measure}"} <= set(table):
+        _plot_floors(ax, table, f"floor_{measure}")
     for method, rows in known:
         _mark_inexact(ax, rows, measure, colors[str(method)])
     lam_axis(ax, table["lam"])
@@ -68,21 +71,33 @@ def plot_comparison(
         ax.set_ylim(-0.03, 1.03)
     elif measure == "seconds":
         ax.set_yscale("log")
-    if standalone:
+    if standalone and ax.lines:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return ax
+
+
+def _plot_floors(ax: Axes, table: pd.DataFrame, column: str) -> None:
+    for policy_class, rows in table.groupby("floor_class", sort=False, observed=True):
+        name, dashes = _FLOOR_STYLES.get(str(policy_class), (policy_class, _OTHER_FLOOR))
+        # The label must hold on both KLs, which share a legend in reports.
+        label, floors = f"least forward KL: {label_text(name)}", rows.groupby("lam")[column].first()
+        look: Any = {"marker": "_" * (len(floors) == 1), "markersize": 12, "linewidth": 0.9}
+        ax.plot(floors.index, floors, color=INK, label=label, linestyle=dashes, **look)
 
 
 def _mark_inexact(ax: Axes, rows: pd.DataFrame, measure: str, color: str) -> None:
     if measure == "seconds":
         return
-    default = pd.Series(np.where(rows["exact"], "exact", "estimate"), rows.index)
-    kind, mean = rows.get(f"{measure}_kind", default), rows.groupby("lam")[measure].mean()
-    bound = (kind == "lower bound").groupby(rows["lam"]).any()
+    told = rows.reindex(columns=["exact", "converged", f"{measure}_kind", f"{measure}_se"])
+    denied = told[["exact", "converged"]].astype("boolean").eq(False).fillna(False)
+    kind, mean = told[f"{measure}_kind"], rows.groupby("lam")[measure].mean()
+    sampled = denied["exact"] | (told[f"{measure}_se"].astype(float) > 0)
+    sampled = kind.isin(["estimate"]) | (kind.isna() & sampled)
+    bound = kind.isin(["lower bound"]).groupby(rows["lam"]).any()
     marks = (
-        ("sampled estimate", "o", (kind == "estimate").groupby(rows["lam"]).any() & ~bound),
+        ("sampled estimate", "o", sampled.groupby(rows["lam"]).any() & ~bound),
         ("lower bound", "^", bound),
-        ("BP not converged", "x", ~rows["converged"].astype("boolean").groupby(rows["lam"]).all()),
+        ("BP not converged", "x", denied["converged"].groupby(rows["lam"]).any()),
     )
     for label, marker, chosen in marks:
         if len(points := mean[chosen.astype(bool) & np.isfinite(mean)]):

@@ -11,13 +11,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from comparisons import compare, evaluate, plot_comparison
+from comparisons.comparison_plots import MEASURES
 from comparisons.grid_plots import plot_trajectories
 from comparisons.page import Bullets, Chart, Section, Table, write_joined_page, write_page
 from comparisons.plots import label_text, new_figure, plot_curve, plot_regimes, shared_legend
 from comparisons.run_folder import open_run
 from comparisons.terminal import table_text
 from comparisons.text import csv_text, plain, strict_json
-from klcontrol import StagHunt
+from klcontrol import StagHunt, passive_policy
 
 AWKWARD = "_<script>$\\bad{$ [red]\x1b[2J猎"
 
@@ -82,3 +84,62 @@ def test_trajectories_are_drawn_with_columns_across_and_rows_down():
     (line,) = ax.collections[-2].get_segments()
     np.testing.assert_array_equal(line.round(), [(3, 0), (4, 0), (4, 1)])
     assert ax.yaxis_inverted()
+
+
+def drawn_lines(table, measure):
+    ax = plot_comparison(table, measure, ax=new_figure()[1][0, 0])
+    return {line.get_label(): list(line.get_ydata()) for line in ax.lines}
+
+
+@pytest.fixture(scope="module")
+def scores():
+    game = StagHunt.load("duo")
+    return pd.DataFrame(
+        evaluate(passive_policy(game), game, lam, exact=exact, rng=0).summary()
+        | {"method": method, "lam": lam}
+        for method, exact in (("summed", True), ("sampled", False))
+        for lam in (1, 2)
+    )
+
+
+@pytest.mark.parametrize("measure", [name for name in MEASURES if name != "seconds"])
+def test_scores_are_plotted_as_they_come(scores, measure):
+    lines = drawn_lines(scores, measure)
+    assert lines["summed"] + lines["sampled"] == list(scores[measure])
+    assert "BP not converged" not in lines
+    assert {"sampled estimate", "lower bound"} & set(lines)
+    assert set(drawn_lines(scores[:2], measure)) == {"summed"}
+
+
+def test_a_comparison_plot_needs_only_three_columns(scores):
+    needed, full = ["method", "lam", "reverse_kl"], drawn_lines(scores, "reverse_kl")
+    for column in ("exact", "reverse_kl_kind", "reverse_kl_se"):
+        assert drawn_lines(scores.drop(columns=column), "reverse_kl")["sampled"] == full["sampled"]
+    assert set(drawn_lines(scores[needed], "reverse_kl")) == {"summed", "sampled"}
+    assert "sampled estimate" in drawn_lines(scores[[*needed, "reverse_kl_se"]], "reverse_kl")
+    for column in needed:
+        with pytest.raises(ValueError, match=f"no column '{column}'"):
+            plot_comparison(scores.drop(columns=column))
+
+
+def test_a_comparison_plot_takes_tables_as_pandas_leaves_them(scores):
+    expected = list(scores["reverse_kl"][:2])
+    for table in (
+        scores.convert_dtypes(),
+        scores.astype(object),
+        scores.astype({"method": "category"}).set_axis([0] * 4),
+        scores.assign(converged=None, floor_class="stationary", floor_reverse_kl=1.0),
+        scores.to_dict("records"),
+    ):
+        assert drawn_lines(table, "reverse_kl")["summed"] == expected
+    assert drawn_lines(scores.assign(method=[1, 1, 2, 2]), "reverse_kl")["1"] == expected
+    assert drawn_lines(scores.assign(reverse_kl=None), "reverse_kl") == {}
+
+
+def test_a_floor_is_named_for_what_it_minimises():
+    table = compare("duo", 0.3, ["bp"], 1, floors=True, jobs=1)
+    for measure in ("reverse_kl", "forward_kl"):
+        assert drawn_lines(table, measure) == {
+            "bp": list(table[measure]),
+            "least forward KL: independent agents": list(table[f"floor_{measure}"]),
+        }
