@@ -118,20 +118,34 @@ def passive_policy(problem: Problem) -> PassivePolicy:
     return PassivePolicy(checked_problem(problem))
 
 
+class _TabulatedChains(ChainPolicy):
+    """Chains that leave questions about single states to the policy that they were read from."""
+
+    def __init__(self, reach: Reach, log_weights: Floats, source: Policy) -> None:
+        super().__init__(reach, log_weights)
+        self._source = source
+
+    def log_moves(self, t: int, states: Ints) -> Floats:
+        return self._source.log_moves(t, states)
+
+
 def as_chains(policy: Policy) -> ChainPolicy:
-    """Tabulate a policy in which no agent looks at the others."""
+    """Tabulate a policy in which no agent looks at the others, in the states that it reaches."""
     problem, reach = policy.problem, explore(policy.problem)
-    weights, agents = np.empty(len(reach.move)), range(problem.n_agents)
-    states = problem.starts[None]
+    weights = np.full(len(reach.move), -np.inf)
+    layers, reached = list(problem.starts[:, None]), [np.ones(1, np.bool_)] * problem.n_agents
     for t in range(problem.horizon):
-        table = policy.log_moves(t, states)
-        for agent in agents:
+        asked = [layer[there] for layer, there in zip(layers, reached, strict=True)]
+        longest = max(map(len, asked))
+        table = policy.log_moves(t, np.stack([np.resize(own, longest) for own in asked], axis=1))
+        for agent, there in enumerate(reached):
             edges = reach.edges(agent, t + 1)
-            weights[edges] = table[reach.ends[edges, 0], agent, reach.move[edges]]
-        layers = [reach.state[reach.nodes(agent, t + 1)] for agent in agents]
-        longest = max(map(len, layers))
-        states = np.stack([np.resize(layer, longest) for layer in layers], axis=1)
-    return ChainPolicy(reach, weights)
+            source, target = reach.ends[edges].T
+            found = table[there.cumsum()[source] - 1, agent, reach.move[edges]]
+            weights[edges] = np.where(there[source], found, -np.inf)
+            layers[agent] = reach.state[reach.nodes(agent, t + 1)]
+            reached[agent] = np.bincount(target, weights[edges] > -np.inf) > 0
+    return _TabulatedChains(reach, weights, policy)
 
 
 @kernel

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from inference.arrays import Floats, Ints, log_of
 from inference.logspace import log_sum
 from klcontrol.dynamics import MOVES
+from klcontrol.move_tables import plain_numbers
 from klcontrol.problem import checked_lam
 from klcontrol.stag_hunt import StagHunt
 from klcontrol.user_policy import SUM_TOLERANCE
@@ -64,9 +65,11 @@ def _ask_hunters(
     answers = np.empty(masks.shape)
     calls: Sequence[slice | int] = [slice(None)] if batched else range(len(states))
     for hunter, function in enumerate(functions):
+        name = f"at t={t}, what the function for hunter {hunter} returned"
         for rows in calls:
             seen = {"observation": vectors[rows, hunter], "action_mask": masks[rows, hunter]}
-            answer, wanted = np.asarray(function(seen)), answers[rows, hunter].shape
+            answer = plain_numbers(function(seen), name, MOVES, None)
+            wanted = answers[rows, hunter].shape
             if answer.shape != wanted:
                 state = game.describe(states[rows].reshape(-1, game.n_agents)[0])
                 raise ValueError(
@@ -101,8 +104,9 @@ def control_penalty(
         Whether ``probabilities`` are logarithms.
     """
     lam = checked_lam(lam)
-    table, taken = np.asarray(probabilities, np.float64), np.asarray(actions)
-    legal = np.asarray(action_masks) != 0
+    table = np.asarray(plain_numbers(probabilities, "probabilities", MOVES, None), np.float64)
+    taken = np.asarray(actions)
+    legal = plain_numbers(action_masks, "action_masks", MOVES, None) != 0
     in_range = taken.dtype.kind in "iu" and ((taken >= 0) & (taken < len(MOVES))).all()
     if legal.shape != (*taken.shape, len(MOVES)) or not in_range:
         raise ValueError(

@@ -1,7 +1,7 @@
 """Users' own policies: callables and tables, checked and turned into log-probabilities."""
 
-import math
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,43 +9,30 @@ import numpy as np
 from inference.arrays import Bools, Floats, Ints, log_of
 from inference.logspace import log_softmax, log_sum
 from klcontrol.chains import as_chains
-from klcontrol.policy import MAX_JOINT_MOVES, Policy, TrajectoryDistribution
+from klcontrol.move_tables import plain_numbers
+from klcontrol.policy import MAX_JOINT_MOVES, Policy, TrajectoryDistribution, draw
 from klcontrol.problem import Problem, checked_problem
+from klcontrol.repeatability import EPISODES, Answer, Repeater
 from klcontrol.stag_hunt import StagHunt
 
 # Wide enough for rounding in half precision, and far too narrow for logits.
 SUM_TOLERANCE = 0.01
+_SPOT_CHECKED_BATCH = 8  # smaller ones are no wider a test than the episodes were
 
 
-class CallablePolicy(Policy):
-    """Wraps ``function(t, positions)``. Rows are renormalised; no probability is clipped."""
+def move_names(problem: Problem) -> list[str]:
+    """The labels that a table's moves may have, in order."""
+    return [problem.move_name(move) for move in range(problem.n_moves)]
 
-    def __init__(self, function: Callable[[int, Ints], Any], problem: Problem, log: bool) -> None:
-        self.problem, self._function, self._log = problem, function, log
-        n_agents, n_moves = problem.n_agents, problem.n_moves
-        joint = n_moves ** min(n_agents, 64)
-        self._shapes = [(n_agents, n_moves), *([(joint,)] if joint <= MAX_JOINT_MOVES else [])]
-        self.independent = self._ask(0, problem.starts[None]).ndim == 3
-        self._shapes = [self._shapes[0 if self.independent else 1]]
 
+class UserPolicy(Policy):
+    """Checks what ``_ask`` returns. Rows are renormalised; no probability is clipped."""
+
+    _log: bool
+
+    @abstractmethod
     def _ask(self, t: int, states: Ints) -> Floats:
-        answer = self._function(t, self.problem.to_positions(states))
-        try:
-            table = np.asarray(answer)
-            if table.dtype.kind == "c":
-                raise TypeError("complex numbers")
-            table = table.astype(np.float64, order="C", copy=self._log)  # logs get changed
-        except (TypeError, ValueError, RuntimeError) as error:
-            self._refuse(t, states[0], f"returned something that is no array of numbers ({error})")
-        wanted = [(len(states), *shape) for shape in self._shapes]
-        if table.shape not in wanted:
-            self._refuse(
-                t,
-                states[0],
-                f"returned shape {table.shape} for a batch of {len(states)}; expected "
-                + " or ".join(map(str, wanted)),
-            )
-        return table
+        """The user's numbers, shaped as ``log_moves``. Logarithms must be a copy."""
 
     def _refuse(self, t: int, state: Ints, what: str) -> NoReturn:
         raise ValueError(
@@ -60,8 +47,11 @@ class CallablePolicy(Policy):
 
     def log_moves(self, t: int, states: Ints) -> Floats:
         if not len(states):
-            return np.empty((0, *self._shapes[0]))
-        table = self._ask(t, states)
+            own = (self.problem.n_agents, self.problem.n_moves)
+            return np.empty((0, *own) if self.independent else (0, self.table_width))
+        return self._checked(t, states, self._ask(t, states))
+
+    def _checked(self, t: int, states: Ints, table: Floats) -> Floats:
         self._check(t, states, np.isnan(table), table, "returned NaN{whose}")
         if self._log:
             self._check(t, states, table == np.inf, table, "returned +inf{whose}")
@@ -104,11 +94,87 @@ class CallablePolicy(Policy):
             table[(*where, move)] = -np.inf
 
 
+class CallablePolicy(UserPolicy):
+    """Wraps ``function(t, positions)``, and refuses one whose answers do not repeat."""
+
+    def __init__(self, function: Callable[[int, Ints], Any], problem: Problem, log: bool) -> None:
+        self.problem, self._function, self._log = problem, function, log
+        n_agents, n_moves = problem.n_agents, problem.n_moves
+        joint = n_moves ** min(n_agents, 64)
+        self._shapes = [(n_agents, n_moves), *([(joint,)] if joint <= MAX_JOINT_MOVES else [])]
+        self._move_names = move_names(problem)
+        Repeater(self._ask, problem, log).check_episodes(self._play())
+
+    def _play(self) -> list[Answer]:
+        """Play a few episodes that part ways wherever the policy lets them, however rarely."""
+        problem, rng, answers = self.problem, np.random.default_rng(0), []
+        states = np.tile(problem.starts, (EPISODES, 1))
+        apart = np.arange(EPISODES)[:, None] / EPISODES
+        for t in range(problem.horizon):
+            table = self._ask(t, states)
+            self.independent, self._shapes = table.ndim == 3, [table.shape[1:]]
+            answers.append(Answer.of(t, states, table))
+            possible = self._checked(t, states, table) > -np.inf
+            if self.independent:
+                moves = draw(log_of(possible), (rng.random(problem.n_agents) + apart) % 1)
+            else:
+                shares = zip(
+                    map(np.flatnonzero, possible), (rng.random() + apart[:, 0]) % 1, strict=True
+                )
+                joint = np.array([options[int(share * len(options))] for options, share in shares])
+                places = problem.n_moves ** np.arange(problem.n_agents)[::-1]
+                moves = joint[:, None] // places % problem.n_moves
+            states = problem.step(states, moves)
+        return answers
+
+    def _ask(self, t: int, states: Ints) -> Floats:
+        answer = self._function(t, self.problem.to_positions(states))
+        try:
+            table = plain_numbers(answer, "returned something that", self._move_names, None)
+        except ValueError as error:
+            self._refuse(t, states[0], str(error))
+        wanted = [(len(states), *shape) for shape in self._shapes]
+        if table.shape not in wanted:
+            self._refuse(
+                t,
+                states[0],
+                f"returned shape {table.shape} for a batch of {len(states)}; expected "
+                + " or ".join(map(str, wanted)),
+            )
+        return table.astype(np.float64, order="C", copy=self._log)
+
+    def log_moves(self, t: int, states: Ints) -> Floats:
+        if len(states) < _SPOT_CHECKED_BATCH:
+            return super().log_moves(t, states)
+        table = self._ask(t, states)
+        some = Answer.spot(t, states, table)
+        table = self._checked(t, states, table)
+        Repeater(self._ask, self.problem, self._log).check_rows(some)
+        return table
+
+
+class TablePolicy(UserPolicy):
+    """Looks moves up in (time or 1, ...), by the joint state or by each agent's own."""
+
+    def __init__(self, table: np.ndarray, problem: Problem, log: bool, joint_states: bool) -> None:
+        self.problem, self._table, self._log, self._joint_states = problem, table, log, joint_states
+        state_axes = len(problem.state_shape) * problem.n_agents
+        self.independent = not joint_states or table.ndim == state_axes + 3
+
+    def _ask(self, t: int, states: Ints) -> Floats:
+        cells = self.problem.to_positions(states).reshape(*states.shape, -1)
+        if self._joint_states:
+            index = tuple(cells.reshape(len(states), -1).T)
+        else:
+            index = (np.arange(states.shape[1]), *np.moveaxis(cells, -1, 0))
+        return np.ascontiguousarray(self._table[t % len(self._table)][index], np.float64)
+
+
 def _tabulated(table: np.ndarray, problem: Problem, log: bool) -> Policy:
     """Wrap a table of move probabilities."""
     horizon, n_agents, n_moves = problem.horizon, problem.n_agents, problem.n_moves
-    cells, agents = problem.state_shape, np.arange(n_agents)
-    own, n_states = (n_agents, *cells, n_moves), math.prod(cells)
+    cells = problem.state_shape
+    own = (n_agents, *cells, n_moves)
     joint_states = cells * min(n_agents, 64)
     # Each layout, less its leading time axis, and whether its states are joint.
     layouts = {own: False, (*joint_states, n_agents, n_moves): True}
@@ -127,16 +193,7 @@ def _tabulated(table: np.ndarray, problem: Problem, log: bool) -> Policy:
             f"a leading axis of {horizon} time steps, are {shown}"
         )
     layout, timed = matches[0]
-    by_time = table if timed else table[None]
-    per_state = layout[len(joint_states) :]
-
-    def look_up(t: int, positions: Ints) -> Any:
-        states, now = problem.to_states(positions), by_time[t if timed else 0]
-        if layouts[layout]:
-            return now.reshape(*[n_states] * n_agents, *per_state)[tuple(states.T)]
-        return now.reshape(n_agents, n_states, n_moves)[agents, states]
-
-    policy = CallablePolicy(look_up, problem, log)
+    policy = TablePolicy(table if timed else table[None], problem, log, layouts[layout])
     return policy if layouts[layout] else as_chains(policy)
 
 
@@ -149,7 +206,8 @@ def as_policy(policy: Any, problem: Problem, log: bool = False) -> TrajectoryDis
         A built-in policy; a solution or a fit, for its ``policy``; a callable
         ``policy(t, positions)``; or an array. With ``cell`` for the axes of one agent's state, an
         array is (M, cell, move), (cell × M, M, move) or (cell × M, move ** M), with or without
-        a leading time axis.
+        a leading time axis. It may be empty in states that the policy never reaches. A callable
+        is refused if its answer depends on chance, on earlier calls or on the rest of the batch.
     log
         Whether a callable or an array gives log-probabilities.
     """
@@ -160,9 +218,10 @@ def as_policy(policy: Any, problem: Problem, log: bool = False) -> TrajectoryDis
         return policy.for_problem(problem)
     if callable(policy):
         return CallablePolicy(policy, problem, log)
-    table = np.asarray(policy)
-    if table.dtype.kind not in "fiub" or not table.ndim:
+    is_table = np.iterable(policy) or hasattr(policy, "shape") or hasattr(policy, "__array__")
+    if not is_table or isinstance(policy, str | Mapping):
         raise ValueError(
             f"a policy is a callable, a table of numbers or a built-in policy, got {policy!r:.80}"
         )
+    table = plain_numbers(policy, "the policy table", move_names(problem), problem.nodes or ())
     return _tabulated(table, problem, log)
