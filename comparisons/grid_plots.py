@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import ListedColormap
 from numpy.typing import ArrayLike
 
@@ -20,9 +20,8 @@ def hunter_colors(game: StagHunt) -> list[str]:
     return [HUNTER_COLORS[hunter % len(HUNTER_COLORS)] for hunter in range(game.n_agents)]
 
 
-def plot_game(game: StagHunt, *, ax: Axes | None = None) -> Axes:
-    """Draw the grid with its walls, hares, stags, and the hunters where they start."""
-    ax = axes_or_new(ax)
+def plot_board(game: StagHunt, ax: Axes) -> Axes:
+    """Draw the empty grid with its walls."""
     rows, columns = game.shape
     if game.walls:
         shades = ListedColormap(["#5b636b", "white"])
@@ -33,6 +32,28 @@ def plot_game(game: StagHunt, *, ax: Axes | None = None) -> Axes:
         ax.vlines(np.arange(1, columns) - 0.5, -0.5, rows - 0.5, **lines)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5), xticks=[], yticks=[], aspect=1)
     ax.spines[:].set(visible=True, color="#8a929a")
+    return ax
+
+
+def outline_prey(game: StagHunt, ax: Axes) -> None:
+    """Frame the cells of hares and ring those of stags, so that a map beneath stays in view."""
+    width = min(0.12 * _cell_points(ax, game), 1.4)
+    for cells, corners, radius, color, marker, label in (
+        (game.hares, 4, 0.5 * np.sqrt(2), ORANGE, "s", "hare"),
+        (game.stags, 32, 0.75, BLUE, "o", "stag"),
+    ):
+        if cells:
+            angles = 2 * np.pi * (np.arange(corners) + 0.5) / corners
+            outline = radius * np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+            outlines = list(np.array(cells)[:, None, ::-1] + outline)
+            look: Any = {"facecolors": "none", "edgecolors": color, "linewidths": width}
+            ax.add_collection(PolyCollection(outlines, zorder=3, **look), autolim=False)
+            ax.plot([], [], marker, color=color, markerfacecolor="none", label=label)
+
+
+def plot_game(game: StagHunt, *, ax: Axes | None = None) -> Axes:
+    """Draw the grid with its walls, hares, stags, and the hunters where they start."""
+    ax = plot_board(game, axes_or_new(ax))
     cell = _cell_points(ax, game)
     for cells, marker, size, color, label in (
         (game.hares, "D", 0.36, ORANGE, "hare"),

@@ -167,13 +167,13 @@ def _draw(game: StagHunt, maps: Floats, times: list[int], rows: list[str], scale
     from matplotlib import pyplot
     from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 
-    from comparisons.grid_plots import plot_game
+    from comparisons.grid_plots import outline_prey, plot_board
     from comparisons.plots import PAGE_WIDTH, paper_style
 
     side = min(2.2, (PAGE_WIDTH - 1.2) / min(len(times), _DEFAULT_TIMES))
     size = (
         side * len(times) + 1.2,
-        2 * side * np.clip(game.shape[0] / game.shape[1], 0.5, 2) + 0.3,
+        2 * side * np.clip(game.shape[0] / game.shape[1], 0.5, 2) + 0.5,
     )
     figure = pyplot.figure(figsize=size, layout="constrained")
     # The square root keeps thinly spread hunters visible beside a certain cell.
@@ -182,10 +182,13 @@ def _draw(game: StagHunt, maps: Floats, times: list[int], rows: list[str], scale
     with paper_style():
         axes = figure.subplots(2, len(times), squeeze=False)
         for (row, column), ax in np.ndenumerate(axes):
-            plot_game(game, ax=ax)
+            outline_prey(game, plot_board(game, ax))
             open_cells = np.ma.masked_array(maps[row, column], ~game.is_open)
             image = ax.imshow(open_cells, cmap=colors, norm=norm, interpolation="none")
             ax.set_title("" if row else f"t = {times[column]}")
             ax.set_ylabel("" if column else rows[row])
         figure.colorbar(image, ax=axes, label=scale, shrink=0.8, pad=0.02)
+        if game.hares or game.stags:
+            prey = axes[0, 0].get_legend_handles_labels()
+            figure.legend(*prey, loc="outside lower center", ncols=2, frameon=False)
     return figure

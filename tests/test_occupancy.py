@@ -45,6 +45,21 @@ def test_the_maps_show_the_policy_above_p_star():
         plot_occupancy(always(0, GAME), GAME, 1.0, times=[4])
 
 
+def test_prey_do_not_hide_the_hunters_on_them():
+    game = StagHunt.load("field")
+    figure = plot_occupancy(passive_policy(game), game, 0.5)
+    figure.set_dpi(200)
+    figure.canvas.draw()
+    pixels, last = np.asarray(figure.canvas.buffer_rgba()), figure.axes[9]
+    hunters = solve(game, 0.5).marginals[-1].sum(axis=0)
+    assert max(hunters[cell] for cell in game.stags) > 1
+    for row, column in (*game.stags, *game.hares):
+        x, y = last.transData.transform((column, row)).astype(int)
+        expected = last.images[-1].to_rgba(hunters[row, column], bytes=True)
+        np.testing.assert_allclose(pixels[len(pixels) - 1 - y, x], expected, atol=3)
+    pyplot.close(figure)
+
+
 def test_the_animation_ends_where_the_hunt_does(tmp_path):
     path = [[[0, 0], [1, 2]], [[0, 1], [1, 2]], [[0, 1], [0, 2]], [[0, 2], [0, 2]]]
     figure, ax = pyplot.subplots(figsize=(2, 2))
