@@ -139,7 +139,7 @@ def diagnose(
                 rows = _moves_there(distribution, optimum.policy, t, np.array(state))
                 moves[t, *state] = rows
     return Diagnosis(
-        as_score(measures, distribution, problem),
+        as_score(measures, distribution, problem, optimum),
         by_time,
         pd.DataFrame(states, columns=["direction", "t", "state", "probability", "kl"]),
         pd.DataFrame(

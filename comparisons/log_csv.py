@@ -13,6 +13,7 @@ import pandas as pd
 from comparisons.text import plain
 from inference.arrays import Floats, Ints
 from klcontrol import Problem, StagHunt
+from klcontrol.user_policy import move_names
 
 _SYNONYMS = {"step": "t", "time": "t", "timestep": "t", "hunter": "agent", "col": "column"}
 _SYNONYMS |= {"logprob": "log_prob", "logp": "log_prob", "logprobability": "log_prob"}
@@ -24,6 +25,10 @@ _LINES_BEFORE_HEADER = 50
 def _column_name(heading: object) -> str:
     name = "".join(filter(str.isalnum, str(heading))).lower()
     return _SYNONYMS.get(name, name)
+
+
+def _move_headings(problem: Problem) -> list[str]:
+    return [f"p_{name}".replace(" ", "_") for name in move_names(problem)]
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -55,8 +60,9 @@ def read_table(path: Path) -> pd.DataFrame:
     table.columns = pd.Index(headings)
     table.index = pd.RangeIndex(skipped + 2, skipped + 2 + len(table), name="line")
     if separator != ",":
-        for k in np.flatnonzero(np.array(names) == "log_prob").tolist():
-            if not pd.api.types.is_numeric_dtype(column := table.iloc[:, k]):
+        for k, name in enumerate(names):
+            is_decimal = name == "log_prob" or name.startswith("p")
+            if is_decimal and not pd.api.types.is_numeric_dtype(column := table.iloc[:, k]):
                 table.isetitem(k, column.astype("string").str.replace(",", ".").array)
     return table
 
@@ -73,9 +79,11 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     return max(candidates, key=lambda found: len(set(map(_column_name, found[2])) & set(_KNOWN)))
 
 
-def episodes_of(table: pd.DataFrame, problem: Problem) -> tuple[Ints, Floats | None, list[str]]:
-    """Return positions (episode, time, agent, ...), log-probabilities and the episodes' names."""
-    table, place_columns = _needed_columns(table, problem)
+def episodes_of(
+    source: Any, problem: Problem
+) -> tuple[Ints, Floats | None, Floats | None, list[str]]:
+    """Return positions (episode, time, agent, ...), log_prob, probabilities and episodes' names."""
+    table, place_columns = _needed_columns(_as_frame(source), problem)
     episode, names = _labels(table["episode"])
     t = _whole_numbers(table["t"])
     if len(t) and (t.min(), t.max()) != (0, problem.horizon):
@@ -93,16 +101,32 @@ def episodes_of(table: pd.DataFrame, problem: Problem) -> tuple[Ints, Floats | N
         places = [_whole_numbers(table[name]) for name in place_columns]
     positions = np.stack(places, axis=-1)[order].reshape(*shape, *[2] * (len(places) - 1))
     log_prob = _per_episode(table["log_prob"], episode, names) if "log_prob" in table else None
-    return positions, log_prob, names
+    probabilities = None
+    if (headings := _move_headings(problem))[0] in table:
+        by_move = np.stack([_optional_numbers(table[name]) for name in headings], axis=-1)
+        if not np.isnan(by_move).all():
+            probabilities = by_move[order].reshape(*shape, -1)[:, :-1]
+    return positions, log_prob, probabilities, names
+
+
+def _as_frame(source: Any) -> pd.DataFrame:
+    """Take records too, and keys that have been made the index."""
+    table = pd.DataFrame(source) if isinstance(source, np.ndarray) else source
+    absent = set(_KEYS) - set(map(_column_name, table.columns))
+    levels = [name for name in table.index.names if _column_name(name) in absent]
+    return table.reset_index(levels) if levels else table
 
 
 def _needed_columns(table: pd.DataFrame, problem: Problem) -> tuple[pd.DataFrame, list[str]]:
-    names = [_column_name(heading) for heading in table.columns]
+    moves = {_column_name(heading): heading for heading in _move_headings(problem)}
+    names = [moves.get(name, name) for name in map(_column_name, table.columns)]
     by_node = problem.nodes is not None and "node" in names and "state" not in names
     places = (
         ["row", "column"] if isinstance(problem, StagHunt) else ["node" if by_node else "state"]
     )
     needed = [*_KEYS, *places]
+    if set(moves.values()) & set(names):
+        needed += moves.values()
     for name in (*needed, "log_prob"):
         if names.count(name) > 1:
             raise ValueError(f"two columns stand for {name!r}; keep one")
@@ -153,7 +177,17 @@ def _node_numbers(column: "pd.Series[Any]", nodes: Sequence[Hashable]) -> Ints:
 
 
 def _numbers(column: "pd.Series[Any]") -> Floats:
-    return pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    numbers = pd.to_numeric(column, errors="coerce")
+    if column.dtype.kind in "mM" or numbers.dtype.kind == "c":
+        raise ValueError(f"the log's {column.name} must hold real numbers, got {column.dtype}")
+    return numbers.to_numpy(np.float64, na_value=np.nan)
+
+
+def _optional_numbers(column: "pd.Series[Any]") -> Floats:
+    values = _numbers(column)
+    if (wrong := column.notna().to_numpy() & np.isnan(values)).any():
+        raise _complaint(column, wrong, "a number or empty")
+    return values
 
 
 def _whole_numbers(column: "pd.Series[Any]") -> Ints:
@@ -179,10 +213,8 @@ def _check_complete(
 
 
 def _per_episode(column: "pd.Series[Any]", episode: Ints, names: Sequence[str]) -> Floats | None:
-    values = _numbers(column)
-    given = column.notna().to_numpy()
-    if (wrong := given & np.isnan(values)).any():
-        raise _complaint(column, wrong, "a number or empty")
+    values = _optional_numbers(column)
+    given = ~np.isnan(values)
     if not given.any():
         return None
     log_prob = np.full(len(names), np.nan)
@@ -195,7 +227,9 @@ def _per_episode(column: "pd.Series[Any]", episode: Ints, names: Sequence[str]) 
     return log_prob
 
 
-def table_of(positions: Ints, log_prob: Floats | None, problem: Problem) -> pd.DataFrame:
+def table_of(
+    positions: Ints, log_prob: Floats | None, probabilities: Floats | None, problem: Problem
+) -> pd.DataFrame:
     """Lay positions (episode, time, agent, ...) out as the rows of a log."""
     episode, t, agent = np.indices(positions.shape[:3]).reshape(3, -1)
     table = pd.DataFrame({"episode": episode, "t": t, problem.agent_noun: agent})
@@ -203,4 +237,8 @@ def table_of(positions: Ints, log_prob: Floats | None, problem: Problem) -> pd.D
     table[places] = positions.reshape(len(table), -1)
     if log_prob is not None:
         table["log_prob"] = np.where((t == 0) & (agent == 0), log_prob[episode], np.nan)
+    if probabilities is not None:
+        padded = np.pad(probabilities, [(0, 0), (0, 1), (0, 0), (0, 0)], constant_values=np.nan)
+        moves = pd.DataFrame(padded.reshape(len(table), -1), columns=_move_headings(problem))
+        return table.join(moves)
     return table

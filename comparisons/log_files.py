@@ -10,13 +10,15 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.typing import ArrayLike
 
+from comparisons.log_probabilities import checked_log_prob, in_episode_order, merged_log_prob
 from inference.arrays import Floats, Ints, read_only
 from inference.errors import TooLargeError
 from inference.memory import check_memory, format_bytes
 from klcontrol import Problem, StagHunt
+from klcontrol.move_tables import plain_numbers
 from klcontrol.policy import batches
 
-_ROUNDING = 1e-4  # by which a sum of single-precision logarithms may pass 0
+_OPTIONAL = ("log_prob", "probabilities")
 _MEMORY_PER_BYTE = 12  # peak memory of reading, for each byte of an unpacked file
 _MEMORY_PER_NUMBER = 48
 
@@ -30,18 +32,28 @@ class TrajectoryLog:
     paths
         (episode, T+1, M, 2) cells in a stag hunt, else (episode, T+1, M) states.
     log_prob
-        Each episode's log-probability under the policy that played it, if the log has them.
+        Each episode's log-probability under the policy that played it, if the log has them or
+        the probabilities that they follow from.
+    probabilities
+        (episode, T, M, move) as logged, with blocked moves not merged, if the log has them.
     """
 
     paths: Ints
     log_prob: Floats | None
+    probabilities: Floats | None = None
 
     def __repr__(self) -> str:
         extra = "" if self.log_prob is None else ", with log_prob"
         return f"TrajectoryLog({len(self.paths)} episodes{extra})"
 
 
-def read_log(source: Any, problem: Problem, *, log_prob: ArrayLike | None = None) -> TrajectoryLog:
+def read_log(
+    source: Any,
+    problem: Problem,
+    *,
+    log_prob: ArrayLike | None = None,
+    probabilities: ArrayLike | None = None,
+) -> TrajectoryLog:
     """Read and check a log. An illegal move is an error that names its episode and step.
 
     Parameters
@@ -50,13 +62,18 @@ def read_log(source: Any, problem: Problem, *, log_prob: ArrayLike | None = None
         A ``.csv``, ``.npz`` or ``.npy`` file, a data frame with the CSV's columns, or an array
         shaped as ``solution.sample`` returns it.
     log_prob
-        Each episode's log-probability, in place of any that the source has.
+        Each episode's log-probability, with blocked moves counted toward staying.
+    probabilities
+        What the policy gave each agent's moves at each step, (episode, T, M, move). Blocked moves
+        are merged here, and the result replaces any ``log_prob``. Either argument takes the place
+        of what the source has.
     """
+    given = log_prob, probabilities
     if not isinstance(source, str | Path):
-        return _checked(*_episodes(source, problem), log_prob, problem)
+        return _checked(*_episodes(source, problem), given, problem)
     try:
         loaded = _load(Path(source).expanduser())
-        return _checked(*_episodes(loaded, problem), log_prob, problem)
+        return _checked(*_episodes(loaded, problem), given, problem)
     except UnicodeDecodeError:
         raise ValueError(f"{source}: not UTF-8 text; save it as CSV UTF-8") from None
     except ValueError as error:
@@ -81,11 +98,11 @@ def _load(path: Path) -> Any:
         if isinstance(loaded, np.ndarray):
             return loaded
         with loaded:
-            names = [name for name in loaded.files if name != "log_prob"]
+            names = [name for name in loaded.files if name not in _OPTIONAL]
             if "paths" not in names and len(names) != 1:
                 raise KeyError(names)
             paths = loaded["paths" if "paths" in names else names[0]]
-            return TrajectoryLog(paths, loaded.get("log_prob"))
+            return TrajectoryLog(paths, loaded.get("log_prob"), loaded.get("probabilities"))
     except TooLargeError:
         raise
     except KeyError as error:
@@ -98,25 +115,29 @@ def _check_size(size: int) -> None:
     check_memory(_MEMORY_PER_BYTE * size, f"reading {format_bytes(size)}", "log fewer episodes")
 
 
-def _episodes(source: Any, problem: Problem) -> tuple[Any, Any, Sequence[str] | None]:
+def _episodes(source: Any, problem: Problem) -> tuple[TrajectoryLog, Sequence[str] | None]:
+    """The source's arrays, not yet checked, and the episodes' names if it has any."""
     if isinstance(source, TrajectoryLog):
-        return source.paths, source.log_prob, None
-    if hasattr(source, "columns"):
+        return source, None
+    if hasattr(source, "columns") or (isinstance(source, np.ndarray) and source.dtype.names):
         from comparisons.log_csv import episodes_of
 
-        return episodes_of(source, problem)
-    return source, None, None
+        paths, log_prob, probabilities, names = episodes_of(source, problem)
+        return TrajectoryLog(paths, log_prob, probabilities), names
+    return TrajectoryLog(source, None), None
 
 
 def _checked(
-    paths: Any, logged: Any, names: Sequence[str] | None, given: Any, problem: Problem
+    log: TrajectoryLog, names: Sequence[str] | None, given: tuple[Any, Any], problem: Problem
 ) -> TrajectoryLog:
     one = (problem.horizon + 1, *problem.to_positions(problem.starts).shape)
     wanted = f"the paths must have shape (episodes, {', '.join(map(str, one))}), the start included"
     try:
-        positions = np.asarray(paths)
-    except ValueError:
-        raise ValueError(f"{wanted}; the episodes differ in length") from None
+        positions = plain_numbers(log.paths, "the log")
+    except TooLargeError:
+        raise
+    except ValueError as error:
+        raise ValueError(f"{wanted}, in episodes of one length; {error}") from None
     if not positions.size:
         raise ValueError("the log has no episodes")
     if positions.shape[1:] != one:
@@ -125,15 +146,24 @@ def _checked(
     labels = names or range(len(positions))
     states = _states(positions, labels, problem)
     _check_moves(states, labels, problem)
-    log_prob = logged if given is None else given
-    if log_prob is not None:
-        log_prob = read_only(_checked_log_prob(log_prob, labels))
-    return TrajectoryLog(read_only(problem.to_positions(states)), log_prob)
+    log_prob, probabilities = log.log_prob, log.probabilities
+    if any(value is not None for value in given):
+        log_prob, probabilities = (
+            in_episode_order(value, name, names)
+            for value, name in zip(given, _OPTIONAL, strict=True)
+        )
+    if probabilities is not None:
+        log_prob, probabilities = map(
+            read_only, merged_log_prob(probabilities, states, labels, problem)
+        )
+    elif log_prob is not None:
+        log_prob = read_only(checked_log_prob(log_prob, labels))
+    return TrajectoryLog(read_only(problem.to_positions(states)), log_prob, probabilities)
 
 
 def _states(positions: Any, labels: Sequence[Any], problem: Problem) -> Ints:
-    if positions.dtype.kind not in "iuf":
-        raise ValueError(f"positions must be whole numbers, got {positions.dtype}")
+    if positions.dtype.kind == "b":
+        raise ValueError("the log's positions must be whole numbers, got booleans")
     on_grid = isinstance(problem, StagHunt)
     sizes = problem.state_shape if on_grid else problem.dynamics.n_states
     valid = (positions >= 0) & (positions < sizes)
@@ -169,37 +199,25 @@ def _check_moves(states: Ints, labels: Sequence[Any], problem: Problem) -> None:
             )
 
 
-def _checked_log_prob(given: Any, labels: Sequence[Any]) -> Floats:
-    log_prob = np.array(given, np.float64)
-    if log_prob.shape != (len(labels),):
-        raise ValueError(
-            f"log_prob needs one number for each of the {len(labels)} episodes, summed over steps "
-            f"and agents; got shape {log_prob.shape}"
-        )
-    if (wrong := np.flatnonzero(~np.isfinite(log_prob) | (log_prob > _ROUNDING))).size:
-        value = log_prob[wrong[0]]
-        raise ValueError(
-            f"episode {labels[wrong[0]]!r}: log_prob must be a finite logarithm, at most 0; "
-            f"got {'nothing' if np.isnan(value) else value}"
-        )
-    return log_prob
-
-
 def write_log(
-    path: str | Path, paths: ArrayLike, problem: Problem, *, log_prob: ArrayLike | None = None
+    path: str | Path,
+    paths: ArrayLike,
+    problem: Problem,
+    *,
+    log_prob: ArrayLike | None = None,
+    probabilities: ArrayLike | None = None,
 ) -> None:
     """Check trajectories and write them as ``.csv`` or ``.npz``, by the file's name."""
     target = Path(path).expanduser()
     if target.suffix.lower() not in (".csv", ".npz"):
         raise ValueError(f"a log is written as .csv or .npz, got {str(path)!r}")
-    log = read_log(paths, problem, log_prob=log_prob)
+    log = read_log(paths, problem, log_prob=log_prob, probabilities=probabilities)
     if target.suffix.lower() == ".csv":
         from comparisons.log_csv import table_of
 
-        table_of(log.paths, log.log_prob, problem).to_csv(target, index=False)
+        table_of(log.paths, log.log_prob, log.probabilities, problem).to_csv(target, index=False)
         return
     arrays: dict[str, Any] = {"paths": log.paths.astype(np.int32)}
-    if log.log_prob is not None:
-        arrays["log_prob"] = log.log_prob
+    arrays |= {name: array for name in _OPTIONAL if (array := getattr(log, name)) is not None}
     with target.open("wb") as file:
         np.savez(file, **arrays)

@@ -12,9 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from comparisons.grading.estimates import SURPRISE, log_ratio_at_stake, mean_of, reward_at_stake
+from comparisons.grading.estimates import (
+    ROUNDING,
+    SURPRISE,
+    log_ratio_at_stake,
+    mean_of,
+    reward_at_stake,
+    too_low,
+    within_bounds,
+)
+from comparisons.grading.forbidden import UNSEEN_ENTRY, forbidden_goals
+from comparisons.grading.shared import own_move_text
 from comparisons.log_files import read_log, write_log
-from comparisons.score import LOWER_BOUND, UNAVAILABLE
+from comparisons.score import ESTIMATE, LOWER_BOUND, UNAVAILABLE, Measure
 from comparisons.scoring import find_optimum
 from comparisons.text import number
 from inference.arrays import Floats, Ints, Rng, row_keys
@@ -27,7 +37,6 @@ from klcontrol.problem import checked_lam, checked_problem
 __all__ = ["LogScore", "evaluate_log", "read_log", "write_log"]
 
 _NOISE_LOGS, _NOISE_EPISODES = 20, 250
-_ROUNDING = 0.02  # nats by which a logged log-probability may be off
 _Fields = dict[str, Any]
 
 
@@ -50,7 +59,7 @@ class LogScore(Summarised):
         The log's distance from p*'s marginals, from 0 to 1; and the mean and the rough standard
         deviation of that distance for a log of this size from p* itself.
     reverse_kl, reverse_kl_kind, expected_cost, control_cost
-        As in ``evaluate``. They need each episode's log-probability.
+        As in ``evaluate``. They need each step's probabilities, or each episode's log-probability.
     note
         Why something is missing or infinite, or deserves doubt.
     """
@@ -110,6 +119,7 @@ def evaluate_log(
     lam: float,
     *,
     log_prob: ArrayLike | None = None,
+    probabilities: ArrayLike | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -118,9 +128,9 @@ def evaluate_log(
 
     Parameters
     ----------
-    log, log_prob
-        A CSV or NPZ file, a data frame or an array, and optionally each episode's
-        log-probability under the policy that played it; see ``read_log``.
+    log, log_prob, probabilities
+        A CSV or NPZ file, a data frame or an array, and optionally what the policy that played
+        it gave each episode, or each move at each step; see ``read_log``.
     memory_limit, work_limit
         For the exact solution. Where that does not fit, what needs p* is left out with the reason.
     rng
@@ -128,46 +138,82 @@ def evaluate_log(
     """
     problem, lam = checked_problem(problem), checked_lam(lam)
     limits = Limits(memory_limit, work_limit).checked()
-    episodes = read_log(log, problem, log_prob=log_prob)
+    episodes = read_log(log, problem, log_prob=log_prob, probabilities=probabilities)
     paths, logged = problem.to_states(episodes.paths), episodes.log_prob
     rewards, scale = problem.path_reward(paths), log_ratio_at_stake(problem, lam)
     fields = _mean("mean_reward", rewards, reward_at_stake(problem)) | _catches(
         problem, paths[:, -1]
     )
+    found = find_optimum(problem, lam, limits)
+    best = None if isinstance(found, str) else found
     notes = []
     if (forbidden := np.flatnonzero(rewards == -np.inf)).size:
         notes.append(f"Episode number {forbidden[0]}, counting from 0, enters a forbidden state.")
-    if logged is None:
-        notes.append("Reverse KL and cost need each episode's log_prob.")
-    elif fault := _inconsistency(paths, logged):
-        notes.append(f"Reverse KL and cost are left out: {fault}.")
-        logged = None
-    else:
-        control = logged - problem.path_log_passive(paths)
-        fields |= _mean("control_cost", control, SURPRISE)
-        fields |= _mean("expected_cost", lam * control - rewards, lam * scale)
-    best = find_optimum(problem, lam, limits)
-    if isinstance(best, str):
-        notes.append(f"Nothing is compared with p*: {best}.")
-    else:
-        optimal = best.policy.log_prob_states(paths)
-        fields |= _mean("mean_log_prob", optimal, scale) | {"optimal_reward": best.expected_reward}
+    elif risk := _forbidden_move(problem, paths, episodes.probabilities):
+        notes.append(f"The reverse KL is infinite: {risk} can enter a forbidden state.")
+        rewards = np.full(len(paths), -np.inf)
+    references = [problem.path_log_passive(paths)]
+    if best:
+        references.append(best.policy.log_prob_states(paths))
+        fields |= _mean("mean_log_prob", references[1], scale)
         fields |= _marginal_fields(best, paths, np.random.default_rng(rng))
-        if logged is not None:
-            fields |= _reverse_kl(logged - optimal, scale)
+        fields["optimal_reward"] = best.expected_reward
+    if logged is None:
+        notes.append(
+            "Reverse KL and cost need each step's probabilities or each episode's log_prob."
+        )
+    elif fault := _inconsistency(paths, logged, references, episodes.probabilities is not None):
+        notes.append(f"Reverse KL and cost are left out: {fault}.")
+    else:
+        costs, remarks = _costs(problem, lam, best, logged - references[0], rewards)
+        fields, notes = fields | costs, notes + remarks
+    if best is None:
+        notes.append(f"Nothing is compared with p*: {found}.")
     return LogScore(problem.name, lam, len(paths), **fields, note=" ".join(notes))
+
+
+def _costs(
+    problem: Problem, lam: float, best: Solution | None, log_ratios: Floats, rewards: Floats
+) -> tuple[_Fields, list[str]]:
+    """The fields that need each episode's log p/q, and notes on them."""
+    scale, costs = log_ratio_at_stake(problem, lam), lam * log_ratios - rewards
+    fields = _mean("control_cost", log_ratios, SURPRISE) | _mean(
+        "expected_cost", costs, lam * scale
+    )
+    control, cost, notes = within_bounds(
+        Measure(fields["control_cost"], kind=ESTIMATE),
+        Measure(fields["expected_cost"], kind=ESTIMATE),
+        best.cost if best else None,
+    )
+    fields |= {"control_cost": control.value, "expected_cost": cost.value}
+    finite = bool(np.isfinite(costs).all())
+    if (
+        unseen := finite
+        and forbidden_goals(problem, best.encoding.reach if best else None) is not None
+    ):
+        notes.append(UNSEEN_ENTRY)
+    if best and (len(costs) > 1 or not finite):  # one episode bounds nothing
+        value, error, kind = mean_of(costs / lam + best.log_z, scale).divergence(unseen)
+        fields |= {"reverse_kl": value, "reverse_kl_se": error, "reverse_kl_kind": kind}
+    return fields, notes
+
+
+def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None) -> str:
+    """Name a move into an agent's forbidden state that had a chance, though it was not drawn."""
+    payoffs, agents = problem.payoffs, np.arange(problem.n_agents)[:, None]
+    if probabilities is None or not any(np.isinf(table.values).any() for table in payoffs.own):
+        return ""
+    for t in range(problem.horizon):
+        barred = payoffs.own_rewards(t + 1, agents, problem.moves(paths[:, t])[0]) == -np.inf
+        if (risked := np.argwhere(barred & (probabilities[:, t] > 0))).size:
+            episode, agent, move = risked[0]
+            return own_move_text(problem, t, agent, move, f"in episode number {episode}")
+    return ""
 
 
 def _mean(name: str, values: Floats, scale: float) -> _Fields:
     known = len(values) > 1 and np.isfinite(values).all()
     return {name: float(values.mean()), f"{name}_se": mean_of(values, scale).se if known else None}
-
-
-def _reverse_kl(log_ratios: Floats, scale: float) -> _Fields:
-    if len(log_ratios) == 1 and np.isfinite(log_ratios[0]):
-        return {}  # one episode bounds nothing
-    value, error, kind = mean_of(log_ratios, scale).divergence()
-    return {"reverse_kl": value, "reverse_kl_se": error, "reverse_kl_kind": kind}
 
 
 def _catches(problem: Problem, ends: Ints) -> _Fields:
@@ -184,20 +230,28 @@ def _catches(problem: Problem, ends: Ints) -> _Fields:
     return fields
 
 
-def _inconsistency(paths: Ints, logged: Floats) -> str:
-    """Say why these cannot be one policy's log-probabilities of the episodes, if that shows."""
+def _inconsistency(paths: Ints, logged: Floats, references: list[Floats], merged: bool) -> str:
+    """Say why these cannot be one policy's log-probabilities of the episodes, if that shows.
+
+    ``references`` holds their log-probabilities under other distributions, such as q and p*.
+    """
+    cause = (
+        "The probabilities must be the ones that one policy drew each move from, in move order"
+        if merged
+        else "They must come from one policy, with blocked moves counted toward staying; log each "
+        "step's probabilities to have them merged for you"
+    )
     whole_rows = row_keys(paths.reshape(len(paths), -1))
     _, first, same = np.unique(whole_rows, return_index=True, return_inverse=True)
-    if np.abs(logged - logged[first][same]).max() > _ROUNDING:
-        return (
-            "equal episodes have different log_prob. They must come from one policy, and a "
-            "blocked move's probability counts toward staying"
-        )
-    if (total := np.exp(logged[first]).sum()) > math.exp(_ROUNDING):
+    if np.abs(logged - logged[first][same]).max() > ROUNDING:
+        return f"equal episodes have different log_prob. {cause}"
+    if (total := np.exp(logged[first]).sum()) > math.exp(ROUNDING):
         return (
             f"the distinct episodes' probabilities add up to {total:.3g}. log_prob must be summed "
             "over all steps and agents"
         )
+    if any(too_low(logged - reference) for reference in references):
+        return f"log_prob is so low that a KL would be negative. {cause}"
     return ""
 
 

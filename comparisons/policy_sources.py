@@ -1,4 +1,4 @@
-"""Users' policies, as named on a command line or handed to ``compare``."""
+"""Users' policies, as named on a command line or handed to ``evaluate`` or ``compare``."""
 
 import hashlib
 from collections.abc import Iterable
@@ -10,7 +10,6 @@ import numpy as np
 from comparisons.python_files import named_in_file
 from klcontrol import Problem, as_policy
 from klcontrol.policy import TrajectoryDistribution
-from policy_gradient import load_policy
 
 _FINGERPRINT_PATHS = 16
 
@@ -28,6 +27,8 @@ def load_source(source: str | Path) -> Any:
     if path.suffix.lower() == ".py":
         return named_in_file(path, name or "policy")
     if path.suffix.lower() != ".npy":
+        from policy_gradient import load_policy
+
         return load_policy(path)
     try:
         return np.load(path, mmap_mode="r", allow_pickle=False)

@@ -50,11 +50,12 @@ class Score(Summarised):
     stag_probability
         The chance that some stag is caught at T. Like the regime, None outside the stag hunt.
     regime, regime_rule, regime_tie
-        The label, how the moves behind it were chosen, and whether a tie decided it.
+        The label, how the moves behind it were chosen, and whether a tie decided it. None for a
+        distribution that has only whole paths.
     exact, samples
         Whether nothing was sampled, and otherwise how many trajectories were drawn.
     note
-        The move behind an infinite KL, or why a KL is missing.
+        The move behind an infinite KL, or why a number is missing or only a bound.
     """
 
     reverse_kl: float | None

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,9 @@ from comparisons.grading.by_chains import score_by_chains
 from comparisons.grading.by_paths import paths_fit, score_by_paths
 from comparisons.grading.by_samples import SampledScoring
 from comparisons.grading.by_states import joint_states_fit, score_by_states
+from comparisons.grading.estimates import within_bounds
 from comparisons.grading.shared import Observer, exact_measures
+from comparisons.policy_sources import user_policy
 from comparisons.score import ESTIMATE, LOWER_BOUND, Measure, Measures, Score
 from inference.arrays import Rng, checked_count
 from inference.errors import TooLargeError
@@ -24,9 +25,8 @@ from klcontrol.planning import plan_reach
 from klcontrol.policy import Policy, TrajectoryDistribution
 from klcontrol.problem import Problem, checked_lam, checked_problem
 from klcontrol.reach import explore
-from klcontrol.regime import find_regime
+from klcontrol.regime import HasGreedyPaths, find_regime
 from klcontrol.stag_hunt import StagHunt
-from klcontrol.user_policy import as_policy
 
 MAX_SAMPLES = 10**8
 _FEWEST_SAMPLES = 10
@@ -65,15 +65,6 @@ def require_optimum(problem: Problem, lam: float, limits: Limits) -> ExactSoluti
     return optimum
 
 
-def policy_for(policy: Any, problem: Problem, log: bool = False) -> TrajectoryDistribution:
-    """``klcontrol.as_policy``, which here also takes the path of a saved policy."""
-    if isinstance(policy, str | Path):
-        from policy_gradient import load_policy
-
-        policy = load_policy(policy)
-    return as_policy(policy, problem, log)
-
-
 def evaluate(
     policy: Any,
     problem: Problem,
@@ -91,8 +82,9 @@ def evaluate(
     Parameters
     ----------
     policy
-        A callable ``policy(t, positions)``, a table, a saved policy's path, a built-in policy, a
-        solution or a fit. See ``klcontrol.as_policy``.
+        A callable ``policy(t, positions)``, a table, a ``TrajectoryDistribution``, a solution or
+        a fit (see ``klcontrol.as_policy``); or a file: ``FILE.py:NAME``, a ``.npy`` table or a
+        saved policy.
     log
         Whether a callable or a table gives log-probabilities.
     samples
@@ -126,7 +118,7 @@ def evaluate(
     if getattr(policy, "converged", None) is False:
         warning = "BP had not converged; this is the score of the policy that it stopped at."
         measures = measures._replace(notes=(warning, *measures.notes))
-    return as_score(measures, distribution, problem)
+    return as_score(measures, distribution, problem, optimum)
 
 
 def checked_inputs(
@@ -135,7 +127,7 @@ def checked_inputs(
     """Check what scoring is given, before any long work."""
     if samples is not None and checked_count("samples", samples, _FEWEST_SAMPLES) > MAX_SAMPLES:
         raise TooLargeError(f"samples may be at most {MAX_SAMPLES:,}, got {samples:,}")
-    return np.random.default_rng(rng), policy_for(policy, checked_problem(problem), log)
+    return np.random.default_rng(rng), user_policy(policy, checked_problem(problem), log)
 
 
 def _exactly(
@@ -175,12 +167,22 @@ def sample_measures(
     return scoring.measures(samples or policy.affordable_samples)
 
 
-def as_score(measures: Measures, policy: TrajectoryDistribution, problem: Problem) -> Score:
-    """Add the regime, and lay the measures out as a ``Score``."""
+def as_score(
+    measures: Measures,
+    policy: TrajectoryDistribution,
+    problem: Problem,
+    optimum: ExactSolution | None,
+) -> Score:
+    """Add the regime, if the policy has one, and lay the measures out as a ``Score``."""
+    control, cost, notes = within_bounds(
+        measures.control_cost, measures.expected_cost, optimum.cost if optimum else None
+    )
+    measures = measures._replace(control_cost=control, expected_cost=cost)
     fields: dict[str, Any] = {}
     for name, measure in zip(Measures._fields[:6], measures[:6], strict=True):
         fields |= {name: measure.value, f"{name}_se": measure.se}
-    regime = find_regime(policy, problem) if isinstance(problem, StagHunt) else None
+    has_moves = isinstance(policy, Policy | HasGreedyPaths)
+    regime = find_regime(policy, problem) if has_moves and isinstance(problem, StagHunt) else None
     return Score(
         **fields,
         reverse_kl_kind=measures.reverse_kl.kind,
@@ -190,5 +192,5 @@ def as_score(measures: Measures, policy: TrajectoryDistribution, problem: Proble
         regime_tie=regime.tie if regime else None,
         exact=not any(measure.kind in (ESTIMATE, LOWER_BOUND) for measure in measures[:6]),
         samples=measures.samples,
-        note=" ".join(measures.notes),
+        note=" ".join([*measures.notes, *notes]),
     )

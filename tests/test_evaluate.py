@@ -20,7 +20,7 @@ from test_solve import REFERENCE
 
 from comparisons import diagnose, evaluate, floor
 from comparisons.grading.estimates import mean_of
-from klcontrol import Problem, StagHunt, StateReward, TooLargeError, passive_policy, solve
+from klcontrol import Policy, Problem, StagHunt, StateReward, TooLargeError, passive_policy, solve
 
 DUO = StagHunt.load("duo")
 
@@ -78,15 +78,32 @@ def test_reference_kls_of_the_passive_policy(name, lam):
         )
 
 
-@pytest.mark.parametrize("name", ["duo", "duo-path", "maze", "field"])
+@pytest.mark.parametrize("name", ["duo", "duo-path", "maze"])
 @pytest.mark.parametrize("lam", [0.001, 1.0])
 def test_p_star_scores_zero(name, lam):
     game = StagHunt.load(name)
     best = solve(game, lam)
-    for policy in (best.policy, *([in_disguise(best.policy)] if game.n_agents < 4 else [])):
+    for policy in (best.policy, in_disguise(best.policy)):
         score = evaluate(policy, game, lam, log=True)
         assert (score.reverse_kl, score.forward_kl) == pytest.approx((0, 0), abs=1e-9)
         assert score.expected_cost == pytest.approx(best.cost)
+
+
+@pytest.mark.parametrize("lam", [0.001, 1.0])
+def test_p_star_on_ten_hunters_scores_as_its_own_samples_do(lam):
+    # Its exact score is read off the solution. Samples sum p*'s conditionals along paths instead.
+    game = StagHunt.load("field")
+    best = solve(game, lam)
+    score, sampled = (evaluate(best, game, lam, exact=e, samples=200, rng=0) for e in (None, False))
+    assert score.exact
+    paths = game.to_states(best.sample(20, rng=0))
+    by_steps = Policy.log_prob_states(best.policy, paths)
+    costs = lam * (by_steps - game.path_log_passive(paths)) - game.path_reward(paths)
+    assert costs == pytest.approx(np.full(20, score.expected_cost), abs=1e-8)
+    assert score.reverse_kl == pytest.approx(costs.mean() / lam + best.log_z, abs=1e-6)
+    for name in ("forward_kl", "control_cost", "expected_reward", "stag_probability"):
+        assert covers(sampled, score, name), name
+    assert evaluate(best, game, 2.0, samples=200, rng=0).reverse_kl > 0.5
 
 
 def test_four_hunters_on_five_by_five_are_scored_exactly():

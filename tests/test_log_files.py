@@ -5,6 +5,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import coo_array
 
 from comparisons.log_files import read_log, write_log
 from inference.errors import TooLargeError
@@ -100,6 +101,79 @@ def test_round_trip(tmp_path, name, log_prob, on_grid):
     log = read_log(tmp_path / name, problem)
     assert log.paths.tolist() == paths
     assert log.log_prob == (log_prob and pytest.approx(log_prob, rel=1e-14))
+
+
+CHANCES = np.tile([[0.1, 0.2, 0.3, 0.15, 0.25], [0.05, 0.4, 0.1, 0.25, 0.2]], (2, 1, 1, 1))
+MERGED = np.log([0.25 * 0.4, 0.75 * 0.25])  # hunter 0 can only stay or go right
+
+
+@pytest.fixture
+def frame(tmp_path):
+    write_log(tmp_path / "steps.csv", PATHS, GAME, probabilities=CHANCES)
+    return pd.read_csv(tmp_path / "steps.csv").drop(columns="log_prob")
+
+
+def test_step_probabilities_in_every_form(tmp_path, read, frame):
+    write_log(tmp_path / "log.npz", PATHS, GAME, probabilities=CHANCES)
+    sources = [
+        tmp_path / "log.npz",
+        tmp_path / "steps.csv",
+        frame.iloc[:, ::-1],
+        frame.set_index(["episode", "t", "hunter"]),
+        frame.to_records(),
+        frame.convert_dtypes(),
+        frame.astype(object),
+        frame.astype("category"),
+        frame.astype(pd.SparseDtype(float)),
+    ]
+    logs = [read_log(source, GAME) for source in sources]
+    for log in (*logs, read(frame.to_csv(sep=";", decimal=","))):
+        assert log.paths.tolist() == PATHS
+        assert log.log_prob == pytest.approx(MERGED)
+        assert log.probabilities == pytest.approx(CHANCES)
+    with pytest.raises(ValueError, match=r"needs the columns .*p_up"):
+        read_log(frame.drop(columns="p_up"), GAME)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ([np.nan] * 5, "are missing"),
+        (np.log(CHANCES[0, 0, 0]), "at least 0"),
+        ([0.3] * 5, "sum to one"),
+        ([0, 0, 0, 0, 1], "rule out"),
+    ],
+)
+def test_bad_step_probabilities_name_the_place(row, message):
+    chances = CHANCES.copy()
+    chances[1, 0, 0] = row
+    with pytest.raises(
+        ValueError, match=f"episode 1, t=0: the probabilities of hunter 0.*{message}"
+    ):
+        read_log(PATHS, GAME, probabilities=chances)
+
+
+def test_log_prob_is_matched_with_episodes_by_label(frame):
+    backward = pd.Series([-2.0, -1.0], index=[1, 0])
+    assert read_log(frame, GAME, log_prob=backward).log_prob.tolist() == [-1, -2]
+    assert read_log(frame[::-1], GAME, log_prob=backward[::-1]).log_prob.tolist() == [-2, -1]
+    for source, log_prob in (
+        (PATHS, backward),
+        (frame[::-1], [-1, -2]),
+        (frame, backward.set_axis(["a", "b"])),
+        (PATHS, [-1j, -1]),
+        (PATHS, np.ma.masked_equal([-1, -2], -2)),
+    ):
+        with pytest.raises(ValueError, match="log_prob"):
+            read_log(source, GAME, log_prob=log_prob)
+
+
+def test_paths_in_any_container():
+    paths = np.array(PATHS)
+    for source in (*map(paths.astype, (object, np.uint8, np.float16)), coo_array(paths)):
+        assert read_log(source, GAME).paths.tolist() == PATHS
+    with pytest.raises(ValueError, match="nan"):
+        read_log(np.ma.masked_equal(paths, 2), GAME)
 
 
 def test_nodes_by_name_from_a_file_or_a_data_frame(read):

@@ -8,8 +8,9 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import binom
 
-from comparisons.logs import evaluate_log, write_log
-from klcontrol import Forbidden, Problem, StagHunt, passive_policy, solve
+from comparisons import evaluate
+from comparisons.logs import evaluate_log, read_log, write_log
+from klcontrol import Forbidden, Problem, StagHunt, as_policy, passive_policy, solve
 
 GAME = StagHunt(map=["HSHh"], horizon=2, cost="path")
 LAM = 1.5
@@ -79,6 +80,8 @@ def test_p_star_scores_zero_and_small_lambda_is_flagged():
     paths = best.sample(100, rng=0)
     score = evaluate_log(paths, game, 0.001, log_prob=best.log_prob(paths))
     assert score.reverse_kl == pytest.approx(0, abs=1e-9)
+    # A lower bound is 0 for many a wrong sum; the cost is not.
+    assert score.control_cost * 0.001 - score.mean_reward == pytest.approx(best.cost, abs=1e-9)
     assert score.stag_probability == 1
     assert score.stag_probability_se > 0
     assert score.reverse_kl_kind == "lower bound"
@@ -92,6 +95,65 @@ def test_log_probabilities_that_cannot_be_right_give_no_kl():
     assert twice.reverse_kl is per_step.reverse_kl is per_step.expected_cost is None
     assert "equal episodes" in twice.note
     assert "summed over all steps" in per_step.note
+
+
+def played(game, chances, episodes, seed=0):
+    """Paths of hunters who all draw from the same five chances, and the actions' log_prob."""
+    actions = np.random.default_rng(seed).choice(
+        5, (episodes, game.horizon, game.n_agents), p=chances
+    )
+    steps, paths = (
+        np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]),
+        [np.tile(game.hunters, (episodes, 1, 1))],
+    )
+    for t in range(game.horizon):
+        paths.append(np.clip(paths[-1] + steps[actions[:, t]], 0, np.array(game.shape) - 1))
+    table = np.broadcast_to(chances, (*actions.shape, 5))
+    return np.stack(paths, axis=1), np.log(chances)[actions].sum(axis=(1, 2)), table
+
+
+@pytest.mark.parametrize("name", ["duo", "field", "field-path"])
+def test_unmerged_blocked_moves_are_named(name):
+    game = StagHunt.load(name)
+    paths, unmerged, _ = played(game, np.full(5, 0.2), 60)
+    score = evaluate_log(paths, game, 1, log_prob=unmerged)
+    assert score.control_cost is score.expected_cost is score.reverse_kl is None
+    assert "blocked moves" in score.note
+
+
+@pytest.mark.parametrize("name", ["duo", "field"])
+def test_step_probabilities_are_merged(name):
+    game, chances = StagHunt.load(name), np.array([0.1, 0.3, 0.2, 0.25, 0.15])
+    paths, unmerged, table = played(game, chances, 1000)
+    own = np.broadcast_to(chances, (game.n_agents, *game.shape, 5))
+    merged = read_log(paths, game, log_prob=unmerged, probabilities=table).log_prob
+    assert merged == pytest.approx(as_policy(own, game).log_prob(paths))
+    score, truth = evaluate_log(paths, game, 1, probabilities=table), evaluate(own, game, 1)
+    for field in ("reverse_kl", "control_cost", "expected_cost"):
+        error = getattr(score, f"{field}_se")
+        assert getattr(score, field) == pytest.approx(getattr(truth, field), abs=4 * error)
+
+
+def test_noise_never_gives_a_negative_kl_or_beats_p_star():
+    near, best, notes = solve(GAME, 50), solve(GAME, 40), ""
+    for seed in range(12):
+        paths = near.sample(30, rng=seed)
+        logged = evaluate_log(paths, GAME, 40, log_prob=near.log_prob(paths))
+        for score in (logged, evaluate(near, GAME, 40, exact=False, samples=30, rng=seed)):
+            assert min(score.control_cost, score.reverse_kl) >= 0
+            assert score.expected_cost >= best.cost
+            notes += score.note
+    assert "Sampling error put the control cost at -" in notes
+    assert "Sampling error put the expected cost" in notes
+
+
+def test_a_log_that_happens_to_miss_a_forbidden_state():
+    problem, paths = Problem(nx.cycle_graph(3), [0], 1, [Forbidden([2])]), [[[0], [1]]] * 50
+    vague = evaluate_log(paths, problem, 1, log_prob=np.log([0.99] * 50))
+    assert vague.reverse_kl_kind == "lower bound"
+    assert "forbidden" in vague.note
+    told = evaluate_log(paths, problem, 1, probabilities=[[[[0.99, 0.01]]]] * 50)
+    assert told.reverse_kl == told.expected_cost == math.inf
 
 
 def test_without_an_exact_plan_the_cost_remains():

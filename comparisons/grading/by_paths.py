@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from comparisons.grading.shared import exact_measures, never_made
+from comparisons.grading.estimates import ROUNDING
+from comparisons.grading.shared import MERGE_BLOCKED, exact_measures, never_made
 from comparisons.score import MISSING, Measure, Measures
 from inference.arrays import Floats, Ints, weighted
+from inference.logspace import log_sum
 from klcontrol.optimal import OptimalPolicy
 from klcontrol.policy import TrajectoryDistribution
 from klcontrol.problem import Problem
@@ -45,7 +47,13 @@ def score_by_paths(policy: TrajectoryDistribution, optimum: OptimalPolicy) -> Me
     """Score a distribution exactly."""
     problem, lam = optimum.problem, optimum.lam
     paths, notes = _all_paths(problem), []
-    log_p, log_q = policy.log_prob_states(paths), problem.path_log_passive(paths)
+    log_p = np.asarray(policy.log_prob_states(paths), np.float64)
+    if not abs(log_total := float(log_sum(log_p[None])[0])) <= ROUNDING:
+        raise ValueError(
+            f"the probabilities that {type(policy).__name__}.log_prob_states gives all "
+            f"trajectories add up to {np.exp(log_total):.6g}, not to one. {MERGE_BLOCKED}"
+        )
+    log_p, log_q = log_p - log_total, problem.path_log_passive(paths)
     rewards, chances = problem.path_reward(paths), np.exp(log_p)
     log_best = log_q + rewards / lam - optimum.log_z
     kls = _divergence(log_p, log_best), _divergence(log_best, log_p)

@@ -22,8 +22,17 @@ from comparisons.grading.estimates import (
     mean_of,
     pooled,
     reward_at_stake,
+    too_low,
 )
-from comparisons.grading.shared import Observer, Visits, never_allowed, never_made, own_move_text
+from comparisons.grading.forbidden import UNSEEN_ENTRY, forbidden_goals, forbidden_path
+from comparisons.grading.shared import (
+    MERGE_BLOCKED,
+    Observer,
+    Visits,
+    never_allowed,
+    never_made,
+    own_move_text,
+)
 from comparisons.score import ESTIMATE, MISSING, Measure, Measures
 from inference.arrays import Bools, Floats, Ints, weighted
 from klcontrol.catches import share_with_error
@@ -66,8 +75,12 @@ class SampledScoring:
         log_ratios, rewards, caught, summed = self._collect("reverse", samples)
         stake, scale = reward_at_stake(problem), log_ratio_at_stake(problem, lam)
         reverse = forward = MISSING
+        self._check_log_probs(log_ratios)
+        if "reverse" not in self._notes and rewards.min() > -np.inf:
+            self._seek_forbidden()
         if optimum:
             plain = log_ratios - rewards / lam + optimum.log_z
+            self._check_log_probs(plain)
             reverse = self._divergence("reverse", plain, summed, scale)
             log_ratios_there, rewards_there, _, summed = self._collect("forward", samples)
             plain = rewards_there / lam - optimum.log_z - log_ratios_there
@@ -87,6 +100,35 @@ class SampledScoring:
             samples=samples,
             notes=tuple(self._notes.values()),
         )
+
+    def _check_log_probs(self, log_ratios: Floats) -> None:
+        """A policy's moves are checked one by one; a distribution's log_prob only here."""
+        if isinstance(self.policy, Policy):
+            return
+        if np.isnan(log_ratios).any() or too_low(log_ratios):
+            raise ValueError(
+                f"{type(self.policy).__name__}.log_prob_states gives NaN, or too little "
+                f"probability to the trajectories that it draws. {MERGE_BLOCKED}"
+            )
+
+    def _seek_forbidden(self) -> None:
+        """Any chance of a forbidden state makes the reverse KL infinite, drawn or not."""
+        policy, problem = self.policy, self.problem
+        if isinstance(policy, OptimalPolicy) and policy.problem == problem:
+            return
+        reach = self.optimum.shared.encoding.reach if self.optimum else None
+        if (goals := forbidden_goals(problem, reach)) is None:
+            return
+        if (path := forbidden_path(policy, problem, goals)) is None:
+            self._notes["unseen"] = UNSEEN_ENTRY
+            return
+        t = len(path) - 2
+        self._notes["reverse"] = (
+            f"The reverse KL is infinite: the policy can go from {problem.describe(path[-2])} at "
+            f"t={t} to {problem.describe(path[-1])}, which is forbidden."
+        )
+        if self.observe:
+            self.observe(Visits("reverse", t, path[-2:-1], np.zeros(1), np.full(1, np.inf)))
 
     def _affordable(self, samples: int) -> int:
         """How many trajectories get summed terms."""
@@ -108,7 +150,8 @@ class SampledScoring:
             self._notes[direction] = f"The {direction} KL is infinite on a sampled trajectory."
             return Measure(math.inf)
         means: list[Mean] = [mean_of(t, scale) for t in (summed, plain[len(summed) :]) if len(t)]
-        return pooled(means).divergence(open_ended=direction == "forward" and self._has_zeros)
+        open_ended = self._has_zeros if direction == "forward" else "unseen" in self._notes
+        return pooled(means).divergence(open_ended)
 
     def _collect(self, direction: str, samples: int) -> tuple[Floats, Floats, Bools, Floats]:
         """Per trajectory: log p/q, the reward, whether a stag is caught, and the summed term."""

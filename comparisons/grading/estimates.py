@@ -14,12 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from comparisons.score import ESTIMATE, LOWER_BOUND, Measure
-from inference.arrays import Floats
+from comparisons.score import ESTIMATE, EXACT, LOWER_BOUND, Measure
+from inference.arrays import Floats, log_of
 from klcontrol.problem import Problem
 
 _UNSEEN = 3.0
 _DOMINANT = 0.5
+_FALSE_ALARM = 1e-6
+_BETS = (0.01, 0.1, 0.5, 1.0)
+_ARITHMETIC = 1e-9
+ROUNDING = 0.02  # nats by which a user's log-probability of a trajectory may be off
 SURPRISE = 10.0  # the log ratio of an unseen trajectory, apart from its reward
 
 
@@ -71,6 +75,35 @@ def pooled(means: list[Mean]) -> Mean:
     weights /= weights.sum()
     values, errors, unseen, missed = np.array(means).T * weights
     return Mean(float(values.sum()), math.hypot(*errors), math.hypot(*unseen), float(missed.sum()))
+
+
+def too_low(log_ratios: Floats) -> bool:
+    """Whether these cannot be log p/r of independent draws from p, for any distribution r.
+
+    E_p[r/p] ≤ 1, so the product of 1 - b + b r/p over the draws has a mean of at most 1 for each b
+    in [0, 1]. By Markov's inequality it passes 1/α with probability at most α.
+    """
+    gains = -log_ratios - ROUNDING
+    log_products = [np.logaddexp(log_of(1 - bet), math.log(bet) + gains).sum() for bet in _BETS]
+    return bool(max(log_products) > math.log(len(_BETS) / _FALSE_ALARM))
+
+
+def within_bounds(
+    control: Measure, cost: Measure, least_cost: float | None
+) -> tuple[Measure, Measure, list[str]]:
+    """Raise a control cost below 0, and a cost below p*'s, to that bound, with a note for each."""
+    notes = []
+
+    def raised(measure: Measure, least: float | None, name: str, bound: str) -> Measure:
+        if least is None or measure.value is None or measure.value >= least:
+            return measure
+        if least - measure.value > _ARITHMETIC * (1 + abs(least)):
+            error = "Rounding" if measure.kind == EXACT else "Sampling error"
+            notes.append(f"{error} put the {name} at {measure.value:.6g}; it is raised to {bound}.")
+        return measure._replace(value=least)
+
+    control = raised(control, 0.0, "control cost", "0")
+    return control, raised(cost, least_cost, "expected cost", "p*'s"), notes
 
 
 def log_ratio_at_stake(problem: Problem, lam: float) -> float:

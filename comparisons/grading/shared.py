@@ -8,6 +8,8 @@ from comparisons.score import MISSING, Measure, Measures
 from inference.arrays import Floats, Ints
 from klcontrol.problem import Problem
 
+MERGE_BLOCKED = "A blocked move's probability counts toward staying"
+
 
 class Visits(NamedTuple):
     """States at time ``t``, with their share of the visits and their part of one direction's KL."""

@@ -1,0 +1,97 @@
+"""A search for a path on which a policy enters a forbidden state, however unlikely that path is.
+
+Each of a few episodes has a forbidden state as its goal. Among the moves that the policy can make,
+every agent prefers those from which q can still get it there. A policy that rules out no move is
+always caught; one that does may have a way in that the search misses.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from inference.arrays import Bools, Floats, Ints
+from inference.errors import TooLargeError
+from klcontrol.chains import PassivePolicy
+from klcontrol.policy import Policy, TrajectoryDistribution
+from klcontrol.problem import Problem
+from klcontrol.reach import Reach, explore
+
+UNSEEN_ENTRY = (
+    "The reverse KL and the cost are lower bounds: the policy was not seen to enter a forbidden "
+    "state, but any chance of that would make them infinite."
+)
+_GOALS = 64  # one for each bit of a word
+_EPISODES_PER_GOAL = 4
+
+
+class Goals(NamedTuple):
+    """Forbidden states, each as the nodes of ``reach`` that its agents must be on together."""
+
+    reach: Reach | None  # None, with no nodes, if the problem is too large to explore
+    nodes: list[Ints]
+
+
+def forbidden_goals(problem: Problem, reach: Reach | None) -> Goals | None:
+    """Pick some of the forbidden states that q can reach. None if there are none."""
+    payoffs, rng = problem.payoffs, np.random.default_rng(0)
+    if not any(np.isinf(table.values).any() for table in (*payoffs.own, *payoffs.tables)):
+        return None
+    try:
+        reach = reach or explore(problem)
+    except TooLargeError:
+        return Goals(None, [])
+    agents, times = reach.agent_and_time(reach.node_layer)
+    barred = np.flatnonzero(payoffs.own_rewards(times, agents, reach.state) == -np.inf)
+    goals = list(rng.permutation(barred)[:_GOALS, None])
+    for table in payoffs.tables:
+        for t in np.flatnonzero(table.row >= 0).tolist():
+            layers = [reach.nodes(agent, t) for agent in table.agents]
+            values = table.values[table.row[t]][np.ix_(*(reach.state[own] for own in layers))]
+            places = rng.permutation(np.argwhere(values == -np.inf))[:_GOALS]
+            goals += list(places + [own.start for own in layers])
+    return Goals(reach, [goals[k] for k in rng.permutation(len(goals))[:_GOALS]]) if goals else None
+
+
+def forbidden_path(policy: TrajectoryDistribution, problem: Problem, goals: Goals) -> Ints | None:
+    """Return a path (time, agent) that the policy can take, up to its first forbidden state."""
+    if (reach := goals.reach) is None:
+        return None
+    leads_to, rng = _leading_to(reach, goals.nodes), np.random.default_rng(0)
+    goal_bits = np.uint64(1) << np.arange(len(goals.nodes), dtype=np.uint64)
+    goal_bits = goal_bits.repeat(_EPISODES_PER_GOAL)[:, None, None]
+    # A distribution over whole paths cannot be steered, so it is asked about those of q.
+    mover = policy if isinstance(policy, Policy) else PassivePolicy(problem)
+    paths = np.tile(problem.starts, (len(goal_bits), problem.horizon + 1, 1))
+    for t in range(problem.horizon):
+        targets = problem.moves(paths[:, t])[0]
+        nodes = reach.find(t + 1, targets, np.arange(problem.n_agents)[:, None])
+        appeal = (leads_to[nodes] & goal_bits > 0) + rng.random(targets.shape)
+
+        def choose(log_probs: Floats, rows: slice, agents: slice, appeal: Floats = appeal) -> Ints:
+            return np.asarray(np.where(log_probs > -np.inf, appeal[rows, agents], -1).argmax(-1))
+
+        paths[:, t + 1] = problem.step(paths[:, t], mover.decide(t, paths[:, t], choose)[0])
+        if mover is policy and (entered := _forbidden(problem, t + 1, paths)).any():
+            return np.asarray(paths[entered.argmax(), : t + 2])
+    if mover is not policy:
+        paths = paths[policy.log_prob_states(paths) > -np.inf]
+        for t in range(1, problem.horizon + 1):
+            if (entered := _forbidden(problem, t, paths)).any():
+                return np.asarray(paths[entered.argmax(), : t + 1])
+    return None
+
+
+def _forbidden(problem: Problem, t: int, paths: Ints) -> Bools:
+    return np.asarray(problem.payoffs.total(t, paths[:, t]) == -np.inf)
+
+
+def _leading_to(reach: Reach, goals: list[Ints]) -> np.ndarray:
+    """For each node, a bit for every goal whose node q can reach from it."""
+    bits = np.zeros(len(reach.state), np.uint64)
+    for k, nodes in enumerate(goals):
+        bits[nodes] |= np.uint64(1 << k)
+    for agent in np.unique(reach.node_layer[np.concatenate(goals)] // reach.steps).tolist():
+        for t in range(reach.steps, 1, -1):
+            edges = reach.edges(agent, t)
+            np.bitwise_or.at(bits, reach.source[edges], bits[reach.target[edges]])
+    return bits
