@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from comparisons.occupancy import occupancy_of, plot_occupancy
     from comparisons.score import Score
     from comparisons.scoring import evaluate
+    from comparisons.stored_runs import load_results
     from comparisons.sweep import SweepOptions
     from comparisons.thesis import reproduce_thesis
     from comparisons.tournaments import tournament, tournament_game
@@ -34,6 +35,7 @@ _MODULES = {
     "occupancy": ("occupancy_of", "plot_occupancy"),
     "score": ("Score",),
     "scoring": ("evaluate",),
+    "stored_runs": ("load_results",),
     "sweep": ("SweepOptions",),
     "thesis": ("reproduce_thesis",),
     "tournaments": ("tournament", "tournament_game"),
@@ -50,6 +52,7 @@ __all__ = [
     "evaluate",
     "evaluate_log",
     "floor",
+    "load_results",
     "occupancy_of",
     "plot_comparison",
     "plot_game",

@@ -113,6 +113,8 @@ def on_cluster(tasks: Mapping[str, Task], client: Any) -> Finished:
     from distributed import KilledWorker, as_completed
 
     waiting, ours = iter(tasks.items()), version("klcontrol")
+    for found in client.run(version, "klcontrol").values():  # it might not even unpickle a task
+        _check_version(found, ours)
     running = as_completed(loop=client.loop)
 
     def submit(count: int) -> None:
@@ -130,6 +132,10 @@ def on_cluster(tasks: Mapping[str, Task], client: Any) -> Finished:
 
 
 def _on_node(wanted: str, key: str, task: Task) -> tuple[str, Any]:
-    if (found := version("klcontrol")) != wanted:
-        raise ValueError(f"a worker has klcontrol {found}, but this is {wanted}")
+    _check_version(version("klcontrol"), wanted)
     return key, task()
+
+
+def _check_version(found: str, wanted: str) -> None:
+    if found != wanted:
+        raise ImportError(f"a worker has klcontrol {found}, but this is {wanted}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from comparisons.commands.experiments import compare, reproduce, tournament
+from comparisons.commands.experiments import compare, report, reproduce, tournament
 from comparisons.commands.single import evaluate, plan, solve, train
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (compare, solve, plan, evaluate, train, tournament, reproduce):
+for command in (compare, solve, plan, evaluate, train, tournament, reproduce, report):
     app.command()(command)
 
 

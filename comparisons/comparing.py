@@ -3,36 +3,23 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from comparisons.contest import TRANSITION, Contest, checked_contest, floor_key
+from comparisons.comparison import Comparison, check_has_rows, gathered, stored_comparison
+from comparisons.contest import GROWING, Contest, checked_contest
+from comparisons.failures import failure_lines
+from comparisons.machine import versions
 from comparisons.methods import Budget
-from comparisons.run_folder import open_run
-from comparisons.sweep import SweepOptions, run_sweep
+from comparisons.run_folder import TABLE, open_run
+from comparisons.sweep import SweepOptions, attempt_sweep
 from inference.arrays import Rng
-from inference.errors import TooLargeError
 from inference.memory import memory_limit_bytes
 from klcontrol import Problem, StagHunt
-
-_METHOD_COLUMNS = ("seconds", "converged", "iterations", "log_z", "log_z_kind", "train_rng")
-_TYPES = {"converged": "boolean", "iterations": "Int64", "train_rng": "Int64"}
-_MAY_BE_EMPTY = ("reverse_kl", "forward_kl", "stag_probability")
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """A finished comparison: its table, and what a report shows beside it."""
-
-    contest: Contest
-    table: pd.DataFrame
-    left_out: dict[str, str]  # method -> reason
-    transition: dict[str, Any] | None
-    pictures: dict[tuple[str, float], dict[str, Any]]  # (method, λ) -> trajectories
 
 
 def compare(
@@ -80,14 +67,16 @@ def compare(
     control
         The control of learners whose name does not say.
     iterations, rollouts, learning_rate, vision
-        As in ``train``. The learning rate is for ``reinforce`` and ``ce`` only.
+        As in ``train``. The learning rate is for ``reinforce`` and ``ce`` only, and by default
+        each learner has its own.
     samples, memory_limit, work_limit
         As in ``evaluate``.
     floors
         Whether to add the floor of each method's policy class; by default only with ``out``.
     out, overwrite
-        A folder for ``results.csv`` and ``report.html``. Work is saved there as it finishes, and
-        the same call resumes. A folder with a different run is refused, unless ``overwrite``.
+        A folder for ``results.csv`` and ``report.html``. Work is saved there as it finishes, and a
+        later call runs only the rows that the folder lacks. A folder with another game, budget or
+        version is refused, unless ``overwrite``.
     jobs, scheduler, progress
         Worker processes (by default one for each core), or a Dask scheduler's address; and
         whether to show progress.
@@ -97,8 +86,9 @@ def compare(
     Returns
     -------
     pandas.DataFrame
-        A row for each method, λ and seed, with the fields of ``Score``. A method that cannot fit
-        the game has no rows: it is named in a warning, and in ``attrs["left_out"]``.
+        A row for each method, λ and seed of this call, with the fields of ``Score``. A method that
+        cannot fit the game has no rows: it is named in a warning, and in ``attrs["left_out"]``.
+        Whatever raised is named in a warning too, and in ``attrs["failed"]``.
     """
     options = SweepOptions(jobs, scheduler, overwrite, progress)
     contest = checked_contest(
@@ -118,33 +108,55 @@ def compare(
     comparison = run_contest(contest, out, options)
     for method, reason in comparison.left_out.items():
         warnings.warn(f"{method} is left out: {reason}", stacklevel=2)
-    return comparison.table
+    for line in failure_lines(comparison.failed):
+        warnings.warn(line, stacklevel=2)
+    return comparison.annotated_table()
 
 
 def run_contest(contest: Contest, out: str | Path | None, options: SweepOptions) -> Comparison:
-    """Run a comparison, and with ``out`` write its table and report there."""
+    """Run a comparison. With ``out``, write the table and the report of all that is there."""
+    settings = contest.settings()
     opened = (
         nullcontext()
         if out is None
-        else open_run(out, contest.settings(), overwrite=options.overwrite)
+        else open_run(out, settings, overwrite=options.overwrite, growing=GROWING)
     )
     with opened as folder:
         reported = folder is not None
-        # Users' policies stay in this process, as they may not survive pickling. They are never
-        # taken from the folder, as their code or weights may have changed.
-        here = SweepOptions(jobs=1, progress=options.progress)
-        results = run_sweep(contest.policy_tasks(reported), None, here, title="Your policies")
-        shared, options = _sharing_memory(contest, options)
-        warm_up = partial(contest.warm_up, reported)
-        tasks = shared.tasks(reported)
-        results |= run_sweep(tasks, folder, options, title="Comparing", warm_up=warm_up)
-        comparison = _gathered(contest, results)
+        # Users' policies stay in this process, as they may not survive pickling. They are scored
+        # on every run, as their code or weights may have changed.
+        own = attempt_sweep(
+            contest.policy_tasks(reported),
+            folder,
+            SweepOptions(jobs=1, progress=options.progress, keep_going=True),
+            title="Your policies",
+            provisional=partial(_can_be_scored_again, contest),
+        )
+        shared, options = _sharing_memory(contest, replace(options, keep_going=True))
+        lams = [lam for request in folder.requests for lam in request["lam"]] if folder else []
+        ours = attempt_sweep(
+            shared.tasks(lams),
+            folder,
+            options,
+            title="Comparing",
+            warm_up=partial(contest.warm_up, reported),
+            provisional=contest.is_provisional,
+        )
+        results, failed = own.results | ours.results, own.failed | ours.failed
+        comparison = gathered([settings], results, failed, versions()["klcontrol"])
+        check_has_rows(comparison)
         if folder is not None:
             from comparisons.comparison_report import write_report
 
-            folder.write_table("results.csv", comparison.table)
-            write_report(comparison, folder)
+            folder.write_table(TABLE, (everything := stored_comparison(folder)).table)
+            write_report(everything, folder)
+            comparison.failed.update(folder.not_shown)
     return comparison
+
+
+def _can_be_scored_again(contest: Contest, row: Mapping[str, Any]) -> bool:
+    """A row that has its KLs is not given up for one that a lower limit leaves without them."""
+    return row["reverse_kl"] is None or contest.exact_plan is not None
 
 
 def _sharing_memory(contest: Contest, options: SweepOptions) -> tuple[Contest, SweepOptions]:
@@ -157,27 +169,3 @@ def _sharing_memory(contest: Contest, options: SweepOptions) -> tuple[Contest, S
         # A worker may hold the p* that it scores against, and a solution of its own.
         jobs = max(1, min(jobs, int(limit // (2 * exact.memory + 1))))
     return replace(contest, budget=budget), replace(options, jobs=jobs)
-
-
-def _gathered(contest: Contest, results: dict[str, Any]) -> Comparison:
-    rows, left_out, pictures = [], {}, {}
-    for method in (*contest.methods, *contest.policies):
-        policy_class = contest.floor_class(method)
-        for lam in contest.lams:
-            beside = results[floor_key(policy_class, lam)] if policy_class else {}
-            for seed in range(contest.seeds):
-                row = dict(results[contest.key(method, lam, seed)])
-                if "left_out" in row:
-                    left_out[method] = row["left_out"]
-                    continue
-                if picture := row.pop("picture", None):
-                    pictures[method, lam] = picture
-                own = {column: row.pop(column, None) for column in _METHOD_COLUMNS}
-                rows.append({"method": method, "lam": lam, "seed": seed} | row | own | beside)
-    if not rows:
-        reasons = "; ".join(f"{method}: {reason}" for method, reason in left_out.items())
-        raise TooLargeError(f"no method fits. {reasons}")
-    numbers = [name + suffix for name in _MAY_BE_EMPTY for suffix in ("", "_se")]
-    table = pd.DataFrame(rows).astype(_TYPES | dict.fromkeys([*numbers, "seconds", "log_z"], float))
-    table.attrs["left_out"] = left_out
-    return Comparison(contest, table, left_out, results.get(TRANSITION), pictures)

@@ -1,6 +1,6 @@
 """What a comparison is to run, checked before any long work, and the tasks that it comes to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -10,6 +10,7 @@ import numpy as np
 
 from comparisons.backends import Task
 from comparisons.floors import floor
+from comparisons.machine import cpu
 from comparisons.methods import (
     DEFAULT_METHODS,
     METHODS,
@@ -20,7 +21,9 @@ from comparisons.methods import (
     score_row,
 )
 from comparisons.policy_sources import fingerprint, source_name, user_policy
+from comparisons.score import UNAVAILABLE
 from comparisons.sweep import root_seed, task_seed
+from comparisons.task_keys import TRANSITION, floor_class, floor_key, row_key
 from comparisons.text import plain
 from inference.arrays import Rng, checked_count
 from inference.errors import TooLargeError
@@ -31,19 +34,13 @@ from klcontrol.regime import MAX_JOINT_HUNTERS
 
 DEFAULT_LAMS = tuple(step / 10 for step in range(1, 21))
 MAX_ROWS = 10**6
-TRANSITION = "transition"
+# These settings choose which rows there are, or describe the game. They change no row's meaning.
+GROWING = (
+    "lam", "methods", "policies", "seeds", "floors", "memory_limit", "work_limit", "name", "agents",
+    "horizon",
+)  # fmt: skip
 _FLOOR_DECIMALS = 9
 _WORK_OF_WIDE_SEARCH = 1e7  # for a dearer plan, the transition is sought only among the λ compared
-# The narrowest class with a floor that holds each method's policies. The centralized natural
-# learner has none: it depends on time and chooses jointly.
-FLOOR_CLASSES = {
-    "bp": "independent",
-    "reinforce": "centralized",
-    "ce": "centralized",
-    "reinforce-distributed": "distributed",
-    "ce-distributed": "distributed",
-    "natural-distributed": "independent",
-}
 
 
 def checked_lams(lam: float | Iterable[float] | None) -> tuple[float, ...]:
@@ -59,6 +56,7 @@ class Contest:
     lams: tuple[float, ...]
     methods: tuple[str, ...]
     policies: Mapping[str, TrajectoryDistribution]
+    fingerprints: Mapping[str, str]
     seeds: int
     root: int
     budget: Budget
@@ -78,13 +76,15 @@ class Contest:
         return {
             "command": "compare",
             "game": problem.to_dict() if isinstance(problem, StagHunt) else _digest(problem),
+            "name": str(problem.name),
+            "agents": problem.n_agents,
+            "horizon": problem.horizon,
             "lam": self.lams,
             "methods": self.methods,
-            "policies": {name: fingerprint(policy) for name, policy in self.policies.items()},
+            "policies": self.fingerprints,
             "seeds": self.seeds,
             "rng": self.root,
             "floors": self.floors,
-            "exact_plan_fits": self.exact_plan is not None,  # it can depend on the free memory
         } | asdict(self.budget)
 
     @property
@@ -92,42 +92,41 @@ class Contest:
         """The values of λ at which trajectories are drawn: the two ends of the range."""
         return sorted({min(self.lams), max(self.lams)})
 
-    def key(self, method: str, lam: float, seed: int) -> str:
-        """Name the task that gives a row. Only learners differ from seed to seed."""
-        return f"{method}|{lam!r}|{seed if learner_of(method) else 0}"
+    def is_provisional(self, result: Mapping[str, Any]) -> bool:
+        """Whether a saved result lacks something that another try, or more memory, may give."""
+        if not result or "left_out" in result or "failed" in result.get("picture", ()):
+            return True
+        no_optimum = result.get("reverse_kl_kind") == UNAVAILABLE or "too_large" in result
+        return no_optimum and self.exact_plan is not None
 
-    def floor_class(self, method: str) -> str | None:
-        """Return the class of policies whose floor stands beside a method, if there is one."""
-        name = FLOOR_CLASSES.get(method) if self.floors else None
-        if name == "distributed" and not np.all(np.equal(self.budget.vision, Budget.vision)):
-            return "independent"  # the thesis's features have the default vision
-        return name
-
-    def tasks(self, reported: bool) -> dict[str, Task]:
-        """Return the sweep, λ by λ so that p* is reused; if ``reported``, with a report's needs."""
+    def tasks(self, reported_lams: Sequence[float] = ()) -> dict[str, Task]:
+        """Return the sweep, λ by λ so that p* is reused, and what a report at these λ needs."""
         problem, tasks = self.problem, dict[str, Task]()
-        pictured = self.pictured_lams if reported else []
+        pictured = self.pictured_lams if reported_lams else []
         for lam in self.lams:
             for method in self.methods:
                 for seed in range(self.seeds if learner_of(method) else 1):
                     rng = task_seed(self.root, method, lam, seed)
                     run = partial(run_method, problem, lam, method, rng, self.budget)
                     drawn = seed == 0 and lam in pictured
-                    tasks[self.key(method, lam, seed)] = partial(run, pictured=drawn)
-                if name := self.floor_class(method):
+                    tasks[row_key(method, lam, seed)] = partial(_with_cpu, run, pictured=drawn)
+                if self.floors and (name := floor_class(method, self.budget.vision)):
                     tasks[floor_key(name, lam)] = partial(
                         floor_row, problem, lam, name, self.budget
                     )
-        if reported and isinstance(problem, StagHunt):
-            dear = self.exact_plan is not None and self.exact_plan.work > _WORK_OF_WIDE_SEARCH
-            span = (min(self.lams), max(*self.lams, 2 * min(self.lams))) if dear else (None, None)
-            tasks[TRANSITION] = partial(find_transition, problem, self.budget, *span)
+        if reported_lams and isinstance(problem, StagHunt):
+            key, search = TRANSITION, partial(find_transition, problem, self.budget)
+            if self.exact_plan is not None and self.exact_plan.work > _WORK_OF_WIDE_SEARCH:
+                low, high = min(reported_lams), max(*reported_lams, 2 * min(reported_lams))
+                key, search = f"{TRANSITION}#{low!r}:{high!r}", partial(search, low, high)
+            tasks[key] = search
         return tasks
 
     def policy_tasks(self, reported: bool) -> dict[str, Task]:
         """Return the tasks that score the user's own policies."""
         return {
-            self.key(name, lam, 0): partial(
+            row_key(name, lam, 0): partial(
+                _with_cpu,
                 score_row,
                 *(policy, self.problem, lam, task_seed(self.root, name, lam, 0), self.budget),
                 pictured=reported and lam in self.pictured_lams,
@@ -142,7 +141,7 @@ class Contest:
         game = StagHunt.load("field" if self.problem.n_agents > MAX_JOINT_HUNTERS else "duo")
         budget = Budget(iterations=2, rollouts=64, samples=16)
         tiny = replace(self, problem=game, lams=(1.0,), seeds=1, budget=budget)
-        for task in tiny.tasks(reported).values():
+        for task in tiny.tasks(tiny.lams if reported else ()).values():
             task()
 
 
@@ -175,28 +174,29 @@ def checked_contest(
         raise ValueError("there is nothing to compare; give at least one method or policy")
     if (rows := len(lams) * seeds * (len(names) + len(own))) > MAX_ROWS:
         raise TooLargeError(f"{rows:,} rows (methods × λ × seeds) pass the limit of {MAX_ROWS:,}")
-    ready = _ready_policies(own, problem, log)
-    return Contest(problem, lams, tuple(names), ready, seeds, root_seed(rng), budget, floors)
+    ready, prints = _ready_policies(own, problem, log)
+    return Contest(
+        problem, lams, tuple(names), ready, prints, seeds, root_seed(rng), budget, floors
+    )
 
 
 def _ready_policies(
     sources: list[tuple[str, Any]], problem: Problem, log: bool
-) -> dict[str, TrajectoryDistribution]:
-    policies = {}
+) -> tuple[dict[str, TrajectoryDistribution], dict[str, str]]:
+    policies, fingerprints = {}, {}
     for name, source in sources:
         if name in policies or name in METHODS or not name.strip():
             raise ValueError(f"each policy needs a name of its own, and {name!r} is not free")
         try:
             policies[name] = user_policy(source, problem, log)
-            fingerprint(policies[name])
+            fingerprints[name] = fingerprint(policies[name])
         except ValueError as error:
             raise ValueError(f"policy {plain(name)}: {error}") from error
-    return policies
+    return policies, fingerprints
 
 
-def floor_key(policy_class: str, lam: float) -> str:
-    """Name the task that finds a floor."""
-    return f"floor|{policy_class}|{lam!r}"
+def _with_cpu(run: Callable[..., dict[str, Any]], *given: Any, pictured: bool) -> dict[str, Any]:
+    return run(*given, pictured=pictured) | {"cpu": cpu()}
 
 
 def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -> dict[str, Any]:
@@ -223,7 +223,7 @@ def find_transition(
         found = critical_lambda(game, low=low, high=high, **budget.limits)
     except TooLargeError:
         text = "Where p* changes regime is unknown, since no exact plan fits."
-        return {"label_flip": None, "half_probability": None, "text": text}
+        return {"label_flip": None, "half_probability": None, "text": text, "too_large": True}
     return found.summary() | {"text": str(found)}
 
 

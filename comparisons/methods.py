@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from comparisons.failures import reason_of
 from comparisons.scoring import evaluate
 from comparisons.sweep import stopwatch, task_seed
 from inference.arrays import checked_count
@@ -26,7 +27,8 @@ _HUNTER_PATHS_DRAWN = 40
 class Budget:
     """What a method may spend: the options of ``train``, then those of ``evaluate``.
 
-    ``learning_rate`` is that of REINFORCE and CE. The natural learner's means something else.
+    ``learning_rate`` is that of REINFORCE and CE, or None for each one's own. The natural
+    learner's means something else.
     """
 
     iterations: int = 100
@@ -132,7 +134,10 @@ def score_row(
     *,
     pictured: bool = False,
 ) -> dict[str, Any]:
-    """Score a policy. If ``pictured``, add under "picture" some of its trajectories to draw."""
+    """Score a policy. If ``pictured``, add under "picture" some of its trajectories to draw.
+
+    A picture that fails does not cost the score: it is ``{"failed": reason}``.
+    """
     row = evaluate(
         policy,
         problem,
@@ -143,8 +148,11 @@ def score_row(
     ).summary()
     if pictured and isinstance(problem, StagHunt):
         count = _HUNTER_PATHS_DRAWN // problem.n_agents
-        row["picture"] = {
-            "greedy": problem.to_positions(find_regime(policy, ties=False).path),
-            "samples": policy.sample(count, rng=task_seed(seed, "picture")) if count else None,
-        }
+        try:
+            row["picture"] = {
+                "greedy": problem.to_positions(find_regime(policy, ties=False).path),
+                "samples": policy.sample(count, rng=task_seed(seed, "picture")) if count else None,
+            }
+        except Exception as error:
+            row["picture"] = {"failed": reason_of(error)}
     return row

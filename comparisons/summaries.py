@@ -1,6 +1,6 @@
 """A comparison's rows summed up over seeds, with every inexact number marked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,12 @@ def few_lams(lams: Sequence[float]) -> list[float]:
     """Pick up to four values of λ that span the range."""
     ordered, last = sorted(lams), len(lams) - 1
     return ordered if last < 4 else [ordered[k] for k in (0, last // 4, last // 2, last)]
+
+
+def count_range(counts: Iterable[int]) -> str:
+    """Write counts that may differ: "10", or "2 to 10"."""
+    ordered = sorted(counts)
+    return " to ".join(f"{count:,}" for count in sorted({ordered[0], ordered[-1]}))
 
 
 def summary_table(table: pd.DataFrame, lams: Sequence[float]) -> pd.DataFrame:

@@ -64,10 +64,11 @@ def csv_text(table: "pd.DataFrame") -> str:
     """Write a table as CSV. Text that a spreadsheet would run gets an apostrophe in front."""
     safe = table.copy()
     for column in table.select_dtypes(exclude=["number", "bool"]):
-        safe[column] = table[column].map(_cell)
+        safe[column] = table[column].map(csv_cell)
     return safe.to_csv(index=False, lineterminator="\n")
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
+    """Return a value as ``csv_text`` writes it."""
     # Spreadsheets in some locales also start a cell after a semicolon.
     return _FORMULA.sub(r"\1'", plain(value)) if isinstance(value, str) else value

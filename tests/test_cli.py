@@ -149,10 +149,12 @@ def test_compare_writes_its_folder_and_runs_again_without_new_work(monkeypatch):
     assert "[red]\\x1b[2J" in again.stdout
     assert f"{first['critical_lambda']['label_flip']:.2f}"[:3] in again.stdout
 
-    other = "compare game.json --lam 1 --methods passive"
-    assert fields(other)["out"] != first["out"]
-    assert "different run" in run(other, "--out", str(out)).stderr
+    other = "compare game.json --lam 1 --methods passive --seeds 1 --iterations 3"
+    assert fields(other, "--rng", "1")["out"] != first["out"]
+    assert "different run" in run(other, "--rng", "1", "--out", str(out)).stderr
     assert (out / "results.csv").read_bytes() == before
+    assert fields(other)["out"] == first["out"]
+    assert len(pd.read_csv(out / "results.csv")) == 13
 
 
 @pytest.mark.parametrize(
@@ -176,6 +178,8 @@ def test_compare_writes_its_folder_and_runs_again_without_new_work(monkeypatch):
         ("evaluate duo --lam 1 --policy absent.py:f", "no policy file"),
         ("evaluate duo --lam 1 --policy mine.py:unifrom", "did you mean 'uniform'"),
         ("evaluate duo --lam 1 --policy mine.py:broken", "mine.py, line 16: KeyError"),
+        ("report absent", "no folder of that name"),
+        ("report .", "has no run.json"),
         ("reproduce --part paper", "unknown part"),
     ],
 )

@@ -111,7 +111,7 @@ def test_a_changed_policy_is_a_different_run(tmp_path, monkeypatch):
     compare(PAIR, 1.0, [], 1, policies={"mine": uniform}, out=tmp_path)
     compare(PAIR, 1.0, [], 1, policies={"mine": lambda t, x: uniform(t, x)}, out=tmp_path)
     changed = {"mine": lambda t, x: uniform(t, x) * [0, 0, 0, 2.5, 2.5]}
-    with pytest.raises(ValueError, match="differs in policies"):
+    with pytest.raises(ValueError, match="differs in policies: 'mine'"):
         compare(PAIR, 1.0, [], 1, policies=changed, out=tmp_path)
 
 
@@ -120,7 +120,7 @@ def test_floors_lie_under_their_learners():
     assert table["floor_class"].tolist() == ["independent", "centralized", "distributed"]
     assert (table["floor_forward_kl"] <= table["forward_kl"]).all()
     ax = plot_comparison(table, "forward_kl", ax=new_figure()[1][0, 0])
-    drawn = [line.get_ydata()[0] for line in ax.lines if line.get_label().startswith("best")]
+    drawn = [line.get_ydata()[0] for line in ax.lines if line.get_label().startswith("least")]
     assert drawn == table["floor_forward_kl"].tolist()
 
 

@@ -16,7 +16,8 @@ import pytest
 import sweep_tasks
 from sweep_tasks import callers, draw, toy_tasks, wait_until
 
-from comparisons.run_folder import FORMAT_VERSION, default_folder, open_run
+from comparisons.machine import cpu
+from comparisons.run_folder import FORMAT_VERSION, default_folder, open_run, read_run
 from comparisons.sweep import SweepOptions, root_seed, run_sweep, task_seed
 
 SETTINGS = {"command": "toy"}
@@ -103,7 +104,7 @@ def cluster(tmp_path):
     """A real scheduler and two workers, all on loopback."""
     pytest.importorskip("distributed")
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2]))}
     dask = partial(process, "-m", "dask", env=environment, cwd=tmp_path, stderr=subprocess.DEVNULL)
     file = tmp_path / "scheduler.json"
     with ExitStack() as stack:
@@ -187,11 +188,40 @@ def test_a_different_run_is_left_untouched(tmp_path, edit, complaint):
     assert contents(tmp_path) == before
 
 
-def test_someone_elses_results_are_not_overwritten(tmp_path):
-    (tmp_path / "results.csv").write_text("mine")
-    with pytest.raises(ValueError, match="from something else"), open_run(tmp_path, SETTINGS):
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", ["results.csv", "report.html", "run.json", "finished.jsonl"])
+def test_a_users_own_file_is_never_replaced(tmp_path, name, overwrite):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ValueError, match=name), open_run(tmp_path, SETTINGS, overwrite=overwrite):
         pass
-    assert (tmp_path / "results.csv").read_text() == "mine"
+    assert contents(tmp_path) == {tmp_path / name: b"mine"}
+
+
+def test_a_users_file_beside_a_run_is_never_replaced(tmp_path):
+    (tmp_path / "optimum.csv").write_text("mine")
+    with open_run(tmp_path, SETTINGS, overwrite=True) as folder:
+        run_sweep({"a": dict}, folder)
+        with pytest.raises(ValueError, match="from something else"):
+            folder.write("optimum.csv", "theirs")
+    (tmp_path / "results.csv").write_text("mine")
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="results"), open_run(tmp_path, {}, overwrite=True):
+        pass
+    assert contents(tmp_path) == before
+    assert before[tmp_path / "optimum.csv"] == b"mine"
+
+
+def test_workers_go_on_past_a_task_that_raises(tmp_path, monkeypatch):
+    monkeypatch.setattr("comparisons.sweep._SECONDS_OF_TRIAL", 0)
+    monkeypatch.setattr("comparisons.sweep._SECONDS_ALONE", 0)
+    tasks = {"a": dict, "b": partial(divmod, 1, 0), "c": partial(sys.exit, 4), "d": list}
+    options = SweepOptions(jobs=2, keep_going=True)
+    with open_run(tmp_path, SETTINGS) as folder, pytest.warns(UserWarning, match="failed"):
+        assert run_sweep(tasks, folder, options) == {"a": {}, "d": []}
+    assert set(read_run(tmp_path).failed) == {"b", "c"}
+    with open_run(tmp_path, SETTINGS) as folder:
+        assert len(run_sweep(tasks | {"a": sys.exit, "b": int, "c": int}, folder, options)) == 4
+    assert (read_run(tmp_path).failed, read_run(tmp_path).manifest["cpus"]) == ({}, [cpu()])
 
 
 def test_overwriting_deletes_only_the_old_runs_files(tmp_path):
@@ -230,6 +260,14 @@ def test_default_folders_are_reused_only_by_the_same_run(tmp_path, monkeypatch):
         with open_run(chosen[-1], {"seeds": seeds}):
             pass
     assert chosen == [Path("results", f"my-game{end}") for end in ("", "-2", "", "-3", "-2")]
+
+
+def test_a_default_folder_grows_unless_it_is_busy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = default_folder("game", {"seeds": 1}, ["seeds"])
+    with open_run(first, {"seeds": 1}, growing=["seeds"]):
+        assert default_folder("game", {"seeds": 2}, ["seeds"]) != first
+    assert default_folder("game", {"seeds": 2}, ["seeds"]) == first
 
 
 def test_seeds_differ_by_every_label():

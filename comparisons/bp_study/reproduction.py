@@ -1,13 +1,14 @@
 """``reproduce_bp``: run the study into a folder, and write its tables and report."""
 
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
 
 from comparisons.bp_study.report import write_report
 from comparisons.bp_study.tasks import QUICK, Design, Row, all_tasks, warm_up
-from comparisons.run_folder import open_run
+from comparisons.run_folder import RunFolder, open_run
 from comparisons.sweep import SweepOptions, root_seed, run_sweep
 from inference.arrays import Rng
 
@@ -25,15 +26,22 @@ def reproduce_bp(
     The folder gets ``report.html`` and the tables as CSV. The same call resumes an interrupted run.
     """
     design = design or (QUICK if quick else Design())
-    options, root = options or SweepOptions(), root_seed(rng)
+    options, root = replace(options or SweepOptions(), keep_going=True), root_seed(rng)
     settings = {"command": "reproduce bp", "rng": root} | asdict(design)
     with open_run(out, settings, overwrite=options.overwrite) as folder:
         done = run_sweep(all_tasks(design, root), folder, options, title="BP", warm_up=warm_up)
-        rows: dict[str, list[Row]] = {}
-        for key, found in done.items():
-            rows.setdefault(key.split()[0], []).extend(found)
-        tables = {name: pd.DataFrame(found) for name, found in rows.items()}
-        for name, table in tables.items():
-            folder.write_table(f"{name}.csv", table.drop(columns="picture", errors="ignore"))
-        write_report(tables, design, folder)
+        return report_bp(design, done, folder)
+
+
+def report_bp(
+    design: Design, finished: Mapping[str, list[Row]], folder: RunFolder
+) -> dict[str, pd.DataFrame]:
+    """Write the tables and the report from the tasks' results. Nothing is run."""
+    rows: dict[str, list[Row]] = {}
+    for key, found in finished.items():
+        rows.setdefault(key.split()[0], []).extend(found)
+    tables = {name: pd.DataFrame(found) for name, found in rows.items()}
+    for name, table in tables.items():
+        folder.write_table(f"{name}.csv", table.drop(columns="picture", errors="ignore"))
+    write_report(tables, design, folder)
     return tables

@@ -1,19 +1,22 @@
-"""The commands that run many policies: compare, tournament and reproduce."""
+"""The commands that run many policies: compare, tournament, reproduce and report."""
 
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from comparisons.commands import options as takes
-from comparisons.commands.running import show, working
+from comparisons.commands.running import exit_if_failed, show, working
 from comparisons.terminal import table_text
 from comparisons.text import number, records
 
 if TYPE_CHECKING:
-    from comparisons.comparing import Comparison
+    from comparisons.comparison import Comparison
+    from comparisons.contest import Contest
 
-PARTS = ("thesis", "bp")
+_TRY_AGAIN = "The rest is written. The same command tries these again."
 _METHODS_HELP = (
     "Any of exact, bp, bp-coordinated, passive, reinforce, ce, natural, with commas; a learner "
     "may end in -distributed. Default: all but bp-coordinated."
@@ -31,7 +34,7 @@ def compare(
     control: takes.Control = "centralized",
     iterations: takes.Iterations = 100,
     rollouts: takes.Rollouts = 2000,
-    learning_rate: Annotated[float | None, Option(help="Of REINFORCE and CE. Default: 1.")] = None,
+    learning_rate: takes.LearningRate = None,
     vision: takes.Vision = 2,
     samples: takes.Samples = None,
     floors: Annotated[bool, Option(help="Find the floor of each method's policy class.")] = True,
@@ -48,7 +51,7 @@ def compare(
     """Grade methods against p* across λ (0.1 to 2), and write a report."""
     with working(resumable=True):
         from comparisons.comparing import run_contest
-        from comparisons.contest import checked_contest
+        from comparisons.contest import GROWING, checked_contest
         from comparisons.methods import Budget
         from comparisons.policy_sources import labelled_sources
         from comparisons.run_folder import default_folder
@@ -69,28 +72,29 @@ def compare(
             floors=floors,
             rng=rng,
         )
-        out = out or default_folder(f"compare-{contest.problem.name}", contest.settings())
+        out = out or default_folder(f"compare-{contest.problem.name}", contest.settings(), GROWING)
         comparison = run_contest(contest, out, options)
     fields = {
         "game": contest.problem.name,
         "critical_lambda": comparison.transition,
         "left_out": comparison.left_out,
+        "failed": comparison.failed,
         "out": out,
         "results": records(comparison.table) if as_json else None,
     }
     written = f"Results: {out / 'results.csv'}\nReport:  {out / 'report.html'}"
-    show(as_json, fields, *_comparison_texts(comparison), written)
+    show(as_json, fields, *_comparison_texts(contest, comparison), written)
+    exit_if_failed(comparison.failed, _TRY_AGAIN)
 
 
-def _comparison_texts(comparison: "Comparison") -> list[str]:
+def _comparison_texts(contest: "Contest", comparison: "Comparison") -> list[str]:
     from comparisons.summaries import few_lams, legend, summary_table
 
-    contest = comparison.contest
-    summary = summary_table(comparison.table, few_lams(contest.lams))
+    summary = summary_table(comparison.table, few_lams(comparison.lams))
     notes = legend(summary)
     if {"bp", "bp-coordinated"} & set(contest.methods):
         notes.append("BP is approximate: its rows score the policy that it gives.")
-    notes += [f"{method} is left out: {reason}" for method, reason in comparison.left_out.items()]
+    notes += comparison.absences()
     return [
         f"{contest.problem.name}: means over seeds ({contest.seeds}); KL to p* in nats",
         table_text(list(summary.columns), summary.to_numpy().tolist(), left=3),
@@ -128,7 +132,7 @@ def reproduce(
     lam: takes.Lams = None,
     iterations: takes.Iterations = 100,
     rollouts: takes.Rollouts = 2000,
-    learning_rate: Annotated[float, Option(help="Of REINFORCE and CE.")] = 1.0,
+    learning_rate: takes.LearningRate = None,
     out: takes.Out = None,
     overwrite: takes.Overwrite = False,
     jobs: takes.Jobs = None,
@@ -142,9 +146,10 @@ def reproduce(
     --seeds, --lam, --iterations, --rollouts and --learning-rate change the thesis part only.
     """
     with working(resumable=True):
+        from comparisons.bp_study import reproduce_bp
         from comparisons.contest import checked_lams
-        from comparisons.page import write_joined_page
-        from comparisons.run_folder import default_folder, open_run
+        from comparisons.run_folder import REPORT, default_folder, open_run
+        from comparisons.stored_runs import PARTS, report_parts
         from comparisons.sweep import SweepOptions, root_seed
         from comparisons.thesis import Design, reproduce_thesis
         from comparisons.thesis.design import QUICK_SEEDS
@@ -158,22 +163,37 @@ def reproduce(
         lams = checked_lams(takes.parsed_lams(lam))
         design = Design(seeds, lams, iterations, rollouts, learning_rate)
         settings = {"command": "reproduce", "quick": quick, "rng": root_seed(rng)} | asdict(design)
-        out = out or default_folder("reproduce-quick" if quick else "reproduce", settings)
+        growing = ("seeds", "lams", "quick")  # the bp part guards its own size
+        out = out or default_folder("reproduce" + "-quick" * quick, settings, growing)
         conclusions = []
-        with open_run(out, settings, overwrite=overwrite) as folder:
-            if part != "bp":
-                conclusions = reproduce_thesis(
-                    folder.path / "thesis", design, options=options, rng=rng
-                )
-            if part != "thesis":
-                from comparisons.bp_study import reproduce_bp
-
-                reproduce_bp(folder.path / "bp", quick=quick, rng=rng, options=options)
-            report = write_joined_page(folder, "Reproductions", PARTS)
+        with open_run(out, settings, overwrite=overwrite, growing=growing) as folder:
+            shared: dict[str, Any] = {"options": options, "rng": rng}
+            thesis = partial(reproduce_thesis, folder.path / "thesis", design, **shared)
+            parts: dict[str, Any] = {
+                "thesis": lambda: conclusions.extend(thesis()),
+                "bp": partial(reproduce_bp, folder.path / "bp", quick=quick, **shared),
+            }
+            failed = report_parts(folder, parts if part == "all" else {part: parts[part]})
     verdicts: list[dict[str, Any]] = [conclusion.summary() for conclusion in conclusions]
     rows = [
         [f"{c.number}. {c.claim}", c.verdict + "; depends on the rate" * c.depends_on_rate]
         for c in conclusions
     ]
     table = table_text(["the thesis's conclusion", "verdict"], rows, left=2) if rows else ""
-    show(as_json, {"conclusions": verdicts, "out": out}, table, f"Report: {report}")
+    fields = {"conclusions": verdicts, "failed": failed, "out": out}
+    show(as_json, fields, table, f"Report: {out / REPORT}")
+    exit_if_failed(failed, _TRY_AGAIN)
+
+
+def report(
+    folder: Annotated[Path, Argument(help="A folder of compare or reproduce, of any release.")],
+    as_json: takes.Json = False,
+) -> None:
+    """Rebuild a folder's report from its saved rows, recomputing none."""
+    with working():
+        from comparisons.run_folder import REPORT
+        from comparisons.stored_runs import rebuild_report
+
+        failed = rebuild_report(folder)
+    show(as_json, {"failed": failed, "out": folder}, f"Report: {folder / REPORT}")
+    exit_if_failed(failed, "The report has the rest.")

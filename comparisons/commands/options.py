@@ -30,6 +30,9 @@ Samples = Annotated[int | None, Option(help="Trajectories to draw where a score 
 Control = Annotated[str, Option(help="The learners' control: centralized or distributed.")]
 Iterations = Annotated[int, Option(help="Iterations of a learner.")]
 Rollouts = Annotated[int, Option(help="Rollouts in each iteration.")]
+LearningRate = Annotated[
+    float | None, Option(help="Of REINFORCE and CE. Default: each learner's own.")
+]
 Vision = Annotated[int, Option(help="How many cells a distributed hunter sees each way.")]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="The output folder. Default: one under ./results/.")

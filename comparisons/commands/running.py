@@ -2,21 +2,18 @@
 
 import os
 import sys
-import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 from typing import Any
 
 import typer
 
-from comparisons.python_files import USERS_CODE
+from comparisons.failures import TRACEBACK_VARIABLE, explained, failure_lines
 from comparisons.terminal import compilation_announced, remark
 from comparisons.text import plain, strict_json
 
-TRACEBACK_VARIABLE = "KLCONTROL_TRACEBACK"
-_INTERRUPTED = 130
+_INCOMPLETE, _INTERRUPTED = 3, 130
 
 
 @contextmanager
@@ -33,7 +30,7 @@ def working(resumable: bool = False) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if os.environ.get(TRACEBACK_VARIABLE):
             raise
-        remark(f"error: {_explained(error)}")
+        remark(f"error: {explained(error)}")
         raise typer.Exit(1) from None
 
 
@@ -51,21 +48,11 @@ def _output_set_aside() -> Iterator[None]:
         os.close(original)
 
 
-def _explained(error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause is not None:
-        for frame, line in reversed(list(traceback.walk_tb(cause.__traceback__))):
-            if frame.f_globals.get(USERS_CODE):
-                file = Path(frame.f_code.co_filename).name
-                return f"{file}, line {line}: {type(cause).__name__}: {cause}"
-        cause = cause.__cause__
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.strerror}: {str(error.filename)!r}"
-    if isinstance(error, ValueError | OSError | ImportError | SyntaxError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return f"out of memory. {error}"
-    return f"{type(error).__name__}: {error} (set {TRACEBACK_VARIABLE}=1 to see where)"
+def exit_if_failed(failed: Mapping[str, str], advice: str) -> None:
+    """End a command that wrote its results without some of their parts, and say which."""
+    if failed:
+        remark("\n".join([*(f"error: {line}" for line in failure_lines(failed)), advice]))
+        raise typer.Exit(_INCOMPLETE)
 
 
 def show(as_json: bool, fields: Any, *texts: object) -> None:

@@ -1,7 +1,7 @@
 """``reproduce_thesis``: train, play the tournament, judge the conclusions, write the report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 
@@ -28,7 +28,8 @@ def reproduce_thesis(
     """
     design, options, root = design or Design(), options or SweepOptions(), root_seed(rng)
     settings = {"command": "reproduce thesis", "rng": root} | asdict(design)
-    with open_run(out, settings, overwrite=options.overwrite) as folder:
+    with open_run(out, settings, overwrite=options.overwrite, growing=("seeds", "lams")) as folder:
+        design, options = grown(design, folder), replace(options, keep_going=True)
         tasks = training_tasks(design, root)
         trained = run_sweep(tasks, folder, options, title="Training", warm_up=warm_up)
         rows = list(chain.from_iterable(trained.values()))
@@ -36,6 +37,12 @@ def reproduce_thesis(
             tournament_tasks(design, rows, root), folder, options, title="Tournament"
         )
         return report_thesis(design, {**trained, **played}, folder)
+
+
+def grown(design: Design, folder: RunFolder) -> Design:
+    """Return the design with every seed and λ that the folder was ever asked for."""
+    lams = tuple(lam for request in folder.requests for lam in request["lams"])
+    return replace(design, lams=lams, seeds=max(request["seeds"] for request in folder.requests))
 
 
 def report_thesis(

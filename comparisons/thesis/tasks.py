@@ -35,7 +35,8 @@ def training_tasks(design: Design, root: int) -> dict[str, Task]:
         for arm, seeds in design.arms(lam):
             for first in range(0, seeds, _SEEDS_PER_TASK):
                 some = range(first, min(first + _SEEDS_PER_TASK, seeds))
-                key = "|".join(map(str, (*arm, lam, first)))
+                curves = arm.study == "thesis" and lam in design.curve_lams and first == 0
+                key = "|".join(map(str, (*arm, lam, first))) + f"#{len(some)}" + "+curves" * curves
                 tasks[key] = partial(_train_seeds, design, arm, lam, some, root)
         for cost in COSTS:
             tasks[f"optimum|{cost}|{lam}"] = partial(_optimum, cost, lam, root)
@@ -127,7 +128,8 @@ def tournament_tasks(design: Design, rows: Sequence[Row], root: int) -> dict[str
     tasks: dict[str, Task] = {}
     for seed, squad in squads.items():
         labels, thetas = list(map(match_labels, squad)), np.array([row["theta"] for row in squad])
-        tasks[f"match|{seed}"] = partial(_match, labels, thetas, _match_seed(root, seed))
+        key = f"match|{seed}#{task_seed(root, *map(str, labels))}"  # other entrants, another task
+        tasks[key] = partial(_match, labels, thetas, _match_seed(root, seed))
     for seed in range(max(design.side_seeds // 2, 1)):
         for lam in design.sparse_lams:
             tasks[f"optimal match|{lam}|{seed}"] = partial(_optimal_match, lam, seed, root)

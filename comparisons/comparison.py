@@ -1,0 +1,128 @@
+"""A comparison's table, gathered from the results of its tasks, and what a report shows beside it.
+
+A request is the settings of one call of ``compare``. A folder's table covers all of its requests.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from comparisons.run_folder import RunFolder
+from comparisons.saved_table import saved_rows
+from comparisons.sweep import task_stem
+from comparisons.task_keys import TRANSITION, floor_class, floor_key, row_key, task_name
+from inference.errors import TooLargeError
+
+_METHOD_COLUMNS = ("seconds", "converged", "iterations", "log_z", "log_z_kind", "train_rng")
+_TYPES = {"converged": "boolean", "iterations": "Int64", "train_rng": "Int64"}
+_MAY_BE_EMPTY = ("reverse_kl", "forward_kl", "stag_probability")
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A comparison's table, and what a report shows beside it."""
+
+    table: pd.DataFrame
+    left_out: dict[str, str]  # method -> why it cannot fit
+    failed: dict[str, str]  # what raised -> the reason
+    unfinished: dict[str, int]  # method -> rows that were asked for and have not run yet
+    transition: dict[str, Any] | None
+    pictures: dict[tuple[str, float], dict[str, Any]]  # (method, λ) -> trajectories
+
+    @property
+    def lams(self) -> list[float]:
+        """The values of λ that have rows, rising."""
+        return sorted(set(self.table["lam"]))
+
+    def absences(self) -> list[str]:
+        """Say which rows are not there, apart from those that failed."""
+        lines = [f"{method} is left out: {reason}" for method, reason in self.left_out.items()]
+        if self.unfinished:
+            counts = ", ".join(f"{count:,} of {name}" for name, count in self.unfinished.items())
+            lines.append(f"The run is unfinished. Rows still missing: {counts}.")
+        return lines
+
+    def annotated_table(self) -> pd.DataFrame:
+        """Return the table, with what it lacks in its ``attrs``."""
+        self.table.attrs.update(
+            left_out=self.left_out, failed=self.failed, unfinished=self.unfinished
+        )
+        return self.table
+
+
+def stored_comparison(folder: RunFolder) -> Comparison:
+    """Return all that a folder of any release holds."""
+    results = folder.finished()
+    # Version 0.1.0 saved the rows of users' policies in the table alone.
+    if not results or (folder.version == "0.1.0" and folder.settings["policies"]):
+        results = saved_rows(folder, results) | results
+    return gathered(folder.requests, results, folder.failed, folder.version)
+
+
+def gathered(
+    requests: Sequence[Mapping[str, Any]],
+    results: Mapping[str, Any],
+    failed: Mapping[str, str],
+    version: str,
+) -> Comparison:
+    """Lay out a row for each method, λ and seed that was asked for and has a result."""
+    rows, left_out, pictures, unfinished = [], {}, {}, dict[str, int]()
+    reasons = {task_name(key): reason for key, reason in failed.items()}
+    floors = any(request["floors"] for request in requests)
+    for method, seeds_by_lam in _asked(requests).items():
+        policy_class = floor_class(method, requests[0]["vision"]) if floors else None
+        for lam, seeds in seeds_by_lam.items():
+            beside = results.get(floor_key(policy_class, lam), {}) if policy_class else {}
+            for seed in range(seeds):
+                if (key := row_key(method, lam, seed)) not in results:
+                    if key not in failed:
+                        unfinished[method] = unfinished.get(method, 0) + 1
+                    continue
+                row = dict(results[key])
+                if "left_out" in row:
+                    if key not in failed:
+                        left_out[method] = row["left_out"]
+                    continue
+                if "failed" in (picture := row.pop("picture", {})):
+                    reasons[f"the trajectories of {method} at λ = {lam:g}"] = picture["failed"]
+                elif picture:
+                    pictures[method, lam] = picture
+                own = {column: row.pop(column, None) for column in _METHOD_COLUMNS}
+                origin = {"version": version, "cpu": row.pop("cpu", None)}
+                labels = {"method": method, "lam": lam, "seed": seed}
+                rows.append(labels | row | own | beside | origin)
+    # The search widens as the folder grows, so the last is the best.
+    searches = [found for key, found in results.items() if task_stem(key) == TRANSITION]
+    transition = searches[-1] if searches else None
+    return Comparison(_table(rows), left_out, reasons, unfinished, transition, pictures)
+
+
+def check_has_rows(comparison: Comparison) -> None:
+    """Refuse a comparison that has nothing to show, and say why."""
+    if len(comparison.table):
+        return
+    reasons = [f"{what}: {why}" for what, why in (comparison.failed | comparison.left_out).items()]
+    if comparison.failed or comparison.unfinished:
+        raise ValueError(f"no row was finished. {'; '.join(reasons[:5])}".strip())
+    raise TooLargeError(f"no method fits. {'; '.join(reasons)}")
+
+
+def _asked(requests: Sequence[Mapping[str, Any]]) -> dict[str, dict[float, int]]:
+    """The number of seeds by method and λ, in the order in which they were first asked for."""
+    asked: dict[str, dict[float, int]] = {}
+    for request in requests:
+        for method in (*request["methods"], *request["policies"]):
+            seeds = asked.setdefault(method, {})
+            seeds |= {lam: max(seeds.get(lam, 0), request["seeds"]) for lam in request["lam"]}
+    return asked
+
+
+def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    if not rows:
+        return pd.DataFrame(columns=["method", "lam", "seed"])
+    numbers = [name + suffix for name in _MAY_BE_EMPTY for suffix in ("", "_se")]
+    table = pd.DataFrame(rows).astype(_TYPES | dict.fromkeys([*numbers, "seconds", "log_z"], float))
+    last = ["version", "cpu"]
+    return table[[*table.columns.drop(last), *last]]
