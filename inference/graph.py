@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from inference.arrays import Floats, Ints, checked_count, log_of, offsets, read_only
 from inference.errors import TooLargeError
+from inference.inputs import as_array, as_dict, as_floats, as_label, is_labelled, listed
 from inference.packed import Packed
 
 Evidence: TypeAlias = Mapping[Any, Any]
@@ -57,11 +58,6 @@ class FactorGraph:
     variables
         Each variable's name, with its number of states or their names.
 
-    Attributes
-    ----------
-    evidence
-        Observed states that every solver applies, as ``{variable: state}``.
-
     Examples
     --------
     >>> graph = FactorGraph({"rain": ["no", "yes"], "wet": 2})
@@ -70,11 +66,11 @@ class FactorGraph:
     """
 
     def __init__(self, variables: Mapping[Any, int | Iterable[Hashable]] | None = None) -> None:
-        self.evidence: dict[Any, Any] = {}
+        self._evidence: dict[Any, Any] = {}
         self._index: dict[Hashable, int] = {}
         self._states: list[Sequence[Hashable]] = []
         self._factors = []
-        for name, states in (variables or {}).items():
+        for name, states in as_dict("variables", variables).items():
             self.add_variable(name, states)
 
     @classmethod
@@ -105,6 +101,15 @@ class FactorGraph:
         return factors
 
     @property
+    def evidence(self) -> dict[Any, Any]:
+        """Observed states that every solver applies, as ``{variable: state}``."""
+        return self._evidence
+
+    @evidence.setter
+    def evidence(self, evidence: Evidence | None) -> None:
+        self._evidence = as_dict("evidence", evidence)
+
+    @property
     def variables(self) -> list[Hashable]:
         """The variables' names, in the order they were added."""
         return list(self._index)
@@ -122,14 +127,15 @@ class FactorGraph:
         """Return a graph that later changes to this one do not reach."""
         twin = FactorGraph.from_packed(self.packed, {})
         twin._index, twin._states = dict(self._index), list(self._states)
-        twin.evidence = dict(self.evidence)
+        twin.evidence = self.evidence
         return twin
 
     def index(self, variable: Hashable) -> int:
         """Return a variable's position in ``variables``."""
-        if variable not in self._index:
-            raise ValueError(f"the graph has no variable {variable!r}")
-        return self._index[variable]
+        try:
+            return self._index[variable]
+        except (KeyError, TypeError):
+            raise ValueError(f"the graph has no variable {variable!r}") from None
 
     def states(self, variable: Hashable) -> Sequence[Hashable]:
         """Return a variable's states: their names, or a ``range``."""
@@ -140,9 +146,10 @@ class FactorGraph:
         if name in self._index:
             raise ValueError(f"the graph already has a variable {name!r}")
         named: Sequence[Hashable]
-        if isinstance(states, Iterable):
-            named = tuple(states)
-            if not named or len(set(named)) < len(named):
+        if not isinstance(states, int) and np.iterable(states):
+            named = tuple(map(as_label, listed(f"the states of variable {name!r}", states)))
+            hashable = all(isinstance(state, Hashable) for state in named)
+            if not named or not hashable or len(set(named)) < len(named):
                 raise ValueError(f"variable {name!r} needs distinct states, got {named}")
         else:
             named = range(checked_count(f"the number of states of variable {name!r}", states))
@@ -167,29 +174,35 @@ class FactorGraph:
             The factor's variables.
         weights
             A table with one axis per variable, or flat with the last variable changing fastest.
+            A Series or DataFrame is read by its labels, which are the states.
         log
             Whether ``weights`` are logarithms.
         entries
             Makes the factor sparse: one row of state numbers for each weight.
         """
+        if not isinstance(scope, tuple | str):
+            scope = map(as_label, listed("scope", scope))
         scope = tuple(scope)
-        shape = tuple(len(self.states(variable)) for variable in scope)
+        axes = [self.states(variable) for variable in scope]
+        shape = tuple(map(len, axes))
         if len(set(scope)) < len(scope):
             raise ValueError(f"the factor on {scope} names a variable twice")
-        values = np.array(weights, np.float64)
+        rows = None if entries is None else _checked_entries(entries, scope, shape)
+        if rows is not None:
+            axes = [_row_labels(entries, len(rows))]
+        values = _as_weights(weights, scope, axes, log)
         if not (values <= MAX_LOG_WEIGHT if log else (values >= 0) & (values < np.inf)).all():
             wanted = (
                 f"log weights up to {MAX_LOG_WEIGHT:g}" if log else "finite weights of at least 0"
             )
             raise ValueError(f"the factor on {scope} needs {wanted}, and no NaN")
-        listed = None if entries is None else _checked_entries(entries, scope, shape)
-        wanted_shape = shape if listed is None else (len(listed),)
+        wanted_shape = shape if rows is None else (len(rows),)
         if values.shape not in (wanted_shape, (math.prod(wanted_shape),)):
             raise ValueError(
                 f"the factor on {scope} needs weights of shape {wanted_shape}, got {values.shape}"
             )
         values = (values if log else log_of(values)).reshape(wanted_shape)
-        self._unpack().append(Factor(scope, shape, read_only(values), listed))
+        self._unpack().append(Factor(scope, shape, read_only(values), rows))
         return len(self._factors) - 1
 
     def _unpack(self) -> list[Factor]:
@@ -202,7 +215,7 @@ class FactorGraph:
     def packed(self) -> Packed:
         """The graph as flat arrays, which is what the solvers read."""
         factors = self._factors
-        listed = [np.empty(0, np.int32) if f.entries is None else f.entries for f in factors]
+        rows = [np.empty(0, np.int32) if f.entries is None else f.entries for f in factors]
         return Packed(
             cardinalities=np.array([len(states) for states in self._states], np.int64),
             scope_start=offsets([len(f.scope) for f in factors]),
@@ -210,8 +223,8 @@ class FactorGraph:
             weight_start=offsets([f.log_weights.size for f in factors]),
             log_weights=np.concatenate([[], *(f.log_weights.ravel() for f in factors)]),
             sparse=np.array([f.entries is not None for f in factors], np.bool_),
-            entry_start=offsets([entries.size for entries in listed]),
-            entry_states=np.concatenate([np.empty(0, np.int32), *(e.ravel() for e in listed)]),
+            entry_start=offsets([entries.size for entries in rows]),
+            entry_states=np.concatenate([np.empty(0, np.int32), *(e.ravel() for e in rows)]),
         )
 
     def observed(self, evidence: Evidence | None = None) -> Ints:
@@ -228,12 +241,16 @@ class FactorGraph:
         return states
 
     def _observations(self, evidence: Evidence | None) -> Iterator[tuple[Hashable, int]]:
-        for variable, state in (*self.evidence.items(), *(evidence or {}).items()):
-            states = self.states(variable)
-            if state not in states:
+        for variable, state in (*self.evidence.items(), *as_dict("evidence", evidence).items()):
+            states, state = self.states(variable), as_label(state)
+            try:
+                number = states.index(state)
+            except (ValueError, TypeError):
                 shown = f"0 to {len(states) - 1}" if isinstance(states, range) else states
-                raise ValueError(f"variable {variable!r} has no state {state!r}; it has {shown}")
-            yield variable, states.index(state)
+                raise ValueError(
+                    f"evidence: variable {variable!r} has no state {state!r}; it has {shown}"
+                ) from None
+            yield variable, number
 
     def __repr__(self) -> str:
         observed = f", {len(self.evidence)} observed" if self.evidence else ""
@@ -242,19 +259,37 @@ class FactorGraph:
         )
 
 
+def _as_weights(
+    weights: Any, scope: tuple[Hashable, ...], axes: list[Sequence[Hashable]], log: bool
+) -> Floats:
+    name = f"the weights of the factor on {scope}"
+    if log and hasattr(weights, "toarray"):
+        raise ValueError(
+            f"{name} are sparse logarithms, whose gaps may mean 0 or -inf; use entries"
+        )
+    if is_labelled(weights) and weights.ndim == len(scope) == 2:
+        rows, columns = weights.index.name, weights.columns.name
+        weights = weights.T if rows == scope[1] or columns == scope[0] else weights
+    return as_floats(name, weights, axes)
+
+
+def _row_labels(entries: Any, count: int) -> Sequence[Hashable]:
+    return list(entries.index) if is_labelled(entries) else range(count)
+
+
 def _checked_entries(
     entries: ArrayLike, scope: tuple[Hashable, ...], shape: tuple[int, ...]
 ) -> Ints:
-    listed = np.asarray(entries)
-    if listed.size == 0:
-        listed = np.empty((0, len(scope)), np.int32)
-    if not scope or listed.dtype.kind not in "iu" or listed.shape[1:] != (len(scope),):
+    rows = as_array("entries", entries, [scope])
+    if rows.size == 0:
+        rows = np.empty((0, len(scope)), np.int32)
+    if not scope or rows.dtype.kind not in "iu" or rows.shape[1:] != (len(scope),):
         raise ValueError(
             f"the factor on {scope} needs entries of whole numbers, one column per variable; "
-            f"got {listed.dtype} of shape {listed.shape}"
+            f"got {rows.dtype} of shape {rows.shape}"
         )
-    if ((listed < 0) | (listed >= shape)).any():
+    if ((rows < 0) | (rows >= shape)).any():
         raise ValueError(f"the factor on {scope} has an entry outside its shape {shape}")
-    if len(np.unique(listed, axis=0)) < len(listed):
+    if len(np.unique(rows, axis=0)) < len(rows):
         raise ValueError(f"the factor on {scope} lists an entry twice")
-    return read_only(listed.astype(np.int32))
+    return read_only(rows.astype(np.int32))

@@ -34,17 +34,17 @@ class NumberFile:
         except UnicodeDecodeError:
             raise ValueError(f"{path} is not UTF-8 text; unpack it, or save it as UTF-8") from None
         self._text = (re.sub("#.*", "", text) if "#" in text else text).encode()
-        if titles:
-            self._remove_title(titles)
+        self.title = self._remove_title(titles) if titles else ""
         self.numbers = self._parse()
         self.taken = 0
 
-    def _remove_title(self, titles: tuple[str, ...]) -> None:
+    def _remove_title(self, titles: tuple[str, ...]) -> str:
         first = _WORD.search(self._text)
         if not first or first[0].decode().upper() not in titles:
             found = repr(first[0].decode()[:30]) if first else "an empty file"
             raise ValueError(f"{self._path}: expected {' or '.join(titles)} first, got {found}")
         self._text = self._text.replace(first[0], b"", 1)
+        return first[0].decode().upper()
 
     def _parse(self) -> Floats:
         if not _WORD.search(self._text):
@@ -61,6 +61,10 @@ class NumberFile:
         """Where each number starts in the text."""
         inked = np.frombuffer(b" " + self._text, np.uint8) > ord(" ")
         return np.flatnonzero(inked[1:] > inked[:-1])
+
+    def opens_line(self, index: int) -> bool:
+        """Whether a line break comes between the number at ``index`` and the one before."""
+        return b"\n" in self._text[self._starts[index - 1] : self._starts[index]]
 
     def _word_at(self, place: int) -> str:
         word = _WORD.search(self._text, place)

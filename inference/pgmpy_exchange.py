@@ -10,6 +10,7 @@ from inference.arrays import Floats, log_of
 from inference.doubles import as_doubles
 from inference.errors import TooLargeError
 from inference.graph import FactorGraph
+from inference.inputs import label_key
 from inference.memory import format_bytes, memory_limit_bytes
 
 Table = tuple[tuple[Hashable, ...], Floats]
@@ -19,7 +20,7 @@ def from_pgmpy(model: Any) -> FactorGraph:
     """Convert a discrete Bayesian network, Markov network or factor graph of pgmpy.
 
     The names of variables and states are kept. Where two factors list a variable's states in
-    different orders, they are matched by name.
+    different orders, they are matched by name. A factor without names follows the named order.
     """
     from pgmpy import models
     from pgmpy.factors.discrete import DiscreteFactor
@@ -75,11 +76,13 @@ def _states_by_variable(factors: list[Any]) -> dict[Hashable, list[Hashable]]:
 
 def _matching(variable: Hashable, own: list[Hashable], wanted: list[Hashable]) -> list[int]:
     """Return where a factor keeps each of the variable's states."""
+    # Python takes True for 1, but the numbers that pgmpy fills in do not stand for truth values.
+    by_position = _unnamed(own) and set(map(label_key, own)) != set(map(label_key, wanted))
+    if by_position and len(own) == len(wanted):
+        return list(range(len(own)))
     if set(own) == set(wanted):
         place = {state: k for k, state in enumerate(own)}
         return [place[state] for state in wanted]
-    if _unnamed(own) and len(own) == len(wanted):
-        return list(range(len(own)))
     raise ValueError(f"{variable!r} has the states {wanted} in one factor and {own} in another")
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from inference.arrays import Floats, offsets, read_only
+from inference.arrays import Floats, is_whole, offsets, read_only
 from inference.display import Summarised
 from inference.graph import Evidence, FactorGraph
 from inference.packed import restrict
@@ -46,7 +46,7 @@ class GraphResult(Summarised):
     def factor_marginal(self, factor: int) -> Floats:
         """Return the joint probabilities of a factor's variables, with an axis for each."""
         full = self._graph.packed
-        if not isinstance(factor, int | np.integer) or not 0 <= factor < full.n_factors:
+        if not is_whole(factor) or not 0 <= factor < full.n_factors:
             raise ValueError(f"factors are numbered 0 to {full.n_factors - 1}, got {factor!r}")
         span = full.weights_of(factor)
         probabilities = np.exp(self._log_factor_marginal(factor))

@@ -3,10 +3,12 @@
 A model is ``MARKOV`` or ``BAYES``, the number of variables, their cardinalities, the number of
 factors, each factor's scope (its size, then its variables) and each factor's table (its size, then
 its weights, with the last variable of the scope changing fastest). Line breaks mean nothing.
+In a ``BAYES`` model the last variable of a scope is the child.
 """
 
 import math
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +16,15 @@ import numpy as np
 from inference.arrays import Floats, Ints, offsets, ranges
 from inference.doubles import as_doubles, beyond_doubles
 from inference.errors import TooLargeError
+from inference.files import atomic_write
 from inference.graph import FactorGraph
 from inference.number_file import NumberFile
 from inference.packed import Packed
 
 MAX_ENTRIES = 10**8
 _WEIGHTS_PER_LINE = 1000
+# How far from one the probabilities of a child may sum: in full precision, and with two decimals.
+_EXACT_SUM, _ROUNDED_SUM = 1e-6, 0.021
 
 
 def read_uai(path: str | Path, evidence: str | Path | None = None) -> FactorGraph:
@@ -29,6 +34,7 @@ def read_uai(path: str | Path, evidence: str | Path | None = None) -> FactorGrap
     ----------
     path
         The model: at most 250 MB, with at most 10^8 table entries and as many states.
+        A Bayesian network saved by pgmpy, whose tables run the other way, is known by its sums.
     evidence
         An evidence file, with or without a leading sample count of 1. It becomes
         ``graph.evidence``, which every solver applies.
@@ -54,6 +60,9 @@ def read_uai(path: str | Path, evidence: str | Path | None = None) -> FactorGrap
         entry_start=np.zeros(len(sizes) + 1, np.int64),
         entry_states=np.empty(0, np.int32),
     )
+    if file.title == "BAYES" and _child_is_slowest(path, packed):
+        backwards = np.repeat(scope_start[:-1] + scope_start[1:] - 1, arities)
+        packed = packed._replace(scopes=scopes[backwards - np.arange(len(scopes))])
     graph = FactorGraph.from_packed(packed)
     if evidence is not None:
         graph.evidence = _read_evidence(NumberFile(evidence), cardinalities)
@@ -106,9 +115,54 @@ def _read_tables(file: NumberFile, sizes: Ints) -> Floats:
     return file.logarithms(ranges(heads + 1, sizes))
 
 
+def _child_is_slowest(path: str | Path, packed: Packed) -> bool:
+    """Whether the tables are a Bayesian network's only if read against their scopes, as pgmpy's."""
+    if not packed.n_factors or not np.diff(packed.scope_start).all():
+        return False
+    children, sizes = packed.scopes[packed.scope_start[1:] - 1], np.diff(packed.weight_start)
+    if np.bincount(children).max() > 1:
+        return False
+    n_rows = sizes // packed.cardinalities[children]
+    first_row, weights = offsets(n_rows)[:-1], np.exp(np.minimum(packed.log_weights, 1.0))
+
+    def errors(row_sums: Floats) -> Floats:
+        return np.maximum.reduceat(abs(row_sums - 1), first_row)
+
+    row_start = offsets(np.repeat(packed.cardinalities[children], n_rows))[:-1]
+    fastest = errors(np.add.reduceat(weights, row_start))
+    if fastest.max() <= _EXACT_SUM:
+        return False
+    rows = ranges(np.zeros_like(sizes), sizes) % np.repeat(n_rows, sizes)
+    slowest = errors(np.bincount(rows + np.repeat(first_row, sizes), weights).astype(np.float64))
+    only_slowest = (slowest <= _ROUNDED_SUM) & (fastest > 2 * slowest + _EXACT_SUM)
+    if slowest.max() <= _ROUNDED_SUM:
+        return bool(fastest.max() > 2 * slowest.max() + _EXACT_SUM)
+    if only_slowest.any() and not ((fastest <= _ROUNDED_SUM) & (slowest > _ROUNDED_SUM)).any():
+        raise ValueError(
+            f"{path}: factor {only_slowest.argmax()}'s table sums to one only with the child "
+            f"changing slowest, as pgmpy writes it, but factor {slowest.argmax()}'s does not. "
+            "Normalise that one, or change BAYES to MARKOV if the last variable changes fastest"
+        )
+    return False
+
+
+def _sample_starts(file: NumberFile) -> list[int]:
+    """Where each sample starts, if the numbers can be read as a count of samples and those."""
+    numbers, starts, place = file.numbers.tolist(), [], 1
+    while place < len(numbers) and numbers[place] >= 0 and numbers[place].is_integer():
+        starts.append(place)
+        place += 1 + 2 * int(numbers[place])
+    return starts if place == len(numbers) and len(starts) == numbers[0] else []
+
+
 def _read_evidence(file: NumberFile, cardinalities: Ints) -> dict[int, int]:
     if not len(file.numbers):
         return {}
+    # Several samples may also read as one. Their lines, or a repeated variable, give them away.
+    if len(starts := _sample_starts(file)) > 1:
+        named = file.numbers[1::2]
+        if all(map(file.opens_line, starts)) or len(set(named)) < len(named):
+            raise file.error(0, "this counts several samples, and a file may hold one sample only")
     # Only the count of numbers tells the dialects apart: the older one has one more.
     older = len(file.numbers) % 2 == 0 and file.numbers[0] == 1
     file.taken = int(older)
@@ -136,7 +190,8 @@ def _read_evidence(file: NumberFile, cardinalities: Ints) -> dict[int, int]:
 def write_uai(graph: FactorGraph, path: str | Path, *, wide: bool = False) -> None:
     """Write a graph as a ``MARKOV`` model, and its evidence, if any, to ``path`` + ``.evid``.
 
-    The format has no names: variables and states are numbered in the graph's order.
+    The format has no names: variables and states are numbered in the graph's order. Older files
+    are replaced whole, and an older ``.evid`` is removed if the graph has no evidence.
 
     Parameters
     ----------
@@ -149,12 +204,17 @@ def write_uai(graph: FactorGraph, path: str | Path, *, wide: bool = False) -> No
     if not wide:
         for factor in factors:
             as_doubles(factor.log_weights, factor.scope, "wide=True writes it all the same")
-    target = Path(path).expanduser()
-    with target.open("w", encoding="ascii") as file:
-        file.writelines(f"{line}\n" for line in _model_lines(graph))
-    if graph.evidence:
-        pairs = [f"{v} {observed[v]}" for v in np.flatnonzero(observed >= 0)]
-        Path(f"{target}.evid").write_text(f"{len(pairs)} {' '.join(pairs)}\n", encoding="ascii")
+    evidence_path = Path(f"{path}.evid").expanduser()
+    pairs = [f"{v} {observed[v]}" for v in np.flatnonzero(observed >= 0)]
+    with ExitStack() as files:  # neither file is replaced until both are written
+        if pairs:
+            evidence = files.enter_context(atomic_write(evidence_path))
+            evidence.write(f"{len(pairs)} {' '.join(pairs)}\n".encode())
+            evidence.flush()
+        model = files.enter_context(atomic_write(path))
+        model.writelines(f"{line}\n".encode() for line in _model_lines(graph))
+    if not pairs:
+        evidence_path.unlink(missing_ok=True)
 
 
 def _model_lines(graph: FactorGraph) -> Iterator[str]:

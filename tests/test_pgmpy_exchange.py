@@ -157,3 +157,15 @@ def test_pgmpy_prints_nothing():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert run.stdout + run.stderr == ""
+
+
+@pytest.mark.parametrize("names", [["yes", "no"], [True, False], [np.True_, np.False_]])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_factor_without_names_follows_the_named_order(names, order):
+    model = models.DiscreteMarkovNetwork()
+    model.add_node("a")
+    factors = [DiscreteFactor(["a"], [2], [1, 3]), DiscreteFactor(["a"], [2], [5, 7], {"a": names})]
+    model.add_factors(*factors[::order])
+    graph = from_pgmpy(model)
+    assert graph.states("a") == tuple(names)
+    np.testing.assert_allclose(np.exp(log_joint(graph)), [5, 21])

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pgmpy.factors.discrete import TabularCPD
+from pgmpy.models import DiscreteBayesianNetwork
+from pgmpy.readwrite import UAIWriter
 
 from inference.errors import TooLargeError
 from inference.graph import FactorGraph
@@ -123,6 +126,8 @@ def test_a_huge_count_needs_the_numbers_behind_it(read, header):
         ("1\n1 1 2", {1: 2}),
         ("2\n1 2\r\n0 1", {1: 2, 0: 1}),
         ("1 2 1 2 0 1", {1: 2, 0: 1}),
+        ("2 0 1 1 0", {0: 1, 1: 0}),
+        ("2\n0 1\n1 0", {0: 1, 1: 0}),
     ],
 )
 def test_evidence_in_both_dialects(read, text, evidence):
@@ -137,6 +142,9 @@ def test_evidence_in_both_dialects(read, text, evidence):
         ("2 0 0 0 1", "already observed"),
         ("2 0 0", "not the count"),
         ("2\n1 0 0\n1 0 1", "one sample only"),
+        ("2\n1 0 1\n0", "several samples"),
+        ("2 1 0 1 0", "several samples"),
+        ("2\r\n0\r\n1 1 0\r\n", "several samples"),
     ],
 )
 def test_bad_evidence(read, text, message):
@@ -201,3 +209,51 @@ def test_a_weight_beyond_doubles_is_not_written_unasked(tmp_path, log_weight):
     with pytest.raises(ValueError, match="a double cannot hold"):
         write_uai(graph, tmp_path / "m.uai")
     assert (tmp_path / "m.uai").read_text() == "kept"
+
+
+def test_older_evidence_does_not_outlive_its_model(tmp_path):
+    (tmp_path / "m.uai.evid").write_text("1 0 1\n")
+    write_uai(FactorGraph({"a": 2}), tmp_path / "m.uai")
+    assert [path.name for path in tmp_path.iterdir()] == ["m.uai"]
+
+
+@pytest.mark.parametrize(
+    ("text", "chance"),
+    [
+        ("BAYES 2 2 2 2 1 0 2 0 1 2 .9 .1 4 .2 .6 .8 .4", 0.24),  # the child slowest
+        ("BAYES 2 2 2 2 1 0 2 0 1 2 .9 .1 4 .2 .8 .6 .4", 0.24),
+        ("BAYES 2 2 2 2 1 0 2 1 0 2 .9 .1 4 .2 .6 .8 .4", 0.24),  # the child first in its scope
+        ("BAYES 2 2 2 2 1 0 2 0 1 2 .9 .1 4 2 6 8 5", 2.6),
+        ("MARKOV 2 2 2 2 1 0 2 0 1 2 .9 .1 4 .2 .6 .8 .4", 0.26),
+    ],
+)
+def test_the_order_of_a_bayes_table(read, text, chance):
+    assert np.exp(log_joint(read(text)))[:, 0].sum() == pytest.approx(chance)
+
+
+def test_tables_of_which_only_some_have_the_child_slowest_are_refused(read):
+    with pytest.raises(ValueError, match=r"factor 1's .* child changing slowest.* factor 0's"):
+        read("BAYES 2 2 2 2 1 0 2 0 1 2 9 1 4 .2 .6 .8 .4")
+
+
+@pytest.mark.parametrize("decimals", [None, 2])
+def test_bayesian_networks_saved_by_pgmpy(read, decimals):
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        sizes = dict(zip("abcd", sorted(rng.integers(2, 5, 4).tolist()), strict=True))
+        model, order, operands = (
+            DiscreteBayesianNetwork(),
+            rng.permutation(list(sizes)).tolist(),
+            [],
+        )
+        model.add_nodes_from(order)
+        for k, child in enumerate(order):
+            parents = [parent for parent in order[:k] if rng.random() < 0.7]
+            shape = [sizes[parent] for parent in parents]
+            table = rng.dirichlet(np.ones(sizes[child]), math.prod(shape)).T
+            model.add_edges_from((parent, child) for parent in parents)
+            model.add_cpds(TabularCPD(child, sizes[child], table, parents or None, shape or None))
+            saved = table if decimals is None else table.round(decimals)
+            operands += [saved.reshape(-1, *shape), [*map("abcd".index, [child, *parents])]]
+        graph = read(str(UAIWriter(model, round_values=decimals)))
+        np.testing.assert_allclose(np.exp(log_joint(graph)), np.einsum(*operands, range(4)))

@@ -1,0 +1,42 @@
+"""Writing a file whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str], *, follow_links: bool = True) -> Iterator[BinaryIO]:
+    """Open a binary file that takes the place of ``path`` if the block ends without an error.
+
+    An older file keeps its permissions. A symbolic link is written through, or with
+    ``follow_links=False`` replaced, which suits a folder that may come from anyone.
+    """
+    target = Path(path).expanduser()
+    older = target.exists() and (follow_links or not target.is_symlink())
+    if older and not target.is_file():  # a pipe or device is not replaced, and a folder raises
+        with target.open("wb") as stream:
+            yield stream
+        return
+    if older and not os.access(target, os.W_OK):
+        raise PermissionError(f"cannot write {str(path)!r}, which is read-only")
+    target = target.resolve() if follow_links else target
+    if not target.parent.is_dir():
+        raise FileNotFoundError(
+            f"cannot write {str(path)!r}: there is no folder {str(target.parent)!r}"
+        )
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            if older:
+                shutil.copymode(target, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
