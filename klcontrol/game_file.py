@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from inference.errors import TooLargeError, unknown
+from inference.inputs import as_array, is_labelled, listed
 from klcontrol.problem import MAX_AGENTS, MAX_HORIZON
 
 MAX_CELLS = 2048 * 2048
@@ -26,10 +27,15 @@ MAX_STAG_STEPS = 2 * 10**7
 MAX_FILE_BYTES = 20 * 10**6
 MAX_REWARD = 1e9
 PRESET_FOLDER = Path(__file__).with_name("presets")
+CELL_AXES = ("row", "column")
 _MAP_KEYS = {"H": "hunters", "h": "hares", "S": "stags", "#": "walls", ".": None}
 
 
 def _a_number(value: Any) -> Any:
+    if type(value) is int:
+        return value
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
     if isinstance(value, bool):
         raise ValueError("must be a number")
     if isinstance(value, float) and not math.isfinite(value):
@@ -114,6 +120,10 @@ def checked_keys(given: dict[str, Any]) -> GameKeys:
     for key in keys:
         if key not in known:
             raise ValueError(unknown("key", key, known))
+    for key in keys.keys() & _MAP_KEYS.values():
+        keys[key] = _plain_cells(key, keys[key])
+    if "shape" in keys:
+        keys["shape"] = _plain_pair("shape", keys["shape"], ("rows", "columns"))
     if "map" in keys:
         _add_map(keys, keys.pop("map"))
     try:
@@ -132,6 +142,24 @@ def checked_keys(given: dict[str, Any]) -> GameKeys:
             problem = f"must be {pair}" if indices or key == "shape" else f"must list {pair} cells"
         where = key + "".join(f"[{index}]" for index in indices)
         raise ValueError(f"{where} {problem}, got {first['input']!r:.80}") from None
+
+
+def _plain_cells(key: str, cells: Any) -> Any:
+    """Turn any container of cells into lists. What a file can hold is left to ``GameKeys``."""
+    if isinstance(cells, str | dict) or not np.iterable(cells):
+        return cells
+    if isinstance(cells, np.ndarray) or (is_labelled(cells) and cells.ndim == 2):
+        cells = as_array(key, cells, [CELL_AXES]).tolist()
+    cells = listed(key, cells, ordered=key == "hunters")
+    return [c if type(c) in (list, tuple) else _plain_pair(f"a cell of {key}", c) for c in cells]
+
+
+def _plain_pair(name: str, pair: Any, labels: tuple[str, str] = CELL_AXES) -> Any:
+    if isinstance(pair, str | dict) or not np.iterable(pair):
+        return pair
+    if isinstance(pair, np.ndarray) or is_labelled(pair):
+        return as_array(name, pair, [labels]).tolist()
+    return listed(name, pair)
 
 
 def without_layout(keys: dict[str, Any]) -> dict[str, Any]:

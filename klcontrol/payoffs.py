@@ -1,12 +1,13 @@
 """A problem's rewards, checked and laid out as arrays, and their value in given states."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from inference.arrays import Bools, Floats, Ints, checked_count, is_whole
 from inference.compiled import kernel
+from inference.inputs import as_dict, as_floats, is_labelled, listed
 from klcontrol.rewards import Forbidden, QuorumReward, Reward, StateReward, TableReward
 
 
@@ -40,9 +41,10 @@ class Payoffs:
         rewards: Iterable[Reward],
         horizon: int,
         n_states: Ints,
-        state_index: Callable[[int, Hashable], int],
+        state_index: Callable[[int, Hashable, str], int],
+        nodes: Sequence[Hashable] | None = None,
     ) -> None:
-        self._horizon, self._n_states = horizon, n_states
+        self._horizon, self._n_states, self._nodes = horizon, n_states, nodes
         self.own: list[Table] = []
         self.tables: list[Table] = []
         quorums = []
@@ -55,41 +57,50 @@ class Payoffs:
             if isinstance(reward, QuorumReward):
                 quorums.append(reward)
             elif isinstance(reward, TableReward):
-                agents = self._agents(reward.agents)
+                agents = self._agents(reward.agents, ordered=True)
                 self.tables.append(self._table(reward, agents, reward.table, n_states[agents]))
             else:
                 self.own.append(self._own_table(reward, state_index))
         self.quorums = self._quorums(quorums, state_index)
 
-    def _agents(self, agents: Sequence[int] | None) -> Ints:
+    def _agents(self, agents: Sequence[int] | None, ordered: bool = False) -> Ints:
         count = len(self._n_states)
-        return np.arange(count) if agents is None else _distinct("agents", agents, 0, count - 1)
+        if agents is None:
+            return np.arange(count)
+        return _distinct("agents", listed("agents", agents, ordered=ordered), 0, count - 1)
 
-    def _times(self, times: Sequence[int] | None) -> Ints:
+    def _times(self, times: Sequence[int] | None, ordered: bool = False) -> Ints:
         if times is None:
             return np.arange(1, self._horizon + 1)
-        counted = [
-            t + self._horizon + 1 if is_whole(t) and t < 0 else t for t in listed("times", times)
-        ]
+        given = listed("times", times, ordered=ordered)
+        counted = [int(t) + self._horizon + 1 if is_whole(t) and t < 0 else t for t in given]
         return _distinct("times", counted, 1, self._horizon)
 
+    def _over_time(
+        self, name: str, reward: Reward, values: Any, shape: tuple[int, ...]
+    ) -> tuple[Ints, Floats]:
+        """Return a reward's times, and its values by state with or without an axis for those."""
+        times = self._times(reward.times)
+        table = as_floats(name, values, [times.tolist(), *(self._nodes or range(n) for n in shape)])
+        return self._times(reward.times, ordered=True) if table.ndim > len(shape) else times, table
+
     def _table(self, reward: Reward, agents: Ints, values: Any, sizes: Ints) -> Table:
-        times, shape = self._times(reward.times), tuple(sizes.tolist())
-        table = np.array(values, np.float64)
-        kind = type(reward).__name__
+        kind, shape = type(reward).__name__, tuple(sizes.tolist())
+        argument = "table" if isinstance(reward, TableReward) else "values"
+        times, table = self._over_time(f"a {kind}'s {argument}", reward, values, shape)
         if table.shape not in (shape, (len(times), *shape)):
             raise ValueError(
-                f"a {kind} needs values of shape {shape}, or {(len(times), *shape)} to vary in "
-                f"time; got {table.shape}"
+                f"a {kind}'s {argument} must have shape {shape}, or {(len(times), *shape)} to "
+                f"vary in time; got {table.shape}"
             )
         if not (table < np.inf).all():
-            raise ValueError(f"a {kind} holds NaN or +inf")
+            raise ValueError(f"a {kind}'s {argument} must not hold NaN or +inf")
         row = np.full(self._horizon + 1, -1)
         row[times] = 0 if table.shape == shape else np.arange(len(times))
         return Table(agents, row, table.reshape(-1, *shape))
 
     def _own_table(
-        self, reward: StateReward | Forbidden, state_index: Callable[[int, Hashable], int]
+        self, reward: StateReward | Forbidden, state_index: Callable[[int, Hashable, str], int]
     ) -> Table:
         agents = self._agents(reward.agents)
         sizes = self._n_states[agents]
@@ -98,20 +109,24 @@ class Payoffs:
                 f"a {type(reward).__name__} covers agents with {sizes.min()} and {sizes.max()} "
                 "states; give each kind of agent its own, with agents=[...]"
             )
-        given: Any = (
-            reward.values
-            if isinstance(reward, StateReward)
-            else dict.fromkeys(listed("states", reward.states), -np.inf)
-        )
-        values = given
-        if hasattr(given, "items"):  # a mapping, or a pandas Series
-            given = dict(given.items())
-            values = np.zeros(sizes[0])
-            values[[state_index(agents[0], state) for state in given]] = list(given.values())
+        paid: Floats | float
+        if isinstance(reward, Forbidden):
+            name, paid = "Forbidden's states", -np.inf
+            states = listed(name, reward.states, ordered=False)
+        elif _by_state(reward.values):
+            name = "a StateReward's values"
+            given = as_dict(name, reward.values)
+            states, paid = list(given), as_floats(name, list(given.values()))
+            if paid.ndim != 1:
+                raise ValueError(f"{name} must give each state one number")
+        else:
+            return self._table(reward, agents, reward.values, sizes[:1])
+        values = np.zeros(sizes[0])
+        values[[state_index(agents[0], state, name) for state in states]] = paid
         return self._table(reward, agents, values, sizes[:1])
 
     def _quorums(
-        self, rewards: list[QuorumReward], state_index: Callable[[int, Hashable], int]
+        self, rewards: list[QuorumReward], state_index: Callable[[int, Hashable, str], int]
     ) -> Quorums:
         teams: dict[tuple[int, ...] | None, int] = {None: 0}
         team = [
@@ -124,13 +139,18 @@ class Payoffs:
         for agents, row in teams.items():
             members[row, self._agents(agents)] = True
         leaders = members.argmax(axis=1)
-        state = [state_index(leaders[k], r.state) for k, r in zip(team, rewards, strict=True)]
+        state = [
+            state_index(leaders[k], r.state, "a QuorumReward's state")
+            for k, r in zip(team, rewards, strict=True)
+        ]
         scored = np.zeros((self._horizon + 1, len(rewards)), np.bool_)
         paid = np.zeros(scored.shape)
         first_at = np.full(self._n_states.max(), -1, np.int32)
         next_at = np.empty(len(rewards), np.int64)
         for q, reward in enumerate(rewards):
-            times, values = self._times(reward.times), np.asarray(reward.reward, np.float64)
+            times, values = self._over_time("a QuorumReward's reward", reward, reward.reward, ())
+            if not isinstance(reward.each, int | np.integer | np.bool_):
+                raise ValueError(f"each must be True or False, got {reward.each!r}")
             if values.shape not in ((), times.shape) or not np.isfinite(values).all():
                 raise ValueError(
                     f"a QuorumReward needs one finite reward, or one for each of its "
@@ -192,15 +212,14 @@ class Payoffs:
         return total
 
 
-def listed(name: str, values: Any) -> list[Any]:
-    """Return the items of a list-like argument. One item on its own, a text too, is refused."""
-    if isinstance(values, str) or not np.iterable(values):
-        raise ValueError(f"{name} must be a list, such as [{values!r:.60}]")
-    return list(values)
+def _by_state(values: Any) -> bool:
+    """Whether these are ``{state: reward}``. SciPy's DOK matrices are mappings too."""
+    return (isinstance(values, Mapping) and not hasattr(values, "toarray")) or (
+        is_labelled(values) and values.ndim == 1
+    )
 
 
-def _distinct(name: str, values: Sequence[int], least: int, most: int) -> Ints:
-    items = listed(name, values)
+def _distinct(name: str, items: list[Any], least: int, most: int) -> Ints:
     whole = all(is_whole(item) and least <= item <= most for item in items)
     if not items or not whole or len(set(items)) < len(items):
         raise ValueError(

@@ -7,6 +7,7 @@ the step taken at time t = 0 … T-1 leads to x_{t+1}; a move is a slot of the p
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -16,8 +17,9 @@ from numpy.typing import ArrayLike
 
 from inference.arrays import Bools, Floats, Ints, checked_count, is_whole, read_only
 from inference.errors import TooLargeError
+from inference.inputs import as_array, as_label, label_key, listed
 from klcontrol.dynamics import Dynamics, find_slots, stack
-from klcontrol.payoffs import Payoffs, listed
+from klcontrol.payoffs import Payoffs
 from klcontrol.rewards import Reward
 
 MAX_HORIZON = 10_000
@@ -60,6 +62,7 @@ class Problem:
         The dynamics of every agent, or a list with those of each. Dynamics are a matrix (scipy
         sparse or dense) whose rows sum to one, or a networkx graph, on which an agent follows an
         edge with probability in proportion to its ``weight``. Only a self-loop lets it stay.
+        A DataFrame is a matrix whose labels name the states, as a graph's nodes do.
     starts
         Each agent's state at time 0: a number, or a node's name on a graph.
     horizon
@@ -96,9 +99,12 @@ class Problem:
         stacked = (passive, None) if ready else stack(_per_agent(passive, self.n_agents))
         self.dynamics: Dynamics = stacked[0]
         self.nodes: list[Hashable] | None = stacked[1]
-        self.starts = read_only(np.array([self.state_index(*pair) for pair in enumerate(starts)]))
-        self.rewards = tuple(listed("rewards", rewards))
-        self.payoffs = Payoffs(self.rewards, self.horizon, self.dynamics.n_states, self.state_index)
+        numbers = [self.state_index(agent, start, "starts") for agent, start in enumerate(starts)]
+        self.starts = read_only(np.array(numbers))
+        self.rewards = tuple(listed("rewards", rewards, ordered=False))
+        self.payoffs = Payoffs(
+            self.rewards, self.horizon, self.dynamics.n_states, self.state_index, self.nodes
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Solutions and scores are cached by problem.
@@ -120,15 +126,22 @@ class Problem:
     def _node_index(self) -> dict[Hashable, int]:
         return {node: index for index, node in enumerate(self.nodes or ())}
 
-    def state_index(self, agent: int, state: Hashable) -> int:
-        """Return the number of an agent's state, given by node name on a graph."""
+    def state_index(self, agent: int, state: Hashable, name: str = "state") -> int:
+        """Return the number of an agent's state, given by node name on a graph.
+
+        ``name`` is what an error calls the argument.
+        """
         if self.nodes is not None:
-            if state not in self._node_index:
-                raise ValueError(f"the graph has no node {state!r}")
-            return self._node_index[state]
+            node = as_label(state)
+            with suppress(KeyError, TypeError):
+                if label_key(self.nodes[index := self._node_index[node]]) == label_key(node):
+                    return index
+            raise ValueError(f"{name}: the graph has no node {node!r}")
         count = self.dynamics.n_states[agent]
         if not is_whole(state) or not 0 <= state < count:
-            raise ValueError(f"agent {agent} has the states 0 to {count - 1}, got {state!r}")
+            raise ValueError(
+                f"{name}: agent {agent} has the states 0 to {count - 1}, got {state!r}"
+            )
         return int(state)
 
     def to_positions(self, states: Ints) -> Ints:
@@ -137,14 +150,14 @@ class Problem:
 
     def to_states(self, positions: ArrayLike) -> Ints:
         """Check users' positions and turn them into state numbers (..., agent)."""
-        states = self._whole_numbers(positions, (self.n_agents,))
+        states = self._whole_numbers(positions, [range(self.n_agents)])
         if (outside := np.argwhere((states < 0) | (states >= self.dynamics.n_states))).size:
-            self.state_index(outside[0, -1], int(states[tuple(outside[0])]))
+            self.state_index(outside[0, -1], int(states[tuple(outside[0])]), "positions")
         return states
 
     @staticmethod
-    def _whole_numbers(positions: ArrayLike, last_axes: tuple[int, ...]) -> Ints:
-        given = np.asarray(positions)
+    def _whole_numbers(positions: ArrayLike, axes: list[Sequence[Hashable]]) -> Ints:
+        given, last_axes = as_array("positions", positions, axes), tuple(map(len, axes))
         if given.shape[-len(last_axes) :] != last_axes:
             wanted = ", ".join(map(str, last_axes))
             raise ValueError(f"positions must have shape (..., {wanted}), got {given.shape}")
@@ -155,10 +168,35 @@ class Problem:
             raise ValueError("positions must be whole numbers")
         return given.astype(np.int64, order="C")
 
+    def _state_numbers(self, states: Ints, ndim: int | None = None, name: str = "states") -> Ints:
+        """Refuse cells and node names, at a cost that does not grow with the batch."""
+        if (
+            type(states) is np.ndarray
+            and states.dtype.kind in "iu"
+            and states.shape[-1:] == (self.n_agents,)
+            and ndim in (None, states.ndim)
+        ):
+            return states
+        is_array = type(states) is np.ndarray
+        got = f"{states.dtype} of shape {states.shape}" if is_array else type(states).__name__
+        axes = {None: "...", 2: "batch", 3: "batch, time"}[ndim]
+        raise ValueError(
+            f"{name} must be an integer array of state numbers of shape ({axes}, "
+            f"{self.n_agents}); got {got}. Convert positions with to_states()"
+        )
+
+    def _paths(self, paths: Ints) -> Ints:
+        if self._state_numbers(paths, 3, "paths").shape[1] != self.horizon + 1:
+            raise ValueError(
+                f"paths must be state numbers of shape (batch, {self.horizon + 1}, "
+                f"{self.n_agents}); got {paths.shape}. Convert positions with to_states()"
+            )
+        return paths
+
     def _by_move(self, of_slots: np.ndarray, states: Ints, missing: float | None) -> np.ndarray:
         """Gather (..., agent, move). A short row is filled with ``missing``, or its first slot."""
         dynamics = self.dynamics
-        rows = states + dynamics.first_row
+        rows = self._state_numbers(states) + dynamics.first_row
         if len(of_slots) == self.n_moves * (len(dynamics.row_start) - 1):
             return of_slots.reshape(-1, self.n_moves).take(rows, axis=0)
         first = dynamics.row_start[rows][..., None]
@@ -181,6 +219,11 @@ class Problem:
 
     def step(self, states: Ints, moves: Ints) -> Ints:
         """Return the states that existing ``moves`` lead to. Both are (..., agent)."""
+        if self._state_numbers(states).shape != np.shape(moves):  # cells have one axis more
+            raise ValueError(
+                f"states must be state numbers in the shape of moves, {np.shape(moves)}; got "
+                f"{states.shape}. Convert positions with to_states()"
+            )
         dynamics = self.dynamics
         slots = dynamics.row_start.take(states + dynamics.first_row) + moves
         return dynamics.targets.take(slots).astype(np.int64)
@@ -194,23 +237,24 @@ class Problem:
 
     def moves_between(self, states: Ints, next_states: Ints) -> tuple[Ints, Bools]:
         """Return the move that takes each agent to its next state, and whether there is one."""
-        rows, slots = self._slots_between(states, next_states)
+        next_states = self._state_numbers(next_states, name="next_states")
+        rows, slots = self._slots_between(self._state_numbers(states), next_states)
         return np.maximum(slots - self.dynamics.row_start.take(rows), 0), slots >= 0
 
     def reward(self, t: int, states: Ints) -> Floats:
-        """Return the reward of each joint state (batch, agent) at time ``t``."""
-        return self.payoffs.total(t, states)
+        """Return the reward of each row of state numbers (batch, agent) at time ``t``."""
+        return self.payoffs.total(t, self._state_numbers(states, 2))
 
     def path_reward(self, paths: Ints) -> Floats:
         """Return the total reward of each path of states (batch, time, agent)."""
-        total = np.zeros(len(paths))
+        total = np.zeros(len(self._paths(paths)))
         for t in range(1, self.horizon + 1):
-            total += self.reward(t, paths[:, t])
+            total += self.payoffs.total(t, paths[:, t])
         return total
 
     def path_log_passive(self, paths: Ints) -> Floats:
         """Return log q of each path of states (batch, time, agent); -inf if it cannot happen."""
-        slots = self._slots_between(paths[:, :-1], paths[:, 1:])[1]
+        slots = self._slots_between(self._paths(paths)[:, :-1], paths[:, 1:])[1]
         legal = (paths[:, 0] == self.starts).all(axis=1) & (slots >= 0).all(axis=(1, 2))
         return np.where(legal, self.dynamics.log_passive.take(slots).sum(axis=(1, 2)), -np.inf)
 
@@ -238,13 +282,17 @@ class Problem:
         )
 
 
+def _is_row(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        return not item or isinstance(item[0], str) or not np.iterable(item[0])
+    return getattr(item, "ndim", None) == 1
+
+
 def _per_agent(passive: Any, n_agents: int) -> Sequence[Any]:
     if isinstance(passive, np.ndarray) and passive.ndim == 3:
         passive = list(passive)
-    # A nested list of numbers is one matrix; a list of anything else has an item per agent.
-    if not isinstance(passive, list | tuple) or (
-        passive and isinstance(passive[0], list | tuple) and np.ndim(passive[0]) == 1
-    ):
+    # A list of rows is one matrix; a list of anything else has an item per agent.
+    if not isinstance(passive, list | tuple) or (passive and _is_row(passive[0])):
         return [passive] * n_agents
     if len(passive) != n_agents:
         raise ValueError(f"{n_agents} agents need as many passive dynamics, got {len(passive)}")

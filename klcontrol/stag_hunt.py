@@ -9,8 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inference.arrays import Bools, Ints, Rng, checked_count, read_only
+from inference.files import atomic_write
 from klcontrol.dynamics import MOVES, grid_walk
-from klcontrol.game_file import check_limit, checked_keys, find_game, read_keys, without_layout
+from klcontrol.game_file import (
+    CELL_AXES,
+    check_limit,
+    checked_keys,
+    find_game,
+    read_keys,
+    without_layout,
+)
 from klcontrol.pictures import html_picture
 from klcontrol.problem import MAX_AGENTS, Problem
 from klcontrol.rewards import QuorumReward, StateReward
@@ -182,7 +190,8 @@ class StagHunt(Problem):
         # These values are written alike in both formats.
         toml = "\n".join(f"{key} = {json.dumps(value)}" for key, value in keys.items())
         text = json.dumps(keys) if Path(path).suffix.lower() == ".json" else toml
-        Path(path).expanduser().write_text(text + "\n", encoding="utf-8")
+        with atomic_write(path) as file:
+            file.write(f"{text}\n".encode())
 
     @property
     def state_shape(self) -> tuple[int, ...]:
@@ -194,7 +203,7 @@ class StagHunt(Problem):
         return positions
 
     def to_states(self, positions: ArrayLike) -> Ints:
-        cells = self._whole_numbers(positions, (self.n_agents, 2))
+        cells = self._whole_numbers(positions, [range(self.n_agents), CELL_AXES])
         rows, columns = cells[..., 0], cells[..., 1]
         outside = (rows < 0) | (rows >= self.shape[0]) | (columns < 0) | (columns >= self.shape[1])
         if outside.any():
@@ -204,7 +213,7 @@ class StagHunt(Problem):
 
     def caught(self, states: Ints) -> Bools:
         """Which stags are caught, as (batch, stag), in joint states (batch, hunter)."""
-        return self.payoffs.met(states)
+        return self.payoffs.met(self._state_numbers(states, 2))
 
     def move_name(self, move: int) -> str:
         return MOVES[move]
