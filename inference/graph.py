@@ -180,9 +180,7 @@ class FactorGraph:
         entries
             Makes the factor sparse: one row of state numbers for each weight.
         """
-        if not isinstance(scope, tuple | str):
-            scope = map(as_label, listed("scope", scope))
-        scope = tuple(scope)
+        scope = tuple(scope if isinstance(scope, str) else map(as_label, listed("scope", scope)))
         axes = [self.states(variable) for variable in scope]
         shape = tuple(map(len, axes))
         if len(set(scope)) < len(scope):
@@ -262,15 +260,14 @@ class FactorGraph:
 def _as_weights(
     weights: Any, scope: tuple[Hashable, ...], axes: list[Sequence[Hashable]], log: bool
 ) -> Floats:
-    name = f"the weights of the factor on {scope}"
     if log and hasattr(weights, "toarray"):
         raise ValueError(
-            f"{name} are sparse logarithms, whose gaps may mean 0 or -inf; use entries"
+            "log weights cannot be a sparse matrix, whose gaps may mean 0 or -inf; use entries"
         )
     if is_labelled(weights) and weights.ndim == len(scope) == 2:
         rows, columns = weights.index.name, weights.columns.name
         weights = weights.T if rows == scope[1] or columns == scope[0] else weights
-    return as_floats(name, weights, axes)
+    return as_floats("weights", weights, axes)
 
 
 def _row_labels(entries: Any, count: int) -> Sequence[Hashable]:

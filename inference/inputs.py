@@ -19,6 +19,8 @@ def is_labelled(values: Any) -> TypeGuard[Any]:
 
 def as_label(value: Any) -> Any:
     """Return a node or state as a dictionary key: a list or an array stands for a tuple."""
+    if type(value) in (str, int, tuple):
+        return value
     value = value.tolist() if isinstance(value, np.ndarray) else value
     return tuple(map(as_label, value)) if isinstance(value, list) else value
 
@@ -94,9 +96,9 @@ def as_floats(name: str, values: Any, axes: Axes = ()) -> Floats:
 
 def _has_special_rows(rows: Sequence[Any]) -> bool:
     """Whether nested lists hold rows whose labels, mask or sparsity NumPy would not see."""
-    if not rows or isinstance(rows[0], int | float):
+    if not rows or type(rows[0]) in (int, float):
         return False
-    for kind in set(map(type, rows)):
+    for kind in set(map(type, rows)) - {list, tuple}:
         if is_labelled(kind) or hasattr(kind, "toarray") or issubclass(kind, np.ma.MaskedArray):
             return True
     return isinstance(rows[0], list | tuple) and _has_special_rows(rows[0])

@@ -219,9 +219,10 @@ class Problem:
 
     def step(self, states: Ints, moves: Ints) -> Ints:
         """Return the states that existing ``moves`` lead to. Both are (..., agent)."""
-        if self._state_numbers(states).shape != np.shape(moves):  # cells have one axis more
+        moves = np.asarray(moves)
+        if self._state_numbers(states).shape != moves.shape:  # cells have one axis more
             raise ValueError(
-                f"states must be state numbers in the shape of moves, {np.shape(moves)}; got "
+                f"states must be state numbers in the shape of moves, {moves.shape}; got "
                 f"{states.shape}. Convert positions with to_states()"
             )
         dynamics = self.dynamics

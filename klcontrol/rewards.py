@@ -9,6 +9,7 @@ the time axis. A reward keeps its own copy of what it is given.
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set, ValuesView
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -16,7 +17,8 @@ from numpy.typing import ArrayLike
 
 def _copied(value: Any) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(map(_copied, value))
+        flat = not value or isinstance(value[0], int | float | Real)
+        return value[:] if flat else type(value)(map(_copied, value))
     if isinstance(value, Iterator | ValuesView | Set) and not isinstance(value, set | frozenset):
         return list(map(_copied, value))
     if isinstance(value, Hashable):  # a node may be equal only to itself
@@ -29,7 +31,7 @@ class _OwnsItsArguments:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not isinstance(value, int | float | None):
+            if value is not None and type(value) not in (int, float, bool):
                 object.__setattr__(self, name, _copied(value))
 
 
