@@ -193,10 +193,18 @@ class Problem:
             )
         return paths
 
-    def _by_move(self, of_slots: np.ndarray, states: Ints, missing: float | None) -> np.ndarray:
+    @cached_property
+    def _shared_dynamics(self) -> bool:
+        return not self.dynamics.first_row.any()
+
+    def _rows(self, states: Ints) -> Ints:
+        """Each agent's row of the stacked dynamics."""
+        states = self._state_numbers(states).astype(np.int64, copy=False)
+        return states if self._shared_dynamics else states + self.dynamics.first_row
+
+    def _by_move(self, of_slots: np.ndarray, rows: Ints, missing: float | None) -> np.ndarray:
         """Gather (..., agent, move). A short row is filled with ``missing``, or its first slot."""
         dynamics = self.dynamics
-        rows = self._state_numbers(states) + dynamics.first_row
         if len(of_slots) == self.n_moves * (len(dynamics.row_start) - 1):
             return of_slots.reshape(-1, self.n_moves).take(rows, axis=0)
         first = dynamics.row_start[rows][..., None]
@@ -207,31 +215,30 @@ class Problem:
 
     def log_passive(self, states: Ints) -> Floats:
         """Return log q of every move, (..., agent, move); -inf if it is blocked or missing."""
-        return self._by_move(self.dynamics.log_passive, states, -np.inf)
+        return self._by_move(self.dynamics.log_passive, self._rows(states), -np.inf)
 
     def moves(self, states: Ints) -> tuple[Ints, Floats]:
         """Return the next state and log q of every move, each as (..., agent, move).
 
         A move that does not exist or is blocked has log q = -inf and leads nowhere new.
         """
-        targets = self._by_move(self.dynamics.targets, states, None).astype(np.int64)
-        return targets, self.log_passive(states)
+        rows = self._rows(states)
+        targets = self._by_move(self.dynamics.targets, rows, None).astype(np.int64)
+        return targets, self._by_move(self.dynamics.log_passive, rows, -np.inf)
 
     def step(self, states: Ints, moves: Ints) -> Ints:
         """Return the states that existing ``moves`` lead to. Both are (..., agent)."""
-        moves = np.asarray(moves)
-        if self._state_numbers(states).shape != moves.shape:  # cells have one axis more
+        dynamics, rows, moves = self.dynamics, self._rows(states), np.asarray(moves)
+        if rows.shape != moves.shape:  # cells have one axis more
             raise ValueError(
                 f"states must be state numbers in the shape of moves, {moves.shape}; got "
                 f"{states.shape}. Convert positions with to_states()"
             )
-        dynamics = self.dynamics
-        slots = dynamics.row_start.take(states + dynamics.first_row) + moves
-        return dynamics.targets.take(slots).astype(np.int64)
+        return dynamics.targets.take(dynamics.row_start.take(rows) + moves).astype(np.int64)
 
     def _slots_between(self, states: Ints, next_states: Ints) -> tuple[Ints, Ints]:
         """Each state's row, and the slot of it that leads to the next state, or -1."""
-        rows = np.ascontiguousarray(states + self.dynamics.first_row)
+        rows = np.array(self._rows(states), order="C")
         slots = np.array(np.broadcast_to(next_states, rows.shape), np.int64, order="C")
         find_slots(self.dynamics, rows.reshape(-1), slots.reshape(-1))
         return rows, slots
@@ -239,7 +246,7 @@ class Problem:
     def moves_between(self, states: Ints, next_states: Ints) -> tuple[Ints, Bools]:
         """Return the move that takes each agent to its next state, and whether there is one."""
         next_states = self._state_numbers(next_states, name="next_states")
-        rows, slots = self._slots_between(self._state_numbers(states), next_states)
+        rows, slots = self._slots_between(states, next_states)
         return np.maximum(slots - self.dynamics.row_start.take(rows), 0), slots >= 0
 
     def reward(self, t: int, states: Ints) -> Floats:
