@@ -1,6 +1,6 @@
 """Floors: the least forward KL that any policy of a class can reach.
 
-KL(p*‖p) is a constant minus the log-likelihood of p*'s moves, so the best policy of a class is its
+KL(p*‖p) is a constant minus the log-likelihood of p*'s moves, so a class reaches its floor at its
 maximum-likelihood fit to them. A floor bounds the forward KL only.
 """
 
@@ -100,7 +100,7 @@ class _Stationary(_Projection):
         return self._or_passive(states, table)
 
 
-def _best_in_class(optimum: OptimalPolicy, policy_class: Any) -> Policy:
+def _fitted(optimum: OptimalPolicy, policy_class: Any) -> Policy:
     if policy_class == "stationary":
         return _Stationary(optimum)
     if policy_class == "independent":
@@ -136,6 +136,6 @@ def floor(
     optimum = require_optimum(problem, lam, Limits(memory_limit)).policy
     if not joint_states_fit(optimum):
         raise TooLargeError("a floor sums over all joint states, and this problem has too many")
-    policy = _best_in_class(optimum, policy_class)
+    policy = _fitted(optimum, policy_class)
     reverse, forward = (measure.value or 0.0 for measure in score_by_states(policy, optimum)[:2])
     return Floor("features" if callable(policy_class) else policy_class, forward, reverse, policy)

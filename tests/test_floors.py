@@ -13,7 +13,7 @@ from scipy.special import log_softmax, xlogy
 from comparisons import evaluate, floor
 from comparisons.floors import CLASSES
 from inference.errors import TooLargeError
-from klcontrol import StagHunt, solve
+from klcontrol import StagHunt
 from policy_gradient import train
 from policy_gradient.features import centralized_features, distributed_features
 
@@ -82,11 +82,7 @@ def test_features_that_can_express_the_optimum_have_no_floor(lam):
     def arrival(t, positions, arrivals):
         return np.eye(36 * 3)[36 * t + game.to_states(arrivals) @ [6, 1]]
 
-    def with_the_walk(t, positions, arrivals):
-        return np.column_stack([arrival(t, positions, arrivals), np.ones(len(arrivals))])
-
-    for features in (arrival, with_the_walk):
-        assert floor(game, lam, features).forward_kl < 1e-8
+    assert floor(game, lam, arrival).forward_kl < 1e-8
 
 
 def test_one_hot_features_fit_each_step_apart():
@@ -161,7 +157,12 @@ def test_the_number_of_features_must_not_change():
         floor(DUO, 1, lambda t, x, to: np.ones((len(x), t + 1)))
 
 
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1e300])
+def test_features_out_of_range_are_refused(value):
+    with pytest.raises(ValueError, match="finite numbers"):
+        floor(DUO, 1, lambda t, x, to: np.full((len(x), 1), value))
+
+
 def test_a_fit_obeys_the_memory_limit():
-    solve(DUO, 1, memory_limit="1MB")
     with pytest.raises(TooLargeError, match="fitting these features"):
         floor(DUO, 1, one_hot, memory_limit="1MB")

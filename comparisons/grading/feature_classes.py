@@ -1,4 +1,4 @@
-"""The policy of a softmax class that fits p*'s moves best.
+"""The maximum-likelihood fit of a softmax class of policies to p*'s moves.
 
 The thesis's features ignore the time and the hunters' numbers, and p* treats all hunters alike. So
 their fits pool the visits to a *formation*: a joint state, at any time and in any order of the
@@ -29,6 +29,7 @@ MAX_FEATURE_ENTRIES = 5e7
 _BYTES_PER_ENTRY = 56
 _VISITED = -60.0  # states that p* visits more rarely add nothing to the likelihood
 _THESIS_VISION = 2
+_LARGEST_FEATURE = 1e120  # so that its square is a double
 
 
 class FeaturePolicy(Policy):
@@ -52,11 +53,11 @@ class FeaturePolicy(Policy):
             table.ndim != 2
             or not table.size
             or len(table) != len(before)
-            or not np.isfinite(table).all()
+            or not (abs(table) <= _LARGEST_FEATURE).all()
         ):
             raise ValueError(
-                f"at t={t}, features must be finite numbers of shape ({len(before)}, F); "
-                f"got shape {table.shape}"
+                f"at t={t}, features must be finite numbers of shape ({len(before)}, F), within "
+                f"±{_LARGEST_FEATURE:g}; got shape {table.shape}"
             )
         return table.reshape(len(states), len(moves), -1)
 
@@ -69,7 +70,8 @@ class FeaturePolicy(Policy):
         for rows in batches(len(states), self.table_width * len(self.theta)):
             table, legal = self.table(t, states[rows]), self.legal(states[rows])
             # What the moves share cancels, and would swamp the rest under a large θ.
-            usual = table[np.arange(len(table)), (table @ self.theta).argmax(axis=1), None]
+            likeliest = np.where(legal, table @ self.theta, -np.inf).argmax(axis=1)
+            usual = table[np.arange(len(table)), likeliest, None]
             logits[rows] = np.where(legal, differences(table, usual) @ self.theta, -np.inf)
         return log_softmax(logits)
 
@@ -146,7 +148,7 @@ class _Formations:
 
     def __init__(self, optimum: OptimalPolicy, last: int) -> None:
         self._optimum, self._joint, self._last = optimum, optimum.shared.joint, last
-        _check_size(optimum, self._joint.counts[last])
+        _check_size(optimum, 2 * self._joint.counts[last])  # states and labels
         # Hunters can wait, so the joint states of the last time include all earlier ones.
         states = np.sort(self._every_state(last), axis=1)
         self._labels = np.zeros(len(states), np.int64)
@@ -171,7 +173,7 @@ class _Formations:
             numbers = np.flatnonzero(log_visits > _VISITED)
             labels, examples = self.labels(t)[numbers], np.empty(len(self.states), np.int64)
             examples[labels] = numbers
-            chances = np.bincount(labels, np.exp(log_visits[numbers]))
+            chances = np.bincount(labels, np.exp(log_visits[numbers])).astype(np.float64)
             seen = np.flatnonzero(chances)
             yield t, seen, examples[seen], chances[seen]
 

@@ -21,6 +21,7 @@ _TOLERANCE = 1e-11
 _MAX_STEPS = 2000
 _RARE = 1e-10  # an outcome that is chosen less often sets no scale
 _ROUNDING = 1e-14  # of a sum, relative to its terms
+_TINY = 1e-140  # the square of a smaller ratio is out of range
 _SIMILAR, _SAME = 1e-2, 1e-11  # the part of a feature that the others do not explain
 
 
@@ -36,7 +37,7 @@ class Choices(NamedTuple):
 
 def separate_choices(features: Floats, counts: Floats, legal: Bools) -> Choices:
     """Groups that share no outcome, from features (..., choice, F) and the rest (..., choice)."""
-    counts, legal = (table.reshape(-1, table.shape[-1]) for table in (counts, legal))
+    counts, legal = counts.reshape(-1, counts.shape[-1]), legal.reshape(-1, legal.shape[-1])
     features, sizes = features.reshape(*legal.shape, -1), legal.sum(axis=1)
     usual = features[np.arange(len(legal)), counts.argmax(axis=1)]
     relative = differences(features[legal], usual.repeat(sizes, axis=0))
@@ -74,7 +75,7 @@ def _basis(choices: Choices) -> Floats:
 
     sizes = abs(choices.features)
     scale = sizes[choices.counts > _RARE].max(axis=0, initial=0.0)
-    scale = np.where(scale > 0, scale, sizes.max(axis=0))
+    scale = np.where(scale > _TINY * sizes.max(axis=0), scale, sizes.max(axis=0))
     scale[scale == 0] = 1.0
     rows = choices.features / scale
     rows /= abs(rows).max(axis=1, keepdims=True, initial=1.0)  # huge rows would hide the others
