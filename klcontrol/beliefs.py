@@ -6,6 +6,9 @@ passed back along every tally. A round is linear in agents, steps and reachable 
 
 Before an agent's first coupled step and after its last, messages do not feed back. They are
 computed once before the rounds and once after.
+
+Which fixed point BP reaches depends on the order of the turns, and on an unsteady run even on
+rounding. So turns are taken, and all sums are made, in the order of ``canonical``.
 """
 
 from functools import cached_property
@@ -13,9 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.arrays import Floats, Ints, offsets
+from inference.arrays import Floats, Ints, offsets, ranges
+from inference.packed import Packed
 from inference.propagation import Convergence, Propagation
+from klcontrol.canonical import canonical_ranks
 from klcontrol.encoding import Encoding
+from klcontrol.reach import Reach
 
 # The phases of an agent's turn, and the pass that ends a round.
 _HEAR, _UNTIE, _BACK, _FORTH, _TIE, _ANSWER, _RETURN = range(7)
@@ -32,12 +38,35 @@ class Settings(NamedTuple):
     tolerance: float
 
 
+class _OrderedPropagation(Propagation):
+    """Adds up a variable's messages, and lists messages, in the order of the slots' updates."""
+
+    def __init__(self, graph: Packed, log_weights: Floats, order: Ints) -> None:
+        super().__init__(graph, log_weights)
+        by_variable = order[np.argsort(graph.scopes[order], kind="stable")]
+        first_leaf = np.maximum(self._degree, 2)
+        self._wiring.leaf[by_variable] = ranges(first_leaf, self._degree)
+
+    def _messages_of(self, slots: Ints) -> Ints:
+        starts, variables = self._wiring.tree_start, self.graph.scopes[slots]
+        variables = variables[np.sort(np.unique(variables, return_index=True)[1])]
+        return ranges(starts[variables], starts[variables + 1] - starts[variables])
+
+
+def _table_numbers(encoding: Encoding) -> Ints:
+    """The reward table behind each of the graph's table factors."""
+    counts = [int((table.row >= 0).sum()) for table in encoding.problem.payoffs.tables]
+    return np.repeat(np.arange(len(counts)), np.array(counts, np.int64))
+
+
 class Schedule:
     """Which messages are updated, in which order."""
 
-    def __init__(self, encoding: Encoding) -> None:
-        graph, reach, counting = encoding.graph, encoding.reach, encoding.counting
-        self.encoding = encoding
+    def __init__(self, reach: Reach, memory_limit: float | str | None) -> None:
+        ranks = canonical_ranks(reach.problem)
+        self.encoding = encoding = Encoding(reach, ranks.agents, memory_limit)
+        self.agents = np.argsort(ranks.agents)  # in the order of their turns
+        graph, counting = encoding.graph, encoding.counting
         factor = np.repeat(np.arange(graph.n_factors), np.diff(graph.scope_start))
         variable, leads = graph.scopes, np.arange(len(factor)) == graph.scope_start[factor]
         kind = np.searchsorted(
@@ -54,20 +83,32 @@ class Schedule:
         to_count = is_link & (variable >= encoding.first_count)
         phase[to_count] = np.where(leads[to_count], _RETURN, _ANSWER)
 
-        agent = layer // reach.steps
-        turn = np.where(phase == _RETURN, 2 * encoding.problem.n_agents - agent, agent)
-        order = np.lexsort((np.where(phase == _BACK, -layer, layer), phase, turn))
+        rank = ranks.agents[layer // reach.steps]
+        turn = np.where(phase == _RETURN, 2 * encoding.problem.n_agents - rank, rank)
+        step = np.where(phase == _BACK, reach.steps - 1 - layer % reach.steps, layer % reach.steps)
+        of_factors = [
+            np.zeros(encoding.first_link, np.int64),
+            ranks.quorums[counting.quorum],
+            len(ranks.quorums) + ranks.tables[_table_numbers(encoding)],
+        ]
+        when = (turn * (_RETURN + 1) + phase) * reach.steps + step
+        terms = len(ranks.quorums) + len(ranks.tables) + 1
+        order = np.argsort(when * terms + np.concatenate(of_factors)[factor], kind="stable")
 
         coupled = np.bincount(layer[~is_move], minlength=reach.n_layers).reshape(-1, reach.steps)
         earlier = (coupled.cumsum(axis=1) > coupled).ravel()
         later = (coupled[:, ::-1].cumsum(axis=1) > 0)[:, ::-1].ravel()
         between = (earlier & later)[layer]
-        self._order, self._agent, self._phase = order, agent[order], phase[order]
+        self._order, self._rank, self._phase = order, rank[order], phase[order]
         self._in_round = (~is_move | between)[order]
         self._is_move = is_move[order]
         # On their way toward the coupled steps, messages do not depend on other agents.
         self._fixed = (is_move & ~between & np.where(leads, ~later[layer], ~earlier[layer]))[order]
-        self._agent_start = offsets(np.bincount(self._agent[self._phase != _RETURN]))
+        self._turn_start = offsets(np.bincount(self._rank[self._phase != _RETURN]))
+
+    def propagation(self, lam: float) -> Propagation:
+        """Cold messages at λ."""
+        return _OrderedPropagation(self.encoding.graph, self.encoding.log_weights(lam), self._order)
 
     def prepare(self, propagation: Propagation, *, cold: bool) -> None:
         """Compute the messages that rounds leave alone, and from cold, what agents do alone."""
@@ -87,14 +128,14 @@ class Schedule:
         return int(np.clip(_ROUND_BUDGET / max(self.round_terms, 1), 500, 10_000))
 
     def iterate(self, propagation: Propagation, settings: Settings, first: int = 0) -> Convergence:
-        """Run rounds. The agents before ``first`` are clamped: only their counts move."""
-        active = self._in_round & ((self._agent >= first) | (self._phase >= _ANSWER))
+        """Run rounds. The agents before turn ``first`` are clamped: only their counts move."""
+        active = self._in_round & ((self._rank >= first) | (self._phase >= _ANSWER))
         damped = (self._phase[active] == _HEAR).astype(float)
         return propagation.run(self._order[active], damped, *settings)
 
-    def turn_of(self, agent: int) -> Ints:
-        """All slots of one agent's turn."""
-        return self._order[self._agent_start[agent] : self._agent_start[agent + 1]]
+    def slots_of(self, turn: int) -> Ints:
+        """All slots of one turn."""
+        return self._order[self._turn_start[turn] : self._turn_start[turn + 1]]
 
     def finish(self, propagation: Propagation) -> None:
         """Carry what the rounds found to the ends of every chain."""
@@ -118,7 +159,7 @@ def propagate(
     encoding, total = schedule.encoding, settings.max_iterations
 
     def run(lam: float, start: Floats | None, rounds: int) -> tuple[Propagation, Convergence]:
-        bp = Propagation(encoding.graph, encoding.log_weights(lam))
+        bp = schedule.propagation(lam)
         if start is not None:
             bp.messages = start.copy()
         schedule.prepare(bp, cold=start is None)

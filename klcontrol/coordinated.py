@@ -5,24 +5,33 @@ goes elsewhere. A trajectory's probability is the product of the chains that its
 
 An agent matters to the others only through its *footprint*: its sites, and its states where a
 reward table reads them. Trajectories that agree on the footprints so far share one BP run, which
-starts from the messages of the run before it.
+starts from the messages of the run before it. Agents draw in the order of BP's turns.
+
+Given everyone's footprints, the agents are independent chains. Where footprints are few, the policy
+is therefore a small mixture of such chains, which gives its most probable joint moves exactly.
 """
+
+import math
+from itertools import product
 
 import numpy as np
 
-from inference.arrays import Floats, Ints
+from inference.arrays import Floats, Ints, offsets
 from inference.compiled import in_threads, kernel, thread_count
 from inference.errors import TooLargeError
+from inference.logspace import normalise_blocks
 from inference.propagation import Propagation
 from klcontrol.beliefs import Schedule, Settings
+from klcontrol.greedy import GreedyPaths, follow_mixture
+from klcontrol.move_search import TIE
 from klcontrol.policy import TrajectoryDistribution, batches
-from klcontrol.regime import TIE
 
 # Whatever BP has reached by then, the policy is well defined, and it is scored as it is.
 _RERUN_ROUNDS, _RERUN_TOLERANCE = 30, 1e-3
 _MAX_PATH_TERMS = 2e8
 _TERMS_PER_RUN = 10_000  # starting a run takes as long as this many terms
 _SAMPLING_TERMS = 1e8
+_MAX_MEMBERS, _MAX_MEMBER_EDGES = 1000, 2**22  # of the mixture
 _THREADED_TERMS = 20_000  # shorter rounds spend their time in Python, where threads queue
 
 
@@ -52,7 +61,7 @@ class CoordinatedPolicy(TrajectoryDistribution):
         factors = np.concatenate([encoding.first_tie + np.arange(len(counting.site_layer)), tabled])
         agents, steps = np.divmod(layers, reach.steps)
         is_site, slots = factors >= encoding.first_tie, encoding.graph.scope_start[factors] + 1
-        owned = (agents == agent for agent in range(self.problem.n_agents))
+        owned = (agents == agent for agent in schedule.agents)
         self._pins = [(slots[own], steps[own], is_site[own]) for own in owned]
 
     def sample_states(self, n: int, rng: np.random.Generator) -> Ints:
@@ -65,6 +74,7 @@ class CoordinatedPolicy(TrajectoryDistribution):
         log_probs = np.empty(n)
         for rows in batches(n, int(np.prod(shape))):
             noise = rng.gumbel(size=(len(paths[rows]), *shape))
+            noise = noise[:, :, self._schedule.encoding.agent_rank]  # a seed ignores numbering too
             paths[rows], log_probs[rows] = self._play(noise)
         return paths, log_probs
 
@@ -76,9 +86,72 @@ class CoordinatedPolicy(TrajectoryDistribution):
             log_probs[rows] = self._play(np.where(taken, 0.0, -np.inf))[1]
         return log_probs
 
-    def greedy_paths(self, priorities: Floats) -> Ints:
-        ranks = priorities.argsort(axis=-1).argsort(axis=-1).astype(np.float64)
-        return self._play(ranks * (TIE / self.problem.n_moves))[0]
+    def greedy_paths(self, ranks: Ints) -> GreedyPaths:
+        """Exact where footprints are few. Else each agent is greedy, given the earlier paths."""
+        problem, encoding = self.problem, self._schedule.encoding
+        sizes = [encoding.graph.cardinalities[encoding.graph.scopes[pin[0]]] for pin in self._pins]
+        members = math.prod(size for own in sizes[:-1] for size in own.tolist())
+        if members <= min(_MAX_MEMBERS, _MAX_MEMBER_EDGES / len(encoding.reach.move)):
+            return follow_mixture(
+                encoding.reach, *self._mixture([*sizes[:-1], sizes[0][:0]]), ranks
+            )
+        bonus = np.repeat(ranks[:, None] * (-TIE / problem.n_moves), problem.horizon, axis=1)
+        return GreedyPaths(self._play(bonus)[0], False)
+
+    def _mixture(self, sizes: list[Ints]) -> tuple[Floats, Floats]:
+        """The log chance of each way that the footprints can be, and the log steps given it."""
+        schedule, bp, members = self._schedule, self._solved.twin(), []
+        stack = [(0, bp.messages, np.empty(0, np.int64), 0.0, np.empty(0))]
+        reach = schedule.encoding.reach
+        while stack:
+            turn, messages, footprint, log_share, earlier = stack.pop()
+            self._take_turn(bp, turn, messages, footprint)
+            agent = int(schedule.agents[turn])
+            footprints = np.array(list(product(*map(range, sizes[turn]))), np.int64)
+            log_chances, steps = self._given(bp, turn, footprints)
+            first = reach.edge_start[agent * reach.steps]
+            for k in np.flatnonzero(log_chances > -np.inf):
+                log_steps = earlier.copy() if turn else np.empty(len(reach.move))
+                log_steps[first : first + steps.shape[1]] = steps[k]
+                share = log_share + log_chances[k]
+                if turn + 1 == len(sizes):
+                    members.append((share, log_steps))
+                else:
+                    stack.append((turn + 1, bp.messages, footprints[k], share, log_steps))
+        return np.array([share for share, _ in members]), np.stack([own for _, own in members])
+
+    def _given(self, bp: Propagation, turn: int, footprints: Ints) -> tuple[Floats, Floats]:
+        """The log chance of each footprint under an agent's chain, and its log steps given that."""
+        encoding, agent = self._schedule.encoding, int(self._schedule.agents[turn])
+        reach, (_, pinned, is_site) = encoding.reach, self._pins[turn]
+        weights = self._schedule.log_steps(bp, range(agent, agent + 1))
+        log_steps, first = np.empty((len(footprints), len(weights))), reach.edges(agent, 1).start
+        ahead = np.zeros((len(footprints), reach.sizes[(agent + 1) * reach.steps - 1]))
+        for step in reversed(range(reach.steps)):
+            edges = reach.edges(agent, step + 1)
+            own, (source, target) = (
+                slice(edges.start - first, edges.stop - first),
+                reach.ends[edges].T,
+            )
+            sites = encoding.counting.node_site[reach.nodes(agent, step + 1)]
+            for k in np.flatnonzero(pinned[: footprints.shape[1]] == step):
+                values = sites if is_site[k] else np.arange(len(sites))
+                ahead = np.where(values == footprints[:, k, None], ahead, -np.inf)
+            fans = offsets(np.bincount(source))
+            chain, totals = normalise_blocks(weights[own], fans)
+            chain = np.where(totals[source] > -np.inf, chain, reach.log_passive[edges])
+            joint = chain + ahead[:, target]
+            ahead = np.logaddexp.reduceat(joint, fans[:-1], axis=1)
+            log_steps[:, own] = joint - np.where(ahead > -np.inf, ahead, 0.0)[:, source]
+        return ahead[:, 0], log_steps
+
+    def _take_turn(self, bp: Propagation, turn: int, messages: Floats, footprint: Ints) -> None:
+        """From ``messages``, clamp the agent before to its footprint, and inform this turn's."""
+        bp.messages = messages.copy()
+        if len(footprint):
+            bp.pin(self._pins[turn - 1][0], footprint)
+            self._schedule.iterate(bp, self._settings, turn)
+        bp.sweep(self._schedule.slots_of(turn))
 
     def _play(self, bonus: Floats) -> tuple[Ints, Floats]:
         """Take the moves of highest log-probability plus ``bonus`` (row, step, agent, move).
@@ -98,23 +171,20 @@ class CoordinatedPolicy(TrajectoryDistribution):
         reach, node_site = schedule.encoding.reach, schedule.encoding.counting.node_site
         stack = [(0, everyone, bp.messages, np.empty(0, np.int64))]
         while stack:
-            agent, rows, messages, footprint = stack.pop()
-            bp.messages = messages.copy()
-            if len(footprint):
-                bp.pin(self._pins[agent - 1][0], footprint)
-                schedule.iterate(bp, self._settings, agent)
-            bp.sweep(schedule.turn_of(agent))
+            turn, rows, messages, footprint = stack.pop()
+            self._take_turn(bp, turn, messages, footprint)
+            agent = int(schedule.agents[turn])
             nodes = self._follow(bp, agent, rows, bonus, log_probs)
             paths[rows, 1:, agent] = reach.state[nodes]
-            if agent + 1 == self.problem.n_agents:
+            if turn + 1 == self.problem.n_agents:
                 continue
-            _, steps, is_site = self._pins[agent]
+            _, steps, is_site = self._pins[turn]
             places = nodes[:, steps] - reach.node_start[agent * reach.steps + steps]
             footprints = np.where(is_site, node_site[nodes[:, steps]], places)
             order = np.lexsort(footprints.T) if len(steps) else np.arange(len(rows))
             changes = np.flatnonzero(np.diff(footprints[order], axis=0).any(axis=1)) + 1
             for group in np.split(order, changes):
-                stack.append((agent + 1, rows[group], bp.messages, footprints[group[0]].copy()))
+                stack.append((turn + 1, rows[group], bp.messages, footprints[group[0]].copy()))
 
     def _follow(
         self, bp: Propagation, agent: int, rows: Ints, bonus: Floats, log_probs: Floats

@@ -14,7 +14,7 @@ from klcontrol.optimal import OptimalPolicy, SharedPlan
 from klcontrol.planning import plan_reach
 from klcontrol.problem import LAM_RANGE, checked_lam
 from klcontrol.reach import explore
-from klcontrol.regime import find_regime
+from klcontrol.regime import CERTIFIED, UNCERTIFIED, find_regime
 from klcontrol.stag_hunt import StagHunt
 
 _POINTS_PER_DECADE = 3
@@ -34,6 +34,8 @@ class CriticalLambda:
         The lowest λ at which the chance of catching a stag at T crosses ½.
     mostly_caught
         Whether that chance is above ½ at ``low``.
+    regime_rule
+        As on a solution: it says "not certified" if any label on the way was not.
     """
 
     label_flip: float | None
@@ -43,6 +45,7 @@ class CriticalLambda:
     mostly_caught: bool
     low: float
     high: float
+    regime_rule: str = CERTIFIED
 
     def summary(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -52,6 +55,8 @@ class CriticalLambda:
         label = f"p* is {self.below} {span}, with no change of regime."
         if self.label_flip is not None:
             label = f"p* changes from {self.below} to {self.above} at λ = {self.label_flip:.4g}."
+        if self.regime_rule != CERTIFIED:
+            label += " Its most probable moves are the best found, not certified."
         chance = f"stays {'above' if self.mostly_caught else 'below'} ½ {span}"
         if self.half_probability is not None:
             chance = f"crosses ½ at λ = {self.half_probability:.4g}"
@@ -81,9 +86,13 @@ def critical_lambda(
     limits = Limits(memory_limit, work_limit)
     shared = SharedPlan(plan_reach(explore(game, memory_limit=memory_limit), limits))
 
+    rules = set()
+
     @cache
     def label(lam: float) -> str:
-        return find_regime(OptimalPolicy(shared, lam), ties=False).label
+        regime = find_regime(OptimalPolicy(shared, lam), ties=False)
+        rules.add(regime.rule)
+        return regime.label
 
     @cache
     def excess(lam: float) -> float:
@@ -101,7 +110,8 @@ def critical_lambda(
         from scipy.optimize import brentq
 
         half = float(brentq(excess, *bracket, rtol=_PRECISION / 1000))
-    return CriticalLambda(flip, label(low), above, half, excess(low) > 0, low, high)
+    rule = UNCERTIFIED if UNCERTIFIED in rules else CERTIFIED
+    return CriticalLambda(flip, label(low), above, half, excess(low) > 0, low, high, rule)
 
 
 def _first_change(

@@ -109,7 +109,7 @@ class OptimalPolicy(Policy):
             return self.table_width
         if self.shared.plan.work > _LOOKAHEAD_BYTES / 16:
             return _WALK_PASSES * self.shared.plan.work
-        rows, plan, _ = next(self._lookaheads(t, states, slice(0, len(states))))
+        rows, plan, _ = next(self.lookaheads(t, states, slice(0, len(states))))
         return _WALK_PASSES * plan.work / int(rows.stop - rows.start)
 
     def _uses_tables(self, t: int, states: Ints) -> bool:
@@ -155,13 +155,13 @@ class OptimalPolicy(Policy):
             arrivals, inverse = np.unique(arrivals, axis=0, return_inverse=True)
             values = problem.reward(t + 1, arrivals) / self.lam
             if t + 1 < problem.horizon:
-                for chunk, _, tree in self._lookaheads(t + 1, arrivals, slice(0, len(arrivals))):
+                for chunk, _, tree in self.lookaheads(t + 1, arrivals, slice(0, len(arrivals))):
                     values[chunk] += tree.log_totals()
                     del tree
             table[rows[part], joint_moves[part]] += values[inverse.ravel()]
         return table
 
-    def _lookaheads(
+    def lookaheads(
         self, t: int, states: Ints, rows: slice
     ) -> Iterator[tuple[slice, Plan, Messages]]:
         """Cover ``rows`` with lookaheads, each of as many rows as fit a modest memory."""
@@ -199,7 +199,7 @@ class OptimalPolicy(Policy):
         log_probs = np.full((*states.shape, self.problem.n_moves), -np.inf)
 
         def walk(share: slice) -> None:
-            for rows, plan, tree in self._lookaheads(t, states, share):
+            for rows, plan, tree in self.lookaheads(t, states, share):
                 self._check_feasible(t, states[rows], tree.log_totals()[:, None])
                 reach = plan.encoding.reach
                 for agent in range(states.shape[1]):

@@ -1,34 +1,40 @@
 """The regime of a policy in a stag hunt: what its most probable moves lead to.
 
-Follow the most probable move at each step, and take the earliest best-rewarded state among
+Follow the most probable joint move at each step, and take the earliest best-rewarded state among
 x_1 … x_T: ``payoff`` if a stag is caught there, else ``risk`` if a hunter is on a hare, else
-``none``. Log-probabilities within ``TIE`` of the best tie, and the first in move order wins.
+``none``. Of joint moves that tie, the first in move order wins.
 
 Other ways through the ties are followed alongside, to see whether one ends in another label: all
 of them while they are few, and a fixed sample of them beyond that.
 """
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from functools import partial
 
 import numpy as np
 
-from inference.arrays import Bools, Floats, Ints, read_only
+from inference.arrays import Floats, Ints, read_only
+from klcontrol.greedy import HasGreedyPaths as HasGreedyPaths
+from klcontrol.greedy import follow_states, greedy_paths
 from klcontrol.joint import joint_sums
+from klcontrol.move_search import tied
+from klcontrol.optimal import OptimalPolicy
+from klcontrol.optimal_moves import likeliest_optimal_moves
 from klcontrol.policy import Policy, TrajectoryDistribution
 from klcontrol.stag_hunt import StagHunt
 
 LABELS = ("none", "risk", "payoff")
-TIE = 1e-9
-MAX_JOINT_HUNTERS = 4
-_FOLLOWED_MOVES = 2**15  # under the joint rule: tied paths followed × joint moves
-_CHEAP_PROBES, _DEAR_PROBES = 64, 3  # tied paths followed hunter by hunter
+CERTIFIED, UNCERTIFIED = "joint move", "joint move, not certified"
+MAX_JOINT_HUNTERS = 4  # up to here, tied paths are read off the table of joint moves
+_FOLLOWED_MOVES = 2**15  # tied paths followed × joint moves
+_CHEAP_PROBES, _DEAR_PROBES = 64, 3  # otherwise, the ways of breaking ties that are tried
 
 
 @dataclass(frozen=True, eq=False)
 class Regime:
     """A label, the rule that chose the moves, and the path of states (T+1, M) that they gave.
 
+    ``rule`` says "not certified" where a move is only the most probable that was found.
     ``tie`` says that another way through tied moves gives another label.
     """
 
@@ -38,26 +44,9 @@ class Regime:
     path: Ints
 
 
-@runtime_checkable
-class HasGreedyPaths(Protocol):
-    """A distribution without step conditionals, which follows its most probable moves itself."""
-
-    def greedy_paths(self, priorities: Floats) -> Ints:
-        """Return paths (probe, T+1, M). Ties go to the highest of (probe, T, M, move)."""
-
-
 def regime_text(label: str | None, rule: str | None, tie: bool | None) -> str:
     """Write a label with how it came about."""
     return f"{label} (rule: {rule}{', decided by a tie' if tie else ''})"
-
-
-def best_of_tied(log_probs: Floats, priorities: Floats) -> Ints:
-    """Along the last axis, the index of highest priority among those that tie for the best."""
-    return np.asarray(np.where(_tied(log_probs), priorities, -np.inf).argmax(axis=-1))
-
-
-def _tied(log_probs: Floats) -> Bools:
-    return np.asarray(log_probs >= log_probs.max(axis=-1, keepdims=True) - TIE)
 
 
 def find_regime(
@@ -70,25 +59,22 @@ def find_regime(
     rng = np.random.default_rng(0)
     if isinstance(policy, Policy) and problem.n_agents <= MAX_JOINT_HUNTERS:
         most = _FOLLOWED_MOVES // problem.n_moves**problem.n_agents if ties else 1
-        rule, (path, labels) = "joint move", _follow_joint_moves(policy, problem, most, rng)
+        certified, (path, labels) = True, _follow_joint_moves(policy, problem, most, rng)
     else:
-        probes = (
-            _CHEAP_PROBES if isinstance(policy, Policy) and policy.independent else _DEAR_PROBES
-        )
-        shape = (probes if ties else 1, problem.horizon, problem.n_agents, problem.n_moves)
-        priorities = rng.random((shape[0], 1, *shape[2:]))
-        priorities[0] = -np.arange(problem.n_moves)
-        priorities = np.broadcast_to(priorities, shape)
-        if isinstance(policy, Policy):
-            rule, paths = "hunter by hunter", _follow_hunters(policy, priorities)
-        elif isinstance(policy, HasGreedyPaths):
-            rule, paths = "hunter by hunter, whole paths", policy.greedy_paths(priorities)
+        cheap = isinstance(policy, Policy) and policy.independent
+        probes = (_CHEAP_PROBES if cheap else _DEAR_PROBES) if ties else 1
+        ranks = np.tile(np.arange(problem.n_moves), (probes, problem.n_agents, 1))
+        ranks[1:] = rng.permuted(ranks[1:], axis=-1)
+        if isinstance(policy, OptimalPolicy) and isinstance(policy.problem, StagHunt):
+            search = partial(likeliest_optimal_moves, policy)
+            paths, certified = follow_states(problem, search, ranks)
         else:
-            raise ValueError(f"{type(policy).__name__} has no step conditionals, so no regime")
+            paths, certified = greedy_paths(policy, ranks)
         best, labels = np.full(len(paths), -np.inf), np.zeros(len(paths), np.int64)
         for t in range(1, problem.horizon + 1):
             best, labels = _update(problem, paths[:, t], best, labels)
         path = paths[0]
+    rule = CERTIFIED if certified else UNCERTIFIED
     return Regime(LABELS[labels[0]], rule, bool((labels != labels[0]).any()), read_only(path))
 
 
@@ -101,19 +87,6 @@ def _update(game: StagHunt, states: Ints, best: Floats, labels: Ints) -> tuple[F
     return np.where(better, reward, best), np.where(better, here, labels)
 
 
-def _follow_hunters(policy: Policy, priorities: Floats) -> Ints:
-    problem = policy.problem
-    paths = np.tile(problem.starts, (len(priorities), problem.horizon + 1, 1))
-    for t in range(problem.horizon):
-
-        def choose(log_probs: Floats, rows: slice, agents: slice, t: int = t) -> Ints:
-            return best_of_tied(log_probs, priorities[rows, t, agents])
-
-        moves, _ = policy.decide(t, paths[:, t], choose)
-        paths[:, t + 1] = problem.step(paths[:, t], moves)
-    return paths
-
-
 def _follow_joint_moves(
     policy: Policy, game: StagHunt, most: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:
@@ -122,7 +95,7 @@ def _follow_joint_moves(
     path = [game.starts]
     for t in range(game.horizon):
         table = policy.log_moves(t, states)
-        rows, joint_moves = np.nonzero(_tied(joint_sums(table) if policy.independent else table))
+        rows, joint_moves = np.nonzero(tied(joint_sums(table) if policy.independent else table))
         moves = np.stack(np.unravel_index(joint_moves, (game.n_moves,) * game.n_agents), axis=1)
         states = game.step(states[rows], moves)
         best, labels = _update(game, states, best[rows], labels[rows])

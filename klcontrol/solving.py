@@ -8,7 +8,6 @@ from inference.loopy import check_settings
 from inference.planning import Limits
 from klcontrol.approximate import BeliefSolution, ChainSolution, CoordinatedSolution
 from klcontrol.beliefs import Schedule, Settings
-from klcontrol.encoding import Encoding
 from klcontrol.exact import ExactSolution, PgmpySolution
 from klcontrol.optimal import SharedPlan
 from klcontrol.planning import plan_reach
@@ -92,7 +91,7 @@ def solve(
             (ExactSolution if method == "exact" else PgmpySolution)(shared, v) for v in lams
         ]
     else:
-        schedule = Schedule(Encoding(reach, memory_limit=memory_limit))
+        schedule = Schedule(reach, memory_limit)
         settings = Settings(damping, max_iterations or schedule.affordable_rounds, tolerance)
         kind = ChainSolution if method == "bp" else CoordinatedSolution
         last: BeliefSolution | None = None

@@ -214,17 +214,21 @@ def random_policy(seed, game, joint=False, kind="soft"):
     return lambda t, positions: tables[t, (positions * mixer).sum(axis=(1, 2)) % 7]
 
 
-def greedy_label(game, everything, log_p):
-    """The regime, from the conditionals of a distribution over the enumerated paths."""
-    rows, hunters = np.arange(len(log_p)), game.n_agents
-    groups = [slice(None)] if hunters <= 4 else [slice(i, i + 1) for i in range(hunters)]
-    for t, group in itertools.product(range(game.horizon), groups):
-        chosen = everything.moves[rows, t, group]
-        numbers = np.ravel_multi_index(chosen.T, [5] * chosen.shape[1])
-        moves, which = np.unique(numbers, return_inverse=True)
-        mass = np.array([logsumexp(log_p[rows[which == k]]) for k in range(len(moves))])
+def greedy_path(everything, log_p):
+    """The path of most probable joint moves, under a distribution over the enumerated paths."""
+    rows, (_, horizon, hunters) = np.arange(len(log_p)), everything.moves.shape
+    for t in range(horizon):
+        numbers = np.ravel_multi_index(everything.moves[rows, t].T, [5] * hunters)
+        _, which = np.unique(numbers, return_inverse=True)
+        mass = np.full(which.max() + 1, -np.inf)
+        np.logaddexp.at(mass, which, log_p[rows])
         rows = rows[which == np.flatnonzero(mass >= mass.max() - 1e-9)[0]]
-    states = everything.paths[rows[0], 1:]
+    return everything.paths[rows[0]]
+
+
+def greedy_label(game, everything, log_p):
+    """The regime of that path."""
+    states = greedy_path(everything, log_p)[1:]
     best = states[state_reward(game, states).round(9).argmax()]
     if caught(game, best).any():
         return "payoff"

@@ -1,5 +1,8 @@
 """Plain and coordinated BP on control problems."""
 
+from dataclasses import replace
+
+import networkx as nx
 import numpy as np
 import pytest
 from enumeration import caught, enumerate_game, lams, random_game, random_problem, seeds
@@ -7,7 +10,15 @@ from hypothesis import given
 
 from comparisons import evaluate
 from inference import loopy_bp
-from klcontrol import StagHunt, TooLargeError, factor_graph, solve
+from klcontrol import (
+    Problem,
+    QuorumReward,
+    StagHunt,
+    TableReward,
+    TooLargeError,
+    factor_graph,
+    solve,
+)
 
 
 @pytest.mark.parametrize("lam", [0.001, 0.1, 1.0])
@@ -89,10 +100,10 @@ def test_a_run_that_is_cut_short_says_so():
 
 
 def test_warm_starts_reach_the_same_point_in_fewer_rounds():
-    game, sweep = StagHunt.load("field"), np.linspace(2, 1.9, 8)
+    game, sweep = StagHunt.load("field"), np.linspace(0.5, 0.49, 8)
     cold, warm = (solve(game, sweep, "bp", warm_start=flag) for flag in (False, True))
     assert [s.log_z for s in warm] == pytest.approx([s.log_z for s in cold], abs=1e-6)
-    assert sum(s.iterations for s in warm) <= sum(s.iterations for s in cold)
+    assert sum(s.iterations for s in warm) < sum(s.iterations for s in cold)
 
 
 def test_many_hunters_need_no_dense_array(monkeypatch):
@@ -104,3 +115,64 @@ def test_many_hunters_need_no_dense_array(monkeypatch):
     assert abs(cells - game.hunters[399]).sum(axis=1).max() == 6
     with pytest.raises(TooLargeError, match="sparse_marginal"):
         _ = solution.marginals
+
+
+def assert_renumbering_changes_nothing(problem, renumbered, order, lam, rounds=None):
+    """Agent k of ``renumbered`` is agent ``order[k]`` of ``problem``."""
+    one, other = (solve(p, lam, "bp", max_iterations=rounds) for p in (problem, renumbered))
+    assert other.iterations == one.iterations
+    assert other.log_z == pytest.approx(one.log_z, rel=1e-11, abs=1e-9)
+    np.testing.assert_allclose(other.marginals, one.marginals[:, order], atol=1e-9)
+    one, other = (
+        solve(p, lam, "bp-coordinated", max_iterations=rounds) for p in (problem, renumbered)
+    )
+    paths = one.sample(3, rng=0)
+    np.testing.assert_array_equal(other.sample(3, rng=0), paths[:, :, order])
+    np.testing.assert_allclose(other.log_prob(paths[:, :, order]), one.log_prob(paths), atol=1e-9)
+
+
+@pytest.mark.parametrize(("seed", "lam", "rounds"), [(0, 0.1, None), (1, 0.01, 60), (2, 0.1, 3)])
+def test_numbering_of_hunters_and_stags_changes_nothing(seed, lam, rounds):
+    game = StagHunt.random((15, 15), 10, 10, cost="path", rng=seed)
+    order = [1, 2, 7, 8, 0, 4, 9, 5, 6, 3]
+    renumbered = game.replace(hunters=[game.hunters[k] for k in order], stags=game.stags[::-1])
+    assert_renumbering_changes_nothing(game, renumbered, order, lam, rounds)
+
+
+def renumber(passive, starts, horizon, rewards, order):
+    new = np.argsort(order)
+    moved = [replace(r, agents=new[r.agents].tolist()) if r.agents else r for r in rewards]
+    return Problem([passive[k] for k in order], [starts[k] for k in order], horizon, moved)
+
+
+@given(seeds)
+def test_agents_that_start_together_are_ordered_by_their_dynamics_and_rewards(seed):
+    rng = np.random.default_rng(seed)
+    kinds, order = rng.dirichlet(np.ones(3), (2, 3)), rng.permutation(5)
+    passive = [kinds[k].copy() for k in rng.integers(2, size=5)]
+    rewards = [TableReward([k, k + 1], rng.normal(size=(3, 3))) for k in range(4)]
+    for state in (0, 1, 1):
+        team = rng.permutation(5)[:3].tolist()
+        rewards.append(QuorumReward(state, rng.uniform(1, 5), agents=team))
+    problem = Problem(passive, [0] * 5, 2, rewards)
+    renumbered = renumber(passive, [0] * 5, 2, rewards[::-1], order)
+    assert_renumbering_changes_nothing(problem, renumbered, order, 0.2, rounds=12)
+
+
+@given(seeds)
+def test_a_ring_of_like_agents_gets_one_answer(seed):
+    passive, order = [np.full((3, 3), 1 / 3)] * 6, np.random.default_rng(seed).permutation(6)
+    rewards = [QuorumReward(k % 2, 3.0, agents=[k, (k + 1) % 6]) for k in range(6)]
+    problems = Problem(passive, [2] * 6, 2, rewards), renumber(passive, [2] * 6, 2, rewards, order)
+    one, other = (solve(problem, 0.3, "bp", max_iterations=2) for problem in problems)
+    assert other.log_z == pytest.approx(one.log_z, abs=1e-9)
+
+
+def test_agents_on_graphs_of_their_own_are_ordered_by_node_names():
+    graphs, starts = [nx.complete_graph(names) for names in ("abcd", "dcba", "cadb")], "abd"
+    rewards = [QuorumReward("c", 4.0), QuorumReward("a", 3.0)]
+    one, other = (
+        solve(renumber(graphs, starts, 3, rewards, order), 0.3, "bp", max_iterations=2)
+        for order in ([0, 1, 2], [1, 2, 0])
+    )
+    assert other.log_z == pytest.approx(one.log_z, abs=1e-9)

@@ -80,10 +80,10 @@ def test_policy_steps_multiply_to_p_star(tables, seed, lam):
 
 @settings(max_examples=25)
 @given(seeds, lams)
-def test_five_hunters_are_labelled_hunter_by_hunter(seed, lam):
+def test_five_hunters_are_labelled_by_their_joint_move(seed, lam):
     game = random_game(seed, hunters=5)
     best, everything = solve(game, lam), enumerate_game(game)
-    assert best.regime_rule == "hunter by hunter"
+    assert best.regime_rule == "joint move"
     assert best.regime == greedy_label(game, everything, everything.log_optimal(lam))
 
 
