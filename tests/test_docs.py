@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from matplotlib import pyplot
 
+from klcontrol import MOVES
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PACKAGES = ["inference", "klcontrol", "policy_gradient", "comparisons"]
@@ -29,7 +31,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for example in examples(page):
         exec(compile(example, page.name, "exec"), names)
     pyplot.close("all")
-    assert len(names) > 2
+
+
+def test_no_example_escapes_being_run():
+    fences = [re.findall(r"^\s*(?:```|~~~)\s*py", text_of(page), re.M | re.I) for page in PAGES]
+    assert [len(found) for found in fences] == [len(examples(page)) for page in PAGES]
+    assert any(fences)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
@@ -47,7 +54,22 @@ def test_public_names_are_documented(package):
     module, listed = importlib.import_module(package), text_of(ROOT / "docs" / "api.md")
     for name in module.__all__:
         assert f"`{name}`" in listed
-        assert getattr(module, name).__doc__
+        if callable(public := getattr(module, name)):  # a constant has only its type's docstring
+            # Dataclasses and NamedTuples make one up from their signature.
+            assert public.__doc__, name
+            assert not public.__doc__.startswith(f"{name}("), name
+
+
+def test_the_manual_gives_the_moves_in_their_order():
+    listings = [
+        re.findall("|".join(MOVES), listing)
+        for page in PAGES
+        for listing in re.findall(
+            rf"(?:\b(?:{'|'.join(MOVES)})\b[`,\s]*(?:and )?){{5}}", text_of(page)
+        )
+    ]
+    assert listings
+    assert all(listing == list(MOVES) for listing in listings)
 
 
 @pytest.mark.parametrize("package", PACKAGES)

@@ -16,6 +16,7 @@ from inference import (
     loopy_bp,
     plan_elimination,
 )
+from inference.compiled import in_threads
 from inference.logspace import log_softmax, log_sum
 from inference.memory import memory_limit_bytes
 
@@ -76,7 +77,15 @@ def test_bp_is_exact_on_trees(seed):
     assert_matches(result, graph, joint)
 
 
-def test_cliques_that_are_split_among_threads():
+def test_cliques_that_are_split_among_threads(monkeypatch):
+    shares = []
+
+    def counted(function, items):
+        shares.append(len(items))
+        return in_threads(function, items)
+
+    monkeypatch.setattr("inference.messages.thread_count", lambda: 3)  # on any machine
+    monkeypatch.setattr("inference.messages.in_threads", counted)
     rng, n = np.random.default_rng(0), 19
     graph, joint = FactorGraph(dict.fromkeys(range(n), 2)), np.zeros([2] * n)
     for pair in itertools.combinations(range(n), 2):
@@ -88,6 +97,7 @@ def test_cliques_that_are_split_among_threads():
     for v in range(n):
         np.testing.assert_allclose(result.marginals[v], np.einsum(chances, range(n), [v]))
     assert joint[tuple(result.map().values())] == pytest.approx(joint.max())
+    assert 3 in shares
 
 
 def textbook_bp(sizes, tables):

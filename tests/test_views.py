@@ -22,7 +22,8 @@ def graph():
 
 def test_the_view_keeps_equal_factors_and_lone_variables(graph):
     view = to_networkx(graph)
-    assert nx.is_bipartite(view)
+    assert (len(view), nx.number_of_edges(view)) == (6, 4)
+    assert set(view["$x^$"]) == {FactorNode(0)}
     assert set(view[0]) == {FactorNode(0), FactorNode(1), FactorNode(2)}
     assert view.degree("alone") == 0
     assert view.nodes["$x^$"]["states"] == ("no", "yes")
