@@ -3,8 +3,11 @@
 Names load on first use, so that the command line starts without pandas or matplotlib.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from _klcontrol_packages import check_not_hidden, import_module
+
+check_not_hidden("inference", "klcontrol")
 
 if TYPE_CHECKING:
     from comparisons.animation import animate_hunt

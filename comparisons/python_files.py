@@ -1,10 +1,17 @@
 """Running a user's Python file to get a policy out of it."""
 
+import builtins
 import hashlib
 import sys
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from _klcontrol_packages import PACKAGES, is_ours
 
 USERS_CODE = "__klcontrol_user__"  # marks the file's globals, so that errors can point into it
 
@@ -14,11 +21,14 @@ def named_in_file(path: Path, name: str) -> Any:
     from inference.errors import unknown
 
     path = path.resolve()
-    module_name = "klcontrol_user_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    module_name = _private_name(path)
     module = ModuleType(module_name)
     vars(module).update({"__file__": str(path), USERS_CODE: True})
     sys.modules[module_name] = module  # dataclasses and pickle look their module up
-    if str(path.parent) not in sys.path:
+    specs = [PathFinder.find_spec(package, [str(path.parent)]) for package in PACKAGES]
+    if any(spec and not is_ours(spec) for spec in specs):
+        _import_beside_ours(path.parent)
+    elif str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))  # as when Python runs the file
     # Compiled afresh: cached bytecode misses an edit made within the same second.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
@@ -30,3 +40,68 @@ def named_in_file(path: Path, name: str) -> Any:
             raise ValueError(f"{path.name}: {problem}")
         found = getattr(found, part)
     return found
+
+
+def _private_name(path: Path) -> str:
+    return "klcontrol_user_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
+
+
+@cache
+def _import_beside_ours(folder: Path) -> None:
+    finder = _UsersFolder(folder)
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
+    builtins.__import__ = finder.imported
+
+
+class _UsersFolder:
+    """Imports from a folder that has, say, an ``inference.py`` of its own.
+
+    On ``sys.path``, which workers inherit, the folder would hide our package. Instead its own
+    code gets that module from a private package, and all other code gets ours.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._package = folder, _private_name(folder)
+        self._import = builtins.__import__
+        spec = ModuleSpec(self._package, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[self._package] = module_from_spec(spec)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Find the folder's other modules, as if it came first on ``sys.path``."""
+        if path is not None or name in PACKAGES:
+            return None
+        return PathFinder.find_spec(name, [str(self._folder), *sys.path])
+
+    def imported(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        """Stand in for ``__import__``."""
+        top, *below = name.split(".")
+        wanted = below[:1] or fromlist or ()
+        if level or top not in PACKAGES or not self._means_own(globals or {}, top, wanted):
+            return self._import(name, globals, locals, fromlist, level)
+        module = self._import(f"{self._package}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{self._package}.{top}"]
+
+    def _means_own(self, importer: Mapping[str, Any], top: str, wanted: Sequence[str]) -> bool:
+        file = Path(importer.get("__file__") or "")
+        if file == self._folder / f"{top}.py" or not file.is_relative_to(self._folder):
+            return False
+        # A virtual environment may lie in the folder, but its modules are not named after it.
+        first = Path(file.relative_to(self._folder).parts[0]).stem
+        if not importer.get(USERS_CODE) and importer["__name__"].split(".")[0] not in (
+            first,
+            self._package,
+        ):
+            return False
+        if not (spec := PathFinder.find_spec(top, [str(self._folder)])) or is_ours(spec):
+            return False
+        # A folder without __init__.py may hold mere results.
+        inside = [str(self._folder / top)]
+        return bool(spec.origin) or any(PathFinder.find_spec(part, inside) for part in wanted)

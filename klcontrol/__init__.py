@@ -1,5 +1,9 @@
 """KL control problems, the stag hunt, and their exact and approximate solutions."""
 
+from _klcontrol_packages import check_not_hidden
+
+check_not_hidden("inference")
+
 from inference.errors import TooLargeError, ZeroWeightError
 from klcontrol.chains import passive_policy
 from klcontrol.critical import CriticalLambda, critical_lambda

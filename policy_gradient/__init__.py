@@ -1,5 +1,9 @@
 """Policies learned from rollouts: REINFORCE, cross-entropy and a natural-gradient learner."""
 
+from _klcontrol_packages import check_not_hidden
+
+check_not_hidden("inference", "klcontrol")
+
 from policy_gradient.features import centralized_features, distributed_features
 from policy_gradient.policy import LearnedPolicy, load_policy
 from policy_gradient.training import CONTROLS, DEFAULT_RATES, METHODS, Fit, train
