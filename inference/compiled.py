@@ -9,6 +9,9 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from inference.kernel_cache import KernelCache
+from inference.machine import Worker, dask_worker, usable_cores, work_for
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -22,7 +25,9 @@ plain_int = cast(Callable[[Any], int], np.int64)
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls, and cache it on disk."""
-    return cast(_Function, numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled._cache = KernelCache(compiled)
+    return cast(_Function, compiled)
 
 
 def subkernel(function: _Function) -> _Function:
@@ -32,12 +37,12 @@ def subkernel(function: _Function) -> _Function:
 
 
 def thread_count() -> int:
-    """Threads to use: the usable cores, or ``NUMBA_NUM_THREADS`` (joblib sets it in workers)."""
-    return int(numba.config.NUMBA_NUM_THREADS)
+    """Threads to use: the usable cores, at most ``NUMBA_NUM_THREADS`` (joblib sets it)."""
+    return min(int(numba.config.NUMBA_NUM_THREADS), usable_cores())
 
 
 _THREAD_NAME = "klcontrol-kernels"
-_pools: dict[int, ThreadPoolExecutor] = {}
+_pools: dict[tuple[int, Worker | None], ThreadPoolExecutor] = {}
 
 
 def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
@@ -47,6 +52,7 @@ def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> 
     if len(items) < 2 or thread_count() == 1 or nested:
         return [function(item) for item in items]
     # A forked child inherits the pool but not its threads, hence one pool per process.
-    if os.getpid() not in _pools:
-        _pools[os.getpid()] = ThreadPoolExecutor(thread_count(), _THREAD_NAME)
-    return list(_pools[os.getpid()].map(function, items))
+    worker = dask_worker()
+    if (key := (os.getpid(), worker)) not in _pools:
+        _pools[key] = ThreadPoolExecutor(thread_count(), _THREAD_NAME, work_for, (worker,))
+    return list(_pools[key].map(function, items))

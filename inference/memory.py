@@ -2,14 +2,12 @@
 
 import math
 import os
-import re
 from contextlib import suppress
-from pathlib import Path
+from functools import cache
 
 from inference.errors import TooLargeError
+from inference.machine import free_memory
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "p": 10**15}
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SMALL = 2**25  # bytes that are granted without asking the system
 SAFE_SHARE = 0.5
 ENVIRONMENT_VARIABLE = "KLCONTROL_MEMORY_LIMIT"
@@ -22,12 +20,8 @@ def memory_limit_bytes(limit: float | str | None = None) -> float:
     variable ``KLCONTROL_MEMORY_LIMIT`` is read, and then half of the free memory is taken.
     """
     if limit is None:
-        limit = os.environ.get(ENVIRONMENT_VARIABLE) or SAFE_SHARE * _available()
-    size = limit
-    if isinstance(size, str):
-        match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\d+)?)\s*([kmgtp]?)(i?)b?\s*", size.lower())
-        base = 1024 if match and match[3] else 1000
-        size = float(match[1]) * base ** list(_UNITS).index(match[2]) if match else math.nan
+        limit = os.environ.get(ENVIRONMENT_VARIABLE) or SAFE_SHARE * free_memory()
+    size = _parsed(limit) if isinstance(limit, str) else limit
     if not size > 0:
         raise ValueError(f"the memory limit must be a positive size such as '4 GB', got {limit!r}")
     return float(size)
@@ -49,24 +43,25 @@ def check_memory(size: float, what: str, advice: str, limit: float | str | None 
         )
 
 
-def _available() -> float:
-    """Free memory, within what a container or ``ulimit -v`` leaves to this process."""
-    import psutil
+@cache
+def _parsed(text: str) -> float:
+    """The bytes that a text stands for, or NaN."""
+    with suppress(ValueError):
+        return float(text)
+    from pydantic import ByteSize, TypeAdapter
 
-    free = float(psutil.virtual_memory().available)
-    process = psutil.Process()
-    used = process.memory_info()
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # no container, or "max"
-            free = min(free, int(Path(path).read_bytes()) - used.rss)
-    if hasattr(psutil, "RLIMIT_AS") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        free = min(free, cap - used.vms)
-    return max(free, 1.0)
+    text = text.strip() + "B" * text.strip().lower().endswith("i")  # Kubernetes writes "4Gi"
+    # ByteSize ignores what follows a match, and would take "1,5 GB" for one byte.
+    if ByteSize.byte_string_re.fullmatch(text):
+        with suppress(ValueError):
+            return float(TypeAdapter(ByteSize).validate_python(text))
+    return math.nan
 
 
 def format_bytes(size: float) -> str:
     """Write a size for people: ``"1.5 GB"``."""
-    for prefix, unit in _UNITS.items():
-        if size < 999.5 * unit:
-            return f"{size / unit:.3g} {prefix.upper().replace('K', 'k')}B"
+    from pydantic import ByteSize
+
+    if size < 1e18:
+        return ByteSize(size).human_readable(decimal=True, separator=" ").replace(".0 ", " ")
     return f"{size:.1e} bytes" if math.isfinite(size) else "more than 1e308 bytes"
