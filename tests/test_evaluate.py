@@ -86,7 +86,9 @@ def test_p_star_scores_zero(name, lam):
     for policy in (best.policy, in_disguise(best.policy)):
         score = evaluate(policy, game, lam, log=True)
         assert (score.reverse_kl, score.forward_kl) == pytest.approx((0, 0), abs=1e-9)
-        assert score.expected_cost == pytest.approx(best.cost)
+        # KLs and costs are held to their bounds, which would hide an error. The parts are not.
+        assert lam * score.control_cost - score.expected_reward == pytest.approx(best.cost)
+        assert not score.note
 
 
 @pytest.mark.parametrize("lam", [0.001, 1.0])
