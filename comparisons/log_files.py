@@ -132,12 +132,13 @@ def _checked(
 ) -> TrajectoryLog:
     one = (problem.horizon + 1, *problem.to_positions(problem.starts).shape)
     wanted = f"the paths must have shape (episodes, {', '.join(map(str, one))}), the start included"
+    agents = [f"{problem.agent_noun}_{k}" for k in range(problem.n_agents)]
     try:
-        positions = plain_numbers(log.paths, "the log")
+        positions = plain_numbers(log.paths, "the log", agents, range(problem.horizon + 1))
     except TooLargeError:
         raise
     except ValueError as error:
-        raise ValueError(f"{wanted}, in episodes of one length; {error}") from None
+        raise ValueError(f"{wanted}; {error}") from None
     if not positions.size:
         raise ValueError("the log has no episodes")
     if positions.shape[1:] != one:

@@ -69,7 +69,7 @@ def merged_log_prob(
 
     A step's probability is that of all the moves that lead where the agent went.
     """
-    table = plain_numbers(given, "probabilities", move_names(problem))
+    table = plain_numbers(given, "probabilities", move_names(problem), range(problem.n_agents))
     shape = (len(paths), problem.horizon, problem.n_agents, problem.n_moves)
     if table.shape != shape:
         raise ValueError(

@@ -65,10 +65,10 @@ def _ask_hunters(
     answers = np.empty(masks.shape)
     calls: Sequence[slice | int] = [slice(None)] if batched else range(len(states))
     for hunter, function in enumerate(functions):
-        name = f"at t={t}, what the function for hunter {hunter} returned"
+        name = f"the answer for hunter {hunter} at t={t}"
         for rows in calls:
             seen = {"observation": vectors[rows, hunter], "action_mask": masks[rows, hunter]}
-            answer = plain_numbers(function(seen), name, MOVES, None)
+            answer = plain_numbers(function(seen), name, MOVES)
             wanted = answers[rows, hunter].shape
             if answer.shape != wanted:
                 state = game.describe(states[rows].reshape(-1, game.n_agents)[0])
@@ -104,9 +104,9 @@ def control_penalty(
         Whether ``probabilities`` are logarithms.
     """
     lam = checked_lam(lam)
-    table = np.asarray(plain_numbers(probabilities, "probabilities", MOVES, None), np.float64)
+    table = np.asarray(plain_numbers(probabilities, "probabilities", MOVES), np.float64)
     taken = np.asarray(actions)
-    legal = plain_numbers(action_masks, "action_masks", MOVES, None) != 0
+    legal = plain_numbers(action_masks, "action_masks", MOVES) != 0
     in_range = taken.dtype.kind in "iu" and ((taken >= 0) & (taken < len(MOVES))).all()
     if legal.shape != (*taken.shape, len(MOVES)) or not in_range:
         raise ValueError(

@@ -130,9 +130,9 @@ class CallablePolicy(UserPolicy):
     def _ask(self, t: int, states: Ints) -> Floats:
         answer = self._function(t, self.problem.to_positions(states))
         try:
-            table = plain_numbers(answer, "returned something that", self._move_names, None)
-        except ValueError as error:
-            self._refuse(t, states[0], str(error))
+            table = plain_numbers(answer, "its answer", self._move_names)
+        except (TypeError, ValueError, RuntimeError) as error:
+            self._refuse(t, states[0], f"returned something that is no array of numbers ({error})")
         wanted = [(len(states), *shape) for shape in self._shapes]
         if table.shape not in wanted:
             self._refuse(
@@ -223,5 +223,6 @@ def as_policy(policy: Any, problem: Problem, log: bool = False) -> TrajectoryDis
         raise ValueError(
             f"a policy is a callable, a table of numbers or a built-in policy, got {policy!r:.80}"
         )
-    table = plain_numbers(policy, "the policy table", move_names(problem), problem.nodes or ())
+    states = problem.nodes or range(problem.state_shape[-1])
+    table = plain_numbers(policy, "the policy table", move_names(problem), states)
     return _tabulated(table, problem, log)

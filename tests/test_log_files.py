@@ -172,7 +172,7 @@ def test_paths_in_any_container():
     paths = np.array(PATHS)
     for source in (*map(paths.astype, (object, np.uint8, np.float16)), coo_array(paths)):
         assert read_log(source, GAME).paths.tolist() == PATHS
-    with pytest.raises(ValueError, match="nan"):
+    with pytest.raises(ValueError, match="masked entries in the log"):
         read_log(np.ma.masked_equal(paths, 2), GAME)
 
 

@@ -161,9 +161,9 @@ def test_a_table_in_any_container():
     table = np.random.default_rng(0).dirichlet(np.ones(3), 4)
     frame, truth = pd.DataFrame(table), evaluate(table, problem, 1)
     for form in (
-        frame.iloc[::-1, ::-1],
+        frame.iloc[:, ::-1],
         frame.set_axis(list("abcd")).iloc[[2, 0, 3, 1]].convert_dtypes(),
-        [frame.iloc[::-1]],
+        [frame.set_axis(list("abcd")).iloc[::-1]],
         csr_array(table),
         csr_matrix(table),
         coo_array(table[None]),
@@ -177,7 +177,7 @@ def test_a_table_in_any_container():
     for form in (frame.set_axis(list("wxyz")), table + 0j, [[1, 0], [1]], frame[0]):
         with pytest.raises(ValueError, match="policy table"):
             evaluate(form, problem, 1)
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(ValueError, match="masked entries in the policy table"):
         evaluate(np.ma.masked_less(table, 0.2), problem, 1)
 
 
