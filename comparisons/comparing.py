@@ -81,7 +81,8 @@ def compare(
         Worker processes (by default one for each core), or a Dask scheduler's address; and
         whether to show progress.
     rng
-        The seed. A row depends on it and on its own method, λ and seed number, and on no other.
+        The seed. On one kind of CPU, a row depends on it and on its own method, λ and seed number,
+        and on no other row.
 
     Returns
     -------

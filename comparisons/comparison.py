@@ -93,9 +93,9 @@ def gathered(
                 origin = {"version": version, "cpu": row.pop("cpu", None)}
                 labels = {"method": method, "lam": lam, "seed": seed}
                 rows.append(labels | row | own | beside | origin)
-    # The search widens as the folder grows, so the last is the best.
+    # The search widens as the folder grows, so the last that fitted is the best.
     searches = [found for key, found in results.items() if task_stem(key) == TRANSITION]
-    transition = searches[-1] if searches else None
+    transition = min(reversed(searches), key=lambda found: "too_large" in found, default=None)
     return Comparison(_table(rows), left_out, reasons, unfinished, transition, pictures)
 
 

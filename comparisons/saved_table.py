@@ -16,15 +16,15 @@ _MEASURES = (
 )  # fmt: skip
 _FLOORS = ("floor_class", "floor_forward_kl", "floor_reverse_kl")
 _NUMBERS = {"lam", "seconds", "log_z", *_FLOORS[1:], *_MEASURES, *(f"{m}_se" for m in _MEASURES)}
-_COUNTS, _TRUTHS = {"seed", "samples", "iterations", "train_rng"}, {"exact", "converged"}
-_TRUTHS |= {"regime_tie"}
+_COUNTS = {"seed", "samples", "iterations", "train_rng"}
+_TRUTHS = {"exact", "converged", "regime_tie"}
 _TEXTS = {"reverse_kl_kind", "forward_kl_kind", "regime", "regime_rule", "note", "log_z_kind"}
 _NEEDED = {"method", *_NUMBERS, *_COUNTS, *_TRUTHS, *_TEXTS} - {*_FLOORS}
 _KNOWN = {*_NEEDED, *_FLOORS, "cpu"}
 
 
 def saved_rows(folder: RunFolder, known: Collection[str]) -> dict[str, Any]:
-    """Return the table's rows as the results of their tasks, apart from those that are known."""
+    """Return the table's rows as the results of their tasks, for methods with no known task."""
     if not folder.holds(TABLE):
         return {}
     path, requests = folder.path / TABLE, folder.requests
@@ -34,12 +34,14 @@ def saved_rows(folder: RunFolder, known: Collection[str]) -> dict[str, Any]:
     spellings |= {csv_cell(name).strip().removeprefix("'"): name for name in names}
     spellings |= {csv_cell(name).strip(): name for name in names}
     lams = {f"{lam:.12g}": lam for request in requests for lam in request["lam"]}
+    journaled = {key.rsplit("|", 2)[0] for key in known}
     results: dict[str, Any] = {}
     try:
         records = list(_records(path.read_text(encoding="utf-8-sig")))
         for line, cells in records:
-            if (method := spellings.get(cells.pop("method"))) is None:
-                continue  # such as a row of totals
+            method = spellings.get(cells.pop("method"))
+            if method is None or method in journaled:  # such as a row of totals
+                continue
             row = {name: _value(name, text, line) for name, text in cells.items()}
             if (lam := lams.get(f"{row.pop('lam') or 0:.12g}")) is None or row["seed"] is None:
                 raise ValueError(f"line {line}: the run has no such λ and seed")
@@ -59,7 +61,7 @@ def saved_rows(folder: RunFolder, known: Collection[str]) -> dict[str, Any]:
             f"{str(path)!r} is the only record of some rows, and was changed: {cause}. Restore it, "
             "or move it away to open the other rows"
         ) from None
-    return {key: result for key, result in results.items() if key not in known}
+    return results
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
@@ -89,6 +91,6 @@ def _value(column: str, text: str, line: int) -> Any:
         if column in _COUNTS:
             return int(text.removesuffix(".0"))
         # The table is written without thousands separators, so a comma is a decimal mark.
-        return float(text.replace(",", ".")) if column in _NUMBERS else text
+        return float(text.replace(",", ".").replace("−", "-")) if column in _NUMBERS else text
     except (KeyError, ValueError):
         raise ValueError(f"line {line}: {column} cannot be {text[:40]!r}") from None

@@ -32,7 +32,7 @@ _SECONDS_ALONE = 3.0  # a sweep that ends sooner would not win back its workers'
 
 @dataclass(frozen=True)
 class SweepOptions:
-    """How a sweep runs. None of this changes its results.
+    """How a sweep runs. On one kind of CPU, none of this changes a result.
 
     Attributes
     ----------

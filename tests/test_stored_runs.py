@@ -177,6 +177,11 @@ def test_a_released_comparison_opens_whole(released, name, monkeypatch):
         assert kept.read_bytes() == saved[kept]
 
 
+def test_a_folder_that_lost_its_journal_opens_from_its_table(released):
+    (released / "hunt" / "finished.jsonl").unlink()
+    pd.testing.assert_frame_equal(load_results(released / "hunt"), load_results(RELEASED / "hunt"))
+
+
 def test_rows_are_not_added_to_another_versions(released):
     with pytest.raises(ValueError, match=r"made by klcontrol 0\.1\.0"):
         compare(POND, [0.3, 1], "ce", 3, out=released / "hunt", iterations=3, rollouts=50)
@@ -201,6 +206,7 @@ def test_an_unfinished_run_opens_with_what_it_has(released):
     [
         (lambda text: "\ufeffMy run\n\n" + text.replace("True", "TRUE").replace("'", ""), None),
         (lambda text: text.replace(",", "\t").replace(".", ","), None),
+        (lambda text: text.replace("15275429639572", "1.52754E+13").replace("-", "−"), None),
         (lambda text: text.replace("\n007,", "\n7,"), "no row for the policy '007'"),
         (lambda text: text.replace(",inf,", ",#NUM!,"), "line 18: forward_kl cannot be '#NUM!'"),
     ],
