@@ -80,10 +80,13 @@ def write_page(
 ) -> Path:
     """Write the folder's ``report.html`` and its ``figures/``, and return the report's path.
 
-    ``failed`` is the work that raised, with the reasons; by default, the folder's tasks that did.
+    ``failed`` is the work that raised, from a caller who tells the user of it and of
+    ``folder.not_shown``. By default it is the folder's tasks, and what is not shown is warned of.
     """
     shown = [{"title": part.title, "blocks": list(_blocks(part, folder))} for part in sections]
     folder.manifest["not_shown"] = folder.not_shown
+    for line in failure_lines(folder.not_shown) if failed is None else ():
+        warnings.warn(line, stacklevel=2)
     failures = failure_lines({**(folder.failed if failed is None else failed), **folder.not_shown})
     content = {"title": title, "lead": lead, "origin": _origin(folder), "failures": failures}
     return _write(folder, _render(**content, sections=shown, parts=[]))

@@ -1,6 +1,7 @@
 """The report of the reproduction. Figures 1 to 12 have the numbers of the thesis's own."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -34,12 +35,14 @@ def write_report(results: Results, conclusions: Sequence[Conclusion], folder: Ru
         f"measures are means over {GAMES:,} sampled games; the KLs and regimes are exact."
     )
     sections = [
-        Section("Do the six conclusions hold?", list(_verdicts(results, conclusions))),
-        Section("The game and the features", list(_setup(results))),
-        Section("Centralized control", [*_learning(results), *_control(results, "centralized", 6)]),
-        Section("Distributed control", list(_control(results, "distributed", 9))),
-        Section("The tournament", list(_tournament(results))),
-        Section("Beyond the thesis", list(_beyond(results))),
+        Section("Do the six conclusions hold?", _verdicts(results, conclusions)),
+        Section("The game and the features", _setup(results)),
+        Section(
+            "Centralized control", chain(_learning(results), _control(results, "centralized", 6))
+        ),
+        Section("Distributed control", _control(results, "distributed", 9)),
+        Section("The tournament", _tournament(results)),
+        Section("Beyond the thesis", _beyond(results)),
     ]
     write_page(folder, "The thesis, against the exact optimum", lead, sections)
 
