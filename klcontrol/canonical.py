@@ -6,13 +6,16 @@ with others. Agents that stay alike are taken to be interchangeable: one of them
 and the colours are refined again.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inference.arrays import Ints
 from klcontrol.payoffs import Table
 from klcontrol.problem import Problem
+
+Hashes: TypeAlias = NDArray[np.uint64]
 
 
 class Ranks(NamedTuple):
@@ -69,7 +72,7 @@ def _state_names(problem: Problem) -> Ints:
     return _ranks(np.array([repr(node) for node in problem.nodes]))
 
 
-def _own_colours(problem: Problem, names: Ints) -> Ints:
+def _own_colours(problem: Problem, names: Ints) -> Hashes:
     dynamics, colours = problem.dynamics, np.zeros(problem.n_agents, np.uint64)
     rows, first, which = np.unique(dynamics.first_row, return_index=True, return_inverse=True)
     for kind, row in enumerate(rows if len(rows) > 1 else ()):
@@ -86,16 +89,16 @@ def _own_colours(problem: Problem, names: Ints) -> Ints:
     return colours
 
 
-def _roles(table: Table, names: Ints) -> Ints:
+def _roles(table: Table, names: Ints) -> Hashes:
     """A hash for each state axis of a table, whatever the order of those axes."""
     scored = np.flatnonzero(table.row >= 0)
     when = _sums(table.row[scored], _hash(scored), len(table.values))
-    rows, *axes = np.indices(table.values.shape, sparse=True)
+    rows, *axes = np.ix_(*map(np.arange, table.values.shape))
     entries = _hash(table.values, when[rows], sum(_hash(names[axis]) for axis in axes))
     return np.array([_hash(entries, names[axis]).sum() for axis in axes], np.uint64)
 
 
-def _hash(*arrays: Any) -> Ints:
+def _hash(*arrays: Any) -> Hashes:
     """Hash arrays entry by entry, to 64 bits. They broadcast."""
     mixed = np.ones(1, np.uint64)
     for array in arrays:
@@ -107,7 +110,7 @@ def _hash(*arrays: Any) -> Ints:
     return mixed
 
 
-def _sums(groups: Ints, hashes: Ints, count: int) -> Ints:
+def _sums(groups: Ints, hashes: Hashes, count: int) -> Hashes:
     sums = np.zeros(count, np.uint64)
     np.add.at(sums, groups, hashes)
     return sums

@@ -27,6 +27,7 @@ from comparisons.plots import (
 )
 from comparisons.text import number
 from klcontrol import StagHunt
+from klcontrol.regime import UNCERTIFIED
 from policy_gradient import METHODS as LEARNERS
 
 _EXACT, _BP = METHOD_COLORS["exact"], METHOD_COLORS["bp"]
@@ -48,8 +49,9 @@ def trajectories(pictures: pd.DataFrame, name: str) -> Figure:
             if row["method"] == "exact"
             else f", KL {sign} {number(round(row['reverse_kl'], 6), 2)}"
         )
+        regime = row["regime"] + ("?" if row["regime_rule"] == UNCERTIFIED else "")
         unsettled = " (not converged)" if row["converged"] is False else ""
-        ax.set_title(f"{row['method']}{unsettled}, λ = {row['lam']:g}\n{row['regime']}{kl}")
+        ax.set_title(f"{row['method']}{unsettled}, λ = {row['lam']:g}\n{regime}{kl}")
     shared_legend(figure)
     return figure
 
@@ -72,6 +74,25 @@ def paper_sweep(layouts: pd.DataFrame) -> Figure:
         bottom.set(ylabel="BP rounds", yscale="log")
         bottom.yaxis.set_major_formatter("{x:g}")
         bottom.yaxis.set_minor_formatter("")
+        lam_axis(bottom, table.lam)
+    shared_legend(figure)
+    return figure
+
+
+@paper_style()
+def paper_bend(layouts: pd.DataFrame) -> Figure:
+    """The paper's ∂(−log Z)/∂λ, and Var(r)/λ², each beside the same layouts without stags."""
+    figure, axes = new_figure(2, len(PAPER_SETTINGS), height=4.2, sharex=True)
+    for (top, bottom), (hunters, side) in zip(axes.T, PAPER_SETTINGS, strict=True):
+        table = layouts[layouts.hunters == hunters]
+        for ax, quantity in ((top, "slope"), (bottom, "variance")):
+            plot_curve(table, f"exact_{quantity}", color=_EXACT, label="exact", ax=ax)
+            plot_curve(table, f"stagless_{quantity}", color=ORANGE, label="exact, no stags", ax=ax)
+        plot_curve(
+            table, "bethe_slope", color=_BP, label="BP (approximate)", linestyle="--", ax=top
+        )
+        top.set(title=f"{hunters} hunters on {side}×{side}", ylabel="∂(−log Z)/∂λ", yscale="log")
+        bottom.set(ylabel="Var(r)/λ²")
         lam_axis(bottom, table.lam)
     shared_legend(figure)
     return figure

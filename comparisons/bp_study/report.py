@@ -7,6 +7,7 @@ from comparisons.bp_study import figures
 from comparisons.bp_study.tasks import (
     CENTRALIZED_HUNTERS,
     PAPER_HORIZON,
+    PAPER_ROUNDS,
     VERSUS_CELLS,
     VERSUS_HORIZON,
     VERSUS_METHODS,
@@ -17,8 +18,10 @@ from comparisons.run_folder import RunFolder
 from comparisons.score import EXACT, LOWER_BOUND
 from comparisons.text import number
 from comparisons.thesis.estimates import Estimate, mean
+from klcontrol.regime import UNCERTIFIED
 
 _BANDS = "Lines are means over the layouts, and bands hold the middle 80% of them."
+_NEAR_ONE = (0.5, 2.0)  # the λ that count as near 1
 
 
 def write_report(tables: dict[str, pd.DataFrame], design: Design, folder: RunFolder) -> None:
@@ -34,10 +37,16 @@ def write_report(tables: dict[str, pd.DataFrame], design: Design, folder: RunFol
         [
             _pictures(tables["pictures"]),
             _layouts(tables["layouts"], design),
+            *([_bend(tables["layouts"])] if _has_paper_setup(tables["layouts"]) else []),
             _versus(scored, len(versus) - len(scored), design),
             _path_cost(scored, tables["cliques"], design),
         ],
     )
+
+
+def _has_paper_setup(layouts: pd.DataFrame) -> bool:
+    """Version 0.1 stored no reward curves, and ran ten moves from starts drawn anywhere."""
+    return "exact_variance" in layouts
 
 
 def _kl_text(rows: pd.DataFrame, direction: str = "reverse") -> str:
@@ -69,6 +78,7 @@ def _pictures(pictures: pd.DataFrame) -> Section:
         }
     )
     lines = "Bold lines follow the most probable moves; faint ones are samples. KL is KL(p‖p*)."
+    lines += " A ? marks a regime whose moves are the best found, not certified."
     return Section(
         "The paper's pictures",
         [
@@ -106,21 +116,73 @@ def _layouts(layouts: pd.DataFrame, design: Design) -> Section:
     )
     converged = layouts[layouts.converged]
     worst = converged.iloc[int(converged.log_z_error.abs().argmax())]
+    setup = "ten moves"
+    if _has_paper_setup(layouts):
+        setup = f"{PAPER_HORIZON} moves, starts and prey on distinct cells, "
+        setup += f"at most {PAPER_ROUNDS} rounds of BP"
     return Section(
         "Random layouts across λ",
         [
-            f"{design.layouts} layouts for each size, with T = {PAPER_HORIZON}, a stag for every "
+            f"{design.layouts} layouts for each size, with {setup}, a stag for every "
             "two hunters, two hares for each, rewards of 10 and 2, and end cost. BP converged in "
             f"{len(converged)} of {len(layouts)} runs. Among those, its log Z was up to "
             f"{worst.log_z_error:+.3g} nats off ({worst.hunters} hunters, λ = {worst.lam:g}). All "
-            "errors and KLs here are exact.",
+            "errors and KLs here are exact." + _uncertified(layouts),
             Chart(
                 "log-z-and-rounds",
                 figures.paper_sweep(layouts),
-                f"The paper's plots. {_BANDS} Rounds are averaged over the runs that converged.",
+                f"{_BANDS} Rounds are averaged over the runs that converged.",
             ),
             Chart("bp-errors", figures.paper_errors(layouts), f"BP against p*. {_BANDS}"),
             Table(table, "Means over the layouts", folded=True),
+        ],
+    )
+
+
+def _uncertified(layouts: pd.DataFrame) -> str:
+    count = layouts.get("exact_regime_rule", pd.Series()).eq(UNCERTIFIED).sum()
+    return f" In {count} runs, p*'s most probable moves are not certified." if count else ""
+
+
+def bend_checks(layouts: pd.DataFrame) -> pd.DataFrame:
+    """Whether p* changes near λ = 1 because of the stags, for each number of hunters.
+
+    The mean Var(r)/λ² must peak there, inside the range of λ. The same layouts without stags must
+    stay below that peak, and have their own at a lower λ.
+    """
+    rows = []
+    for hunters, table in layouts.groupby("hunters"):
+        means = table.groupby("lam")[["exact_variance", "stagless_variance"]].mean()
+        lam, stagless_lam = means.idxmax()
+        peak = table[table.lam == lam]
+        excess = mean(peak.exact_variance - peak.stagless_variance)
+        placed = _NEAR_ONE[0] <= lam <= _NEAR_ONE[1] and lam > stagless_lam
+        verdict = excess.verdict(0, True) if placed else "fails"
+        rows.append(
+            {
+                "hunters": hunters,
+                "peak at λ": lam,
+                "height": peak.exact_variance.mean(),
+                "without stags there": peak.stagless_variance.mean(),
+                "95% interval of the gap": f"{number(excess.low)} to {number(excess.high)}",
+                "without stags, peak at λ": stagless_lam,
+                "verdict": verdict if means.index[0] < lam < means.index[-1] else "undecided",
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def _bend(layouts: pd.DataFrame) -> Section:
+    return Section(
+        "Does p* change near λ = 1?",
+        [
+            "The paper reads a change of regime off BP's ∂(−log Z)/∂λ, which is E[r]/λ². That "
+            "falls steeply in any game, so it decides nothing. Var(r)/λ², the rate at which reward "
+            "is lost as λ rises, peaks where p* changes most. The claim holds if its mean peaks "
+            f"between λ = {_NEAR_ONE[0]:g} and {_NEAR_ONE[1]:g}, at a higher λ than in the same "
+            "layouts without stags, and the whole interval over layouts lies above those there.",
+            Table(bend_checks(layouts)),
+            Chart("bend", figures.paper_bend(layouts), f"Above, the paper's quantity. {_BANDS}"),
         ],
     )
 

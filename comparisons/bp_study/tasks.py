@@ -12,19 +12,23 @@ from comparisons.backends import Task
 from comparisons.methods import Budget, run_method
 from comparisons.scoring import evaluate
 from comparisons.sweep import stopwatch, task_seed
+from inference.arrays import Floats
 from inference.errors import TooLargeError
 from klcontrol import Solution, StagHunt, plan, solve
 from policy_gradient import METHODS as LEARNERS
 
 COSTS = ("end", "path")
 PAPER_SETTINGS = ((4, 10), (10, 15))  # hunters, and the side of their grid
-PAPER_HORIZON = 10
+PAPER_HORIZON = 9  # the paper's T = 10 counts states, so it is nine moves
+PAPER_ROUNDS = 500
 PICTURED_GAMES, PICTURED_LAMS = ("classic", "field"), (10.0, 0.1)
 PICTURED_METHODS = ("exact", "bp", "bp-coordinated")
 VERSUS_HORIZON = 5  # short enough for p* to be known with path cost too
 VERSUS_CELLS = 12
+CLIQUE_HORIZONS = (VERSUS_HORIZON, 10)
 VERSUS_METHODS = ("bp", "bp-coordinated", *(f"{name}-distributed" for name in LEARNERS))
 CENTRALIZED_HUNTERS = 2
+_LAM_STEP = 1e-4  # relative, of a central difference
 
 Row = dict[str, Any]
 
@@ -53,6 +57,22 @@ QUICK = Design(
 )
 
 
+def paper_game(hunters: int, side: int, seed: int) -> StagHunt:
+    """A layout as Kappen, Gómez and Opper draw it: hunters and prey all on distinct cells."""
+    rng = np.random.default_rng(seed)
+    game = StagHunt.random((side, side), PAPER_HORIZON, hunters, rng=rng)
+    free = np.argwhere(~game.has_hare & ~game.has_stag)
+    return game.replace(hunters=rng.choice(free, hunters, replace=False).tolist())
+
+
+def reward_curves(game: StagHunt, lams: tuple[float, ...]) -> tuple[Floats, Floats]:
+    """At each λ, p*'s ∂(−log Z)/∂λ = E[r]/λ², and its Var(r)/λ² = −∂E[r]/∂λ."""
+    at = np.array(lams)
+    near = solve(game, np.outer([1 - _LAM_STEP, 1 + _LAM_STEP], at).ravel())
+    below, above = np.reshape([best.expected_reward for best in near], (2, -1))
+    return (below + above) / (2 * at**2), (below - above) / (2 * _LAM_STEP * at)
+
+
 def versus_game(hunters: int, cost: str, seed: int) -> StagHunt:
     """A layout with about ``VERSUS_CELLS`` cells for each hunter."""
     side = round(math.sqrt(VERSUS_CELLS * hunters))
@@ -68,6 +88,7 @@ def _errors(solution: Solution, best: Solution) -> Row:
         "log_z_error": solution.log_z - best.log_z,
         "marginal_error": distances.max(),
         "exact_regime": best.regime,
+        "exact_regime_rule": best.regime_rule,
         "exact_stag_probability": best.stag_probability,
     }
 
@@ -80,11 +101,15 @@ def _picture(name: str, lam: float, method: str, seed: int) -> list[Row]:
 
 
 def _layout(hunters: int, side: int, layout: int, lams: tuple[float, ...], seed: int) -> list[Row]:
-    game = StagHunt.random((side, side), PAPER_HORIZON, hunters, rng=seed)
-    rows = []
-    for lam, best, bp in zip(lams, solve(game, lams), solve(game, lams, "bp"), strict=True):
+    game, rows = paper_game(hunters, side, seed), []
+    names = ("exact_slope", "exact_variance", "stagless_slope", "stagless_variance")
+    curves = np.array([*reward_curves(game, lams), *reward_curves(game.replace(stags=[]), lams)])
+    beliefs = solve(game, lams, "bp", max_iterations=PAPER_ROUNDS)
+    for lam, best, bp, values in zip(lams, solve(game, lams), beliefs, curves.T, strict=True):
         where = {"hunters": hunters, "layout": layout, "layout_rng": seed, "lam": lam}
         run = {"bethe_log_z": bp.log_z, "converged": bp.converged, "iterations": bp.iterations}
+        run |= {"bethe_slope": bp.expected_reward / lam**2}
+        run |= dict(zip(names, values.tolist(), strict=True))
         rows.append(where | run | _errors(bp, best) | evaluate(bp, game, lam).summary())
     return rows
 
@@ -110,7 +135,7 @@ def _versus(
 
 def _cliques(hunters: int, layout: int, seed: int) -> list[Row]:
     rows = []
-    for cost, horizon in product(COSTS, (VERSUS_HORIZON, PAPER_HORIZON)):
+    for cost, horizon in product(COSTS, CLIQUE_HORIZONS):
         try:
             clique = plan(versus_game(hunters, cost, seed).replace(horizon=horizon)).largest_clique
         except TooLargeError:
