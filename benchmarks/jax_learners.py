@@ -14,6 +14,7 @@ import numpy as np
 
 from klcontrol import StagHunt
 from policy_gradient import centralized_features, distributed_features
+from policy_gradient.training import DEFAULT_RATES
 
 
 def make_learner(
@@ -21,6 +22,7 @@ def make_learner(
 ) -> Callable[[Any], Any]:
     """Return a function from a random key to the trained θ and each iteration's mean return."""
     n_cells, n_hunters = game.is_open.size, game.n_agents
+    rate = DEFAULT_RATES[method, control]
     states = np.indices((n_cells,) * n_hunters).reshape(n_hunters, -1).T
     strides = n_cells ** np.arange(n_hunters)[::-1]
     targets, log_q = game.moves(states)
@@ -68,7 +70,7 @@ def make_learner(
             weights = returns + game.horizon * np.log(width)
             weights /= jnp.abs(weights).sum(axis=0) + 1e-30
         per_slot = jnp.zeros(log_p.size).at[jnp.stack(taken)].add(weights)
-        return theta + pull_back(per_slot.reshape(log_p.shape))[0], returns.mean()
+        return theta + rate * pull_back(per_slot.reshape(log_p.shape))[0], returns.mean()
 
     def learn(key: Any) -> Any:
         keys = jax.random.split(key, iterations + 1)

@@ -31,8 +31,8 @@ def tournament_game(*, cost: str = "path", rng: Rng = None) -> StagHunt:
     """Draw a game as the thesis does: 4 to 10 rows and columns, 2 to 8 hunters, 4 steps.
 
     With probability cells/150, and again with half of that, 1 to 3 hunters join the first two.
-    There is a stag for every two hunters and 1.75 hares for each, both rounded half up. Hares
-    that do not fit the grid are left out.
+    There is a stag for every two hunters and 1.75 hares for each, rounded. Our own choices
+    are to round halves up, and to leave out hares that do not fit the grid.
     """
     generator = np.random.default_rng(rng)
     rows, columns = generator.integers(4, 11, size=2).tolist()

@@ -6,11 +6,10 @@ check_not_hidden("inference", "klcontrol")
 
 from policy_gradient.features import centralized_features, distributed_features
 from policy_gradient.policy import LearnedPolicy, load_policy
-from policy_gradient.training import CONTROLS, DEFAULT_RATES, METHODS, Fit, train
+from policy_gradient.training import CONTROLS, METHODS, Fit, train
 
 __all__ = [
     "CONTROLS",
-    "DEFAULT_RATES",
     "METHODS",
     "Fit",
     "LearnedPolicy",

@@ -45,6 +45,7 @@ class Course:
     iterations: int
     rollouts: int
     rate: float
+    spread: float = INITIAL_SPREAD  # of the first θ of the thesis's learners
 
     @property
     def games_at_once(self) -> int:
@@ -117,7 +118,7 @@ class ThesisLearner(Learner):
         """How returns become weights on this game."""
 
     def initial(self, rng: np.random.Generator) -> Floats:
-        return rng.normal(0.0, INITIAL_SPREAD, self.course.games[0].size)
+        return rng.normal(0.0, self.course.spread, self.course.games[0].size)
 
     def step(
         self, rng: np.random.Generator, theta: Floats, iteration: int

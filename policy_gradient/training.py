@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
@@ -23,7 +23,14 @@ from policy_gradient.features import (
     checked_game,
     checked_vision,
 )
-from policy_gradient.learners import Course, CrossEntropy, Learner, Reinforce, is_tabulated
+from policy_gradient.learners import (
+    INITIAL_SPREAD,
+    Course,
+    CrossEntropy,
+    Learner,
+    Reinforce,
+    is_tabulated,
+)
 from policy_gradient.natural import CentralizedNatural, DistributedNatural
 from policy_gradient.policy import LearnedPolicy
 from policy_gradient.rich_features import MAX_WEIGHTS, OccupancyFeatures, SightFeatures
@@ -37,13 +44,14 @@ METHODS = ("reinforce", "ce", "natural")
 CONTROLS = ("centralized", "distributed")
 MAX_ITERATIONS = 10**7
 MAX_ROLLOUTS = 10**8
+_MAX_SPREAD = 1e6
 _MAX_RATE = {"reinforce": 1e6, "ce": 1e6, "natural": 1.0}
 # Those of the thesis's learners are chosen by benchmarks/learning_rates.py.
 DEFAULT_RATES = {
-    ("reinforce", "centralized"): 1.0,
+    ("reinforce", "centralized"): 10.0,
     ("reinforce", "distributed"): 1.0,
     ("ce", "centralized"): 1.0,
-    ("ce", "distributed"): 1.0,
+    ("ce", "distributed"): 0.2,
     ("natural", "centralized"): 1.0,
     ("natural", "distributed"): 1.0,
 }
@@ -101,6 +109,7 @@ def train(
     learning_rate: float | None = None,
     vision: Vision = 2,
     *,
+    initial_spread: float | None = None,
     memory_limit: float | str | None = None,
     rng: Rng = None,
 ) -> Fit:
@@ -120,9 +129,13 @@ def train(
     iterations, rollouts
         How many steps θ takes, and how many episodes each is based on.
     learning_rate
-        By default the learner's own, from ``DEFAULT_RATES``. ``"natural"`` takes 1 at most.
+        By default the learner's own: 10 for ``"reinforce"`` and 1 for ``"ce"``, or under
+        distributed control 1 and 0.2. ``"natural"`` has 1, which is also the most that it takes.
     vision
         How far a distributed hunter sees: a radius, or one each for rows and columns.
+    initial_spread
+        The standard deviation of the first θ of the thesis's learners; 2 by default, as there.
+        From 0, a distributed policy carries over to other games better.
     memory_limit
         Bytes, or a text such as ``"4 GB"``; half of the free memory by default.
     rng
@@ -139,12 +152,15 @@ def train(
     learner_type, feature_type = _LEARNERS[method, control]
     first, *others = _checked_games(game)
     features = feature_type(first, checked_vision(vision))
+    if learning_rate is None:
+        learning_rate = DEFAULT_RATES[method, control]
     course = Course(
         games=[features, *map(features.on, others)],
         lam=checked_lam(lam),
         iterations=checked_count("iterations", iterations),
         rollouts=checked_count("rollouts", rollouts),
-        rate=_checked_rate(learning_rate, method, control),
+        rate=_checked_rate(learning_rate, method),
+        spread=_checked_spread(initial_spread, method),
     )
     generator = _checked_generator(rng)
     _check_size(course, memory_limit)
@@ -164,6 +180,8 @@ def train(
         "learning_rate": course.rate,
         "games": len(course.games),
     }
+    if initial_spread is not None:
+        settings["initial_spread"] = course.spread
     return Fit(LearnedPolicy(features, theta, settings), np.sqrt(squares), read_only(means))
 
 
@@ -183,19 +201,27 @@ def _checked_games(game: object) -> list[StagHunt]:
     return games
 
 
-def _checked_rate(rate: object, method: str, control: str) -> float:
-    if rate is None:
-        return DEFAULT_RATES[method, control]
-    if (
-        isinstance(rate, bool)
-        or not isinstance(rate, Real)
-        or not 0 < float(rate) <= _MAX_RATE[method]
-    ):
+def _checked_rate(rate: object, method: str) -> float:
+    if not _is_number(rate) or not 0 < float(rate) <= _MAX_RATE[method]:
         raise ValueError(
             f"learning_rate for {method} must be above 0 and at most {_MAX_RATE[method]:g}, "
             f"got {rate!r}"
         )
     return float(rate)
+
+
+def _checked_spread(spread: object, method: str) -> float:
+    if spread is None:
+        return INITIAL_SPREAD
+    if method == "natural":
+        raise ValueError("initial_spread is for reinforce and ce; natural has no random start")
+    if not _is_number(spread) or not 0 <= float(spread) <= _MAX_SPREAD:
+        raise ValueError(f"initial_spread must be from 0 to {_MAX_SPREAD:g}, got {spread!r}")
+    return float(spread)
+
+
+def _is_number(value: object) -> TypeGuard[Real]:
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def _checked_generator(rng: Rng) -> np.random.Generator:

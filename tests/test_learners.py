@@ -68,6 +68,29 @@ def test_ce_changes_regime_while_reinforce_settles_for_hares():
     assert stag_share("reinforce", 0.3) < 0.3
 
 
+@pytest.mark.parametrize("game", [DUO, DUO_PATH], ids=["end", "path"])
+@pytest.mark.parametrize(
+    ("method", "control", "nats"),
+    [
+        ("ce", "centralized", 0.1),
+        ("ce", "distributed", 0.5),
+        ("reinforce", "centralized", 0.3),
+        ("reinforce", "distributed", 3),
+    ],
+)
+def test_the_default_rates_settle_where_control_is_dear(game, method, control, nats):
+    kls = [graded(game, 2.0, method, control, rng=seed).reverse_kl for seed in range(5)]
+    assert np.median(kls) < nats
+
+
+def test_the_first_weights_have_the_spread_asked_for():
+    def theta(**given):
+        return train(DUO, 1.0, "ce", "distributed", 1, 10, 1e-12, rng=0, **given).policy.theta
+
+    np.testing.assert_allclose(theta(initial_spread=0), 0, atol=1e-9)
+    np.testing.assert_allclose(theta(initial_spread=0.5), theta() / 4, atol=1e-9)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_ten_distributed_hunters_learn(method):
     game = StagHunt.load("field-path")
@@ -82,7 +105,7 @@ def test_training_on_a_set_carries_over_to_fresh_games(method):
     games = [
         StagHunt.random((5 + k % 3, 6), 3 + k % 3, 2 + k % 2, cost="path", rng=k) for k in range(32)
     ]
-    policy = train(games[:24], 0.5, method, "distributed", 30, 1000, rng=0).policy
+    policy = train(games[:24], 0.5, method, "distributed", 60, 500, rng=0).policy
     fresh = [*games[24:], games[0].replace(horizon=9)]
     earned = sum(mean_reward(policy, game) for game in fresh)
     assert earned > 3 * sum(mean_reward(passive_policy(game), game) for game in fresh)
@@ -156,6 +179,8 @@ def test_weights_have_names_and_shapes():
         ({"rollouts": 2.5}, "rollouts"),
         ({"learning_rate": float("inf")}, "learning_rate"),
         ({"learning_rate": 2, "method": "natural"}, "at most 1"),
+        ({"initial_spread": -1}, "initial_spread"),
+        ({"initial_spread": 1, "method": "natural"}, "initial_spread"),
         ({"vision": -1}, "vision"),
         ({"vision": (1, 2, 3)}, "vision"),
         ({"rng": -1}, "rng"),

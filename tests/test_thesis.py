@@ -12,6 +12,7 @@ from comparisons.thesis.conclusions import Check, Conclusion
 from comparisons.thesis.estimates import Estimate, last_crossing, mean, share, share_by_seed
 from comparisons.thesis.measures import thesis_measures
 from klcontrol import StagHunt, as_policy, passive_policy
+from policy_gradient import train
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +30,34 @@ def test_the_full_design_has_the_thesis_policies():
     design = Design()
     arms = [pair for lam in design.lams for pair in design.arms(lam)]
     assert sum(seeds for arm, seeds in arms if arm.study == "thesis") == 2 * 2 * 2 * 20 * 100
+
+
+@pytest.mark.parametrize("rate", [None, 0.3])
+def test_the_design_trains_at_the_rate_that_train_would(rate):
+    game = StagHunt.load("duo")
+    for arm, _ in Design(learning_rate=rate).arms(0.1):
+        if arm.study in ("thesis", "zero"):
+            fit = train(game, 0.1, arm.method, arm.control, 1, 10, rate)
+            assert arm.learning_rate == fit.policy.trained_with["learning_rate"]
+
+
+def test_generalisation_is_judged_by_the_thesis_figures(run):
+    checks = pd.read_csv(run[0] / "thesis/conclusions.csv")
+    checks = checks.query("conclusion == 6 and rate_factor == 1")
+    assert set(checks[checks["check"].str.contains("matches won")]["threshold"]) == {0.9}
+    matches = pd.read_csv(run[0] / "thesis/tournament.csv")
+    low = matches.query("study == 'thesis' and cost == 'path' and lam == 0.3")
+    rewards = low.groupby("method")["reward"].mean()[["reinforce", "ce"]]
+    np.testing.assert_allclose(checks.query("threshold == 1.5")["value"], rewards)
+
+
+def test_a_rate_for_all_learners_names_the_verdicts():
+    checks = {1.0: [Check("", Estimate(2, 1, 3), 0)], 3.0: [Check("", Estimate(2, 1, 3), 4)]}
+    assert Conclusion(1, "", 0.1, checks).summary()["verdict_by_rate"] == {
+        0.1: "holds",
+        0.3: "fails",
+    }
+    assert Conclusion(1, "", None, checks).summary()["verdict_by_rate"] == {}
 
 
 def test_a_small_reproduction_writes_every_figure_and_row(run):

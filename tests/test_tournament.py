@@ -64,6 +64,13 @@ def test_policies_in_a_batch_play_as_they_do_alone():
     assert together["reward"].nunique() == 6
 
 
+def test_a_policy_that_starts_from_zero_reaches_the_thesis_figures():
+    game = StagHunt.load("duo-path")
+    table = tournament(train(game, 0.1, "ce", "distributed", initial_spread=0, rng=0), 100, 3)
+    assert table["match_won"].all()
+    assert table["reward"].mean() > 2.5 * table["random_reward"].mean()
+
+
 def test_bad_entrants_are_refused():
     with pytest.raises(ValueError, match="distributed policies"):
         tournament({"table": np.ones(5)})

@@ -1,7 +1,8 @@
 """The thesis's six conclusions, each turned into checks and judged from a run.
 
-"Sharp" and "consistently" are read as four policies in five, and a plain statement as more than
-half. Every check is repeated at the other learning rates.
+Where the thesis gives a figure, that is the threshold. "Almost all" is read as nine in ten, "sharp"
+and "consistently" as four policies in five, and a plain statement as more than half. Every check is
+repeated at other multiples of the learning rates.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,9 @@ from comparisons.thesis.estimates import Estimate, mean, share, share_by_seed
 from comparisons.thesis.results import Results, where
 from policy_gradient import CONTROLS
 
-CONSISTENT, MOST = 0.8, 0.5
+ALMOST_ALL, CONSISTENT, MOST = 0.9, 0.8, 0.5
+# Section 4.2.1: with path cost and at low λ, a hunter earns 1.5 to 2 in a tournament game.
+TOURNAMENT_REWARD, LOW_LAM = 1.5, 0.3
 NEAR_NATS = 0.05  # a looser bound would pass the random walk at most λ
 
 
@@ -128,13 +131,19 @@ def _optimal(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
         yield Check(f"{name} with reverse KL ≤ {NEAR_NATS:g}", share(near), CONSISTENT)
 
 
-def _path_cost(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
+def _path_cost(policies: pd.DataFrame, matches: pd.DataFrame) -> Iterator[Check]:
     for control, method, measure in product(CONTROLS, THESIS_METHODS, ("mean", "end")):
         end, path = (where(policies, control=control, method=method, cost=cost) for cost in COSTS)
         column = f"{measure}_reward"
         gain = _per_seed(path, path[column]) - _per_seed(end, end[column])
         what = f"{control} {NAMES[method]}: gain in {measure} reward from path cost"
         yield Check(what, mean(gain), 0.0)
+    for method in THESIS_METHODS:
+        end, path = (where(matches, method=method, cost=cost) for cost in COSTS)
+        gain = _per_seed(path, path["reward"]) - _per_seed(end, end["reward"])
+        yield Check(
+            f"distributed {NAMES[method]}: gain in the tournament's reward", mean(gain), 0.0
+        )
 
 
 def _generalises(_: pd.DataFrame, matches: pd.DataFrame) -> Iterator[Check]:
@@ -144,7 +153,11 @@ def _generalises(_: pd.DataFrame, matches: pd.DataFrame) -> Iterator[Check]:
         lead = _per_seed(played, played["reward"] - played["random_reward"])
         yield Check(f"{name}: reward above the random walk's", mean(lead), 0.0)
         won = share_by_seed(played["match_won"], played["seed"])
-        yield Check(f"{name}: share of matches won", won, MOST)
+        yield Check(f"{name}: share of matches won", won, ALMOST_ALL)
+        if cost == "path":
+            peak = where(played, lam=min(played["lam"].min(), LOW_LAM))
+            what = f"{name}: a hunter's reward at the least λ, if that is at most {LOW_LAM:g}"
+            yield Check(what, mean(peak["reward"]), TOURNAMENT_REWARD)
 
 
 _CLAIMS: dict[str, Callable[[pd.DataFrame, pd.DataFrame], Iterator[Check]]] = {

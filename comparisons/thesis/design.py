@@ -11,7 +11,8 @@ from comparisons.methods import Budget
 from inference.arrays import checked_count
 from inference.errors import TooLargeError
 from klcontrol import StagHunt
-from policy_gradient import CONTROLS, DEFAULT_RATES
+from policy_gradient import CONTROLS
+from policy_gradient.training import DEFAULT_RATES
 
 THESIS_METHODS = ("reinforce", "ce")
 COSTS = ("end", "path")
@@ -38,7 +39,8 @@ class Arm(NamedTuple):
     """One way to train.
 
     ``study`` is "thesis" for the thesis's own, "rate" for the same at another learning rate,
-    "natural" for that learner, and "set" for training on a set of random games.
+    "zero" for the same from θ = 0, "natural" for that learner, and "set" for training on a set of
+    random games.
     """
 
     study: str
@@ -101,6 +103,9 @@ class Design:
             for control in CONTROLS:
                 yield Arm("natural", control, "natural", cost, None), self.side_seeds
         if lam in self.sparse_lams:
-            rate = self._rate("ce", "distributed")
-            yield Arm("set", "distributed", "ce", "path", rate), self.side_seeds
+            for method in THESIS_METHODS:
+                own = self._rate(method, "distributed")
+                yield Arm("zero", "distributed", method, "path", own), self.seeds
+            own = self._rate("ce", "distributed")
+            yield Arm("set", "distributed", "ce", "path", own), self.side_seeds
             yield Arm("set", "distributed", "natural", "path", None), self.side_seeds

@@ -71,9 +71,12 @@ def _verdicts(results: Results, conclusions: Sequence[Conclusion]) -> Iterator[B
         f"have {results.design.side_seeds} seeds each.",
     )
     yield (
-        "The thesis gives no numbers for its claims. Here “sharp” and “consistently” mean four "
-        "policies in five, and a plain statement more than half. Shares and means are over all the "
-        "λ concerned. Intervals are Wilson's for shares of policies, Student's over seeds for "
+        "The thesis says that a hunter earns 1.5 to 2 in a tournament game, with path cost at low "
+        "λ, and that “almost all” policies win their match, read here as nine in ten. “Sharp” and "
+        "“consistently” mean four policies in five, and a plain statement more than half. It "
+        "judges optimality by the regime; the bound on the KL is ours. Shares and means are over "
+        "all the λ concerned. "
+        "Intervals are Wilson's for shares of policies, Student's over seeds for "
         "differences, and the wider of the two for shares of matches."
     )
     for c in conclusions:
@@ -110,7 +113,8 @@ def _transitions(results: Results) -> pd.DataFrame:
 def _setup(results: Results) -> Iterator[Block]:
     yield _chart(
         1, "game", setup.game_figure(results),
-        "The game: two hunters, four hares worth 1, a stag worth 3, and four steps. Beside it, "
+        "The game: two hunters, four hares worth 1, a stag worth 3, and four steps. The start "
+        "cells are inferred from the thesis's text. Beside it, "
         "p* with end cost: its greedy path in bold, and samples.",
     )  # fmt: skip
     yield _chart(2, "basis", setup.basis_figure(), "The nine radial basis functions on the cells.")
@@ -150,6 +154,25 @@ def _tournament(results: Results) -> Iterator[Block]:
         f"is {TRAINING_SET_SIZE} from the tournament's generator, drawn apart from those played."
     )
     yield _chart(13, "stags", drawn.stag_figure(results), caption)
+    caption = (
+        "The tournament with path cost: rewards with 95% intervals, and shares of matches won. "
+        "The thesis has a reward of 1.5 to 2 at "
+        "low λ, and almost all matches won. It starts from θ ~ N(0, 2²), and what one game does "
+        "not correct of that start stays in the policy."
+    )
+    yield Table(_by_start(results), caption)
+
+
+def _by_start(results: Results) -> pd.DataFrame:
+    lams, starts = results.design.sparse_lams, {"thesis": "N(0, 2²)", "zero": "0"}
+    matches = where(results.matches, cost="path")
+    matches = matches[matches["study"].isin(starts) & matches["lam"].isin(lams)]
+    return pd.DataFrame(
+        {"learner": NAMES[str(method)], "first θ": starts[str(study)]}
+        | {f"reward at λ = {lams[0]:g}": _interval(mean(where(played, lam=lams[0])["reward"]))}
+        | {f"won at {lam:g}": number(where(played, lam=lam)["match_won"].mean()) for lam in lams}
+        for (method, study), played in matches.groupby(["method", "study"])
+    )
 
 
 def _beyond(results: Results) -> Iterator[Block]:

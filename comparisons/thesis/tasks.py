@@ -47,7 +47,7 @@ def warm_up() -> None:
     """Run one task of each kind briefly, which compiles their kernels."""
     design = Design(seeds=1, lams=(1.0,), iterations=2, rollouts=64)
     for arm, _ in design.arms(1.0):
-        if arm.study != "rate" and arm.cost == "path":
+        if arm.study not in ("rate", "zero") and arm.cost == "path":
             _train_seeds(design, arm, 1.0, [0], 0, games=1)
     _optimum("end", 1.0, 0)
 
@@ -72,6 +72,7 @@ def _train_seeds(
             rollouts=design.rollouts,
             learning_rate=arm.learning_rate,
             vision=VISION,
+            initial_spread=0.0 if arm.study == "zero" else None,
             rng=rng,
         )
         policy = fit.policy.for_problem(game) if arm.study == "set" else fit.policy
