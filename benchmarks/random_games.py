@@ -55,7 +55,7 @@ def faults(game, lams, folder):
     arguments += ["--seeds", 1, "--jobs", 1, "--quiet"]
     result = CliRunner().invoke(app, ["compare", *map(str, arguments)])
     if result.exit_code:
-        return [f"exit status {result.exit_code}: {result.output[-500:]}"]
+        return [f"exit status {result.exit_code}: {result.stderr.strip()}"]
     table = pd.read_csv(folder / "run/results.csv")
     kls, costs = table[["reverse_kl", "forward_kl"]], table["expected_cost"]
     exact = table["method"] == "exact"
