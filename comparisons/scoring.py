@@ -25,7 +25,7 @@ from klcontrol.planning import plan_reach
 from klcontrol.policy import Policy, TrajectoryDistribution
 from klcontrol.problem import Problem, checked_lam, checked_problem
 from klcontrol.reach import explore
-from klcontrol.regime import HasGreedyPaths, find_regime
+from klcontrol.regime import find_regime
 from klcontrol.stag_hunt import StagHunt
 
 MAX_SAMPLES = 10**8
@@ -181,8 +181,7 @@ def as_score(
     fields: dict[str, Any] = {}
     for name, measure in zip(Measures._fields[:6], measures[:6], strict=True):
         fields |= {name: measure.value, f"{name}_se": measure.se}
-    has_moves = isinstance(policy, Policy | HasGreedyPaths)
-    regime = find_regime(policy, problem) if has_moves and isinstance(problem, StagHunt) else None
+    regime = find_regime(policy, problem) if isinstance(problem, StagHunt) else None
     return Score(
         **fields,
         reverse_kl_kind=measures.reverse_kl.kind,

@@ -62,9 +62,9 @@ class SweepOptions:
     @property
     def workers(self) -> int:
         """The number of local worker processes."""
-        from joblib import cpu_count
+        from inference.machine import usable_cores
 
-        return int(cpu_count()) if self.jobs is None or self.jobs == -1 else self.jobs
+        return usable_cores() if self.jobs is None or self.jobs == -1 else self.jobs
 
 
 def root_seed(rng: Rng) -> int:

@@ -14,7 +14,6 @@ from functools import partial
 import numpy as np
 
 from inference.arrays import Floats, Ints, read_only
-from klcontrol.greedy import HasGreedyPaths as HasGreedyPaths
 from klcontrol.greedy import follow_states, greedy_paths
 from klcontrol.joint import joint_sums
 from klcontrol.move_search import tied

@@ -208,11 +208,11 @@ class WholePaths(TrajectoryDistribution):
         return self.policy_inside.log_prob_states(paths) + self.error
 
 
-def test_a_distribution_without_steps_is_scored_without_a_regime():
+def test_a_distribution_without_steps_is_scored_and_labelled_like_its_policy():
     policy = solve(DUO, 2).policy
     score = evaluate(WholePaths(policy), DUO, 1)
     assert_same_score(score, evaluate(policy, DUO, 1))
-    assert (score.exact, score.regime) == (True, None)
+    assert (score.exact, score.regime) == (True, "risk")
     for exact in (True, False):
         with pytest.raises(ValueError, match="log_prob_states"):
             evaluate(WholePaths(policy, -1.0), DUO, 1, exact=exact, rng=0)
