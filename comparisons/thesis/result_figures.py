@@ -144,7 +144,7 @@ def kl_figure(results: Results, control: str) -> Figure:
             plot_curve(runs, kl, color=METHOD_COLORS[method], label=NAMES[method], ax=ax)
         best = where(results.optimum, control=control, cost=cost)
         plot_curve(
-            best, f"floor_{kl}", label="best with the thesis's features", linestyle="--", ax=ax
+            best, f"floor_{kl}", label="least forward KL, thesis's features", linestyle="--", ax=ax
         )
         ax.lines[-1].set_linewidth(0.9)
         mark_transition(ax, results.flips[cost])
