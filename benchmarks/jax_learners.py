@@ -25,14 +25,14 @@ def make_learner(
     rate = DEFAULT_RATES[method, control]
     states = np.indices((n_cells,) * n_hunters).reshape(n_hunters, -1).T
     strides = n_cells ** np.arange(n_hunters)[::-1]
-    targets, log_q = game.moves(states)
+    targets, log_q = game.passive.moves(states)
     # Tables are (state, chooser, option). The next state is the sum of the choosers' `parts`.
     if control == "centralized":
         moves = np.indices((5,) * n_hunters).reshape(n_hunters, -1).T
         parts = (targets[:, np.arange(n_hunters), moves] @ strides)[:, None]
         log_q = log_q[:, np.arange(n_hunters), moves].sum(axis=-1)[:, None]
         features = centralized_features(game, states)
-        rewards = game.reward(game.horizon, states)[:, None]
+        rewards = game.payoffs.total(game.horizon, states)[:, None]
     else:
         parts = targets * strides[:, None]
         features = distributed_features(game, states)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from inference.compiled import thread_count
+from inference.support.compiled import thread_count
 from klcontrol import StagHunt
 from policy_gradient import CONTROLS, train
 

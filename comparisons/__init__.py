@@ -10,39 +10,40 @@ from _klcontrol_packages import check_not_hidden, import_module
 check_not_hidden("inference", "klcontrol")
 
 if TYPE_CHECKING:
-    from comparisons.animation import animate_hunt
     from comparisons.bp_study import reproduce_bp
     from comparisons.comparing import compare
-    from comparisons.comparison_plots import plot_comparison
-    from comparisons.diagnosis import Diagnosis, diagnose
-    from comparisons.floors import Floor, floor
-    from comparisons.grid_plots import plot_game, plot_trajectories
-    from comparisons.logs import LogScore, evaluate_log, read_log, write_log
-    from comparisons.occupancy import occupancy_of, plot_occupancy
-    from comparisons.score import Score
-    from comparisons.scoring import evaluate
+    from comparisons.floors.classes import Floor, floor
+    from comparisons.grading.diagnosis import Diagnosis, diagnose
+    from comparisons.grading.occupancy import occupancy_of, plot_occupancy
+    from comparisons.grading.score import Score
+    from comparisons.grading.scoring import evaluate
+    from comparisons.logs.scoring import LogScore, evaluate_log, read_log, write_log
+    from comparisons.plots.animation import animate_hunt
+    from comparisons.plots.comparison import plot_comparison
+    from comparisons.plots.grid import plot_game, plot_trajectories
     from comparisons.stored_runs import load_results
     from comparisons.sweep import SweepOptions
     from comparisons.thesis import reproduce_thesis
     from comparisons.tournaments import tournament, tournament_game
 
 _MODULES = {
-    "animation": ("animate_hunt",),
+    "plots.animation": ("animate_hunt",),
     "bp_study": ("reproduce_bp",),
     "comparing": ("compare",),
-    "comparison_plots": ("plot_comparison",),
-    "diagnosis": ("Diagnosis", "diagnose"),
-    "floors": ("Floor", "floor"),
-    "grid_plots": ("plot_game", "plot_trajectories"),
-    "logs": ("LogScore", "evaluate_log", "read_log", "write_log"),
-    "occupancy": ("occupancy_of", "plot_occupancy"),
-    "score": ("Score",),
-    "scoring": ("evaluate",),
+    "plots.comparison": ("plot_comparison",),
+    "grading.diagnosis": ("Diagnosis", "diagnose"),
+    "floors.classes": ("Floor", "floor"),
+    "plots.grid": ("plot_game", "plot_trajectories"),
+    "logs.scoring": ("LogScore", "evaluate_log", "read_log", "write_log"),
+    "grading.occupancy": ("occupancy_of", "plot_occupancy"),
+    "grading.score": ("Score",),
+    "grading.scoring": ("evaluate",),
     "stored_runs": ("load_results",),
     "sweep": ("SweepOptions",),
     "thesis": ("reproduce_thesis",),
     "tournaments": ("tournament", "tournament_game"),
 }
+
 __all__ = [
     "Diagnosis",
     "Floor",

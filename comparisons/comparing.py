@@ -12,13 +12,13 @@ import pandas as pd
 
 from comparisons.comparison import Comparison, check_has_rows, gathered, stored_comparison
 from comparisons.contest import GROWING, Contest, checked_contest
-from comparisons.failures import failure_lines
 from comparisons.machine import versions
 from comparisons.methods import Budget
 from comparisons.run_folder import TABLE, open_run
 from comparisons.sweep import SweepOptions, attempt_sweep
-from inference.arrays import Rng
-from inference.memory import memory_limit_bytes
+from comparisons.sweep.failures import failure_lines
+from inference.support.arrays import Rng
+from inference.support.limits import Limits
 from klcontrol import Problem, StagHunt
 
 
@@ -147,7 +147,7 @@ def run_contest(contest: Contest, out: str | Path | None, options: SweepOptions)
         comparison = gathered([settings], results, failed, versions()["klcontrol"])
         check_has_rows(comparison)
         if folder is not None:
-            from comparisons.comparison_report import write_report
+            from comparisons.reports.comparison import write_report
 
             folder.write_table(TABLE, (everything := stored_comparison(folder)).table)
             write_report(everything, folder)
@@ -164,7 +164,7 @@ def _sharing_memory(contest: Contest, options: SweepOptions) -> tuple[Contest, S
     """Settle the memory limit for all local workers, and start no more than fit within it."""
     if options.scheduler is not None:
         return contest, options
-    limit = memory_limit_bytes(contest.budget.memory_limit)
+    limit = Limits(contest.budget.memory_limit).memory
     budget, jobs = replace(contest.budget, memory_limit=limit), options.workers
     if (exact := contest.exact_plan) is not None:
         # A worker may hold the p* that it scores against, and a solution of its own.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from comparisons.backends import Task
-from comparisons.floors import floor
+from comparisons.floors.classes import floor
+from comparisons.grading.score import UNAVAILABLE
 from comparisons.machine import cpu
 from comparisons.methods import (
     DEFAULT_METHODS,
@@ -21,16 +21,16 @@ from comparisons.methods import (
     score_row,
 )
 from comparisons.policy_sources import fingerprint, source_name, user_policy
-from comparisons.score import UNAVAILABLE
 from comparisons.sweep import root_seed, task_seed
+from comparisons.sweep.backends import Task
 from comparisons.task_keys import TRANSITION, floor_class, floor_key, row_key
 from comparisons.text import plain
-from inference.arrays import Rng, checked_count
-from inference.errors import TooLargeError
+from inference.support.arrays import Rng, checked_count
+from inference.support.errors import TooLargeError
 from klcontrol import Plan, Problem, StagHunt, critical_lambda, plan
-from klcontrol.policy import TrajectoryDistribution
-from klcontrol.problem import listed_lams
-from klcontrol.regime import MAX_JOINT_HUNTERS
+from klcontrol.model.problem import listed_lams
+from klcontrol.policies.protocol import TrajectoryDistribution
+from klcontrol.stag_hunt.regimes import MAX_JOINT_HUNTERS
 
 DEFAULT_LAMS = tuple(step / 10 for step in range(1, 21))
 MAX_ROWS = 10**6

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from comparisons.failures import reason_of
-from comparisons.scoring import evaluate
+from comparisons.grading.scoring import evaluate
 from comparisons.sweep import stopwatch, task_seed
-from inference.arrays import checked_count
-from inference.errors import TooLargeError, unknown
-from inference.planning import Limits
+from comparisons.sweep.failures import reason_of
+from inference.support.arrays import checked_count
+from inference.support.errors import TooLargeError, unknown
+from inference.support.limits import Limits
 from klcontrol import Problem, StagHunt, passive_policy, solve
-from klcontrol.policy import TrajectoryDistribution
-from klcontrol.regime import find_regime
+from klcontrol.policies.protocol import TrajectoryDistribution
+from klcontrol.stag_hunt.regimes import find_regime
 from policy_gradient import CONTROLS, train
 from policy_gradient import METHODS as LEARNERS
-from policy_gradient.features import checked_vision
+from policy_gradient.features.thesis import checked_vision
 
 SOLVERS = ("exact", "bp", "bp-coordinated")
 METHODS = (*SOLVERS, "passive", *LEARNERS, *(f"{name}-distributed" for name in LEARNERS))
@@ -43,7 +43,7 @@ class Budget:
         checked_count("iterations", self.iterations)
         checked_count("rollouts", self.rollouts)
         checked_vision(self.vision)
-        Limits(self.memory_limit, self.work_limit).checked()
+        Limits(self.memory_limit, self.work_limit)
         if self.learning_rate is not None and not 0 < self.learning_rate < float("inf"):
             raise ValueError(f"learning_rate must be positive and finite, got {self.learning_rate}")
 

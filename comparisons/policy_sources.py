@@ -9,7 +9,7 @@ import numpy as np
 
 from comparisons.python_files import named_in_file
 from klcontrol import Problem, as_policy
-from klcontrol.policy import TrajectoryDistribution
+from klcontrol.policies.protocol import TrajectoryDistribution
 
 _FINGERPRINT_PATHS = 16
 

@@ -18,7 +18,7 @@ USERS_CODE = "__klcontrol_user__"  # marks the file's globals, so that errors ca
 
 def named_in_file(path: Path, name: str) -> Any:
     """Run a file as a module, and return what it calls ``name``, which may hold dots."""
-    from inference.errors import unknown
+    from inference.support.errors import unknown
 
     path = path.resolve()
     module_name = _private_name(path)

@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from comparisons.comparison import check_has_rows, stored_comparison
-from comparisons.failures import reason_of
 from comparisons.run_folder import MANIFEST, TABLE, FolderError, RunFolder, read_run, reopen_run
 from comparisons.sweep import task_stem
-from inference.errors import unknown
+from comparisons.sweep.failures import reason_of
+from inference.support.errors import unknown
 
 PARTS = ("thesis", "bp")
 _COMMANDS = ("compare", "reproduce", *(f"reproduce {part}" for part in PARTS))
@@ -50,7 +50,7 @@ def rebuild_report(path: str | Path) -> dict[str, str]:
     command = _checked(read_run(path)).settings["command"]
     with reopen_run(path) as folder:
         if command == "compare":
-            from comparisons.comparison_report import write_report
+            from comparisons.reports.comparison import write_report
 
             check_has_rows(comparison := stored_comparison(folder))
             folder.write_table(TABLE, comparison.table)
@@ -68,7 +68,7 @@ def report_parts(folder: RunFolder, parts: Mapping[str, Callable[[], object]]) -
 
     Return what failed, with the reasons.
     """
-    from comparisons.page import write_joined_page
+    from comparisons.reports.page import write_joined_page
 
     failed = {}
     for name, work in parts.items():
@@ -170,7 +170,7 @@ def _design(kind: Any, folder: RunFolder) -> Any:
 def _rebuild_part(path: Path) -> None:
     from comparisons import bp_study, thesis
     from comparisons.bp_study.reproduction import report_bp
-    from comparisons.page import Section, Table, write_page
+    from comparisons.reports.page import Section, Table, write_page
     from comparisons.thesis.reproduction import grown, report_thesis
 
     with reopen_run(path) as folder:

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from comparisons.sweep import root_seed, task_seed
-from inference.arrays import Floats, Ints, Rng, checked_count
-from inference.logspace import log_softmax
+from inference.support.arrays import Floats, Ints, Rng, checked_count
+from inference.support.logspace import log_softmax
 from klcontrol import StagHunt, as_policy, passive_policy
-from klcontrol.policy import draw, of_moves
+from klcontrol.policies.protocol import draw, of_moves
 from policy_gradient import Fit, LearnedPolicy
-from policy_gradient.features import WindowFeatures
-from policy_gradient.terms import Terms
+from policy_gradient.features.terms import Terms
+from policy_gradient.features.thesis import WindowFeatures
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -181,7 +181,7 @@ def _episodes(features: WindowFeatures, tables: Floats, seed: int) -> Ints:
     path = [np.tile(game.starts, (len(tables), 1))]
     table_starts = np.arange(0, tables.size, tables.shape[1], dtype=np.int32)
     for _ in range(game.horizon):
-        targets, log_passive = game.moves(path[-1])
+        targets, log_passive = game.passive.moves(path[-1])
         start, ids = features.terms(path[-1])
         terms_per_policy = np.diff(start[:: targets[0].size])
         own_terms = Terms(start, ids + np.repeat(table_starts, terms_per_policy))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from comparisons import compare, plot_comparison, plot_trajectories
-from comparisons.plots import mark_transition, new_figure, paper_style, shared_legend
+from comparisons.plots.style import mark_transition, new_figure, paper_style, shared_legend
 from klcontrol import StagHunt, critical_lambda, find_regime, solve
 
 if __name__ == "__main__":

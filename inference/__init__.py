@@ -1,13 +1,13 @@
 """Factor graphs, exact inference by junction tree, and loopy belief propagation."""
 
-from inference.errors import TooLargeError, ZeroWeightError
-from inference.exact import JunctionTreeResult, junction_tree
+from inference.approximate.loopy import LoopyResult, loopy_bp
+from inference.exact.junction_tree import JunctionTreeResult, junction_tree
+from inference.exact.planning import EliminationPlan, plan_elimination
+from inference.exchange.pgmpy_models import from_pgmpy, to_pgmpy
+from inference.exchange.uai import read_uai, write_uai
+from inference.exchange.views import draw_factor_graph, to_networkx
 from inference.graph import Factor, FactorGraph
-from inference.loopy import LoopyResult, loopy_bp
-from inference.pgmpy_exchange import from_pgmpy, to_pgmpy
-from inference.planning import EliminationPlan, plan_elimination
-from inference.uai import read_uai, write_uai
-from inference.views import draw_factor_graph, to_networkx
+from inference.support.errors import TooLargeError, ZeroWeightError
 
 __all__ = [
     "EliminationPlan",

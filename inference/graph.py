@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from inference.arrays import Floats, Ints, checked_count, log_of, offsets, read_only
-from inference.errors import TooLargeError
-from inference.inputs import as_array, as_dict, as_floats, as_label, is_labelled, listed
 from inference.packed import Packed
+from inference.support.arrays import Floats, Ints, checked_count, log_of, offsets, read_only
+from inference.support.errors import TooLargeError
+from inference.support.inputs import as_array, as_dict, as_floats, as_label, is_labelled, listed
 
 Evidence: TypeAlias = Mapping[Any, Any]
 MAX_DENSE_ENTRIES = 2**28

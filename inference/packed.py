@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.arrays import Bools, Floats, Ints, offsets
-from inference.compiled import kernel
+from inference.support.arrays import Bools, Floats, Ints, offsets
+from inference.support.compiled import kernel
 
 
 class Packed(NamedTuple):

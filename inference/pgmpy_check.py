@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from inference.arrays import Floats
-from inference.errors import TooLargeError, ZeroWeightError
+from inference.exchange.pgmpy_models import Table, dense_tables, markov_network, merge_tables
 from inference.graph import FactorGraph
-from inference.memory import format_bytes, memory_limit_bytes
-from inference.pgmpy_exchange import Table, dense_tables, markov_network, merge_tables
+from inference.support.arrays import Floats
+from inference.support.errors import TooLargeError, ZeroWeightError
+from inference.support.limits import Limits, format_bytes
 
 MAX_OPERATIONS = 1e12
 _SMALLEST_TRUSTED = 1e-280  # 1e-307 × MAX_OPERATIONS is still 1e-15 of it
@@ -67,7 +67,7 @@ def _split(graph: FactorGraph, memory_limit: float | str | None) -> tuple[float,
     """Fix the observed and one-state variables. Returns a log constant and the connected parts."""
     from networkx.utils import UnionFind
 
-    limit, sizes = memory_limit_bytes(memory_limit), graph.packed.cardinalities
+    limit, sizes = Limits(memory_limit).memory, graph.packed.cardinalities
     fixed = np.where(sizes == 1, 0, graph.observed())
     tables: list[Table] = [((v,), np.zeros(sizes[v])) for v in np.flatnonzero(fixed < 0).tolist()]
     constant, connected = 0.0, UnionFind()

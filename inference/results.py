@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from inference.arrays import Floats, is_whole, offsets, read_only
-from inference.display import Summarised
 from inference.graph import Evidence, FactorGraph
 from inference.packed import restrict
+from inference.support.arrays import Floats, is_whole, offsets, read_only
+from inference.support.display import Summarised
 
 
 class GraphResult(Summarised):

@@ -4,23 +4,24 @@ from _klcontrol_packages import check_not_hidden
 
 check_not_hidden("inference")
 
-from inference.errors import TooLargeError, ZeroWeightError
-from klcontrol.chains import passive_policy
-from klcontrol.critical import CriticalLambda, critical_lambda
-from klcontrol.dynamics import MOVES
-from klcontrol.encoding import factor_graph
-from klcontrol.game_file import presets
-from klcontrol.graph_layout import time_layout
-from klcontrol.observations import control_penalty, observation_policy
-from klcontrol.planning import Plan, plan
-from klcontrol.policy import Policy, TrajectoryDistribution
-from klcontrol.problem import Problem
-from klcontrol.regime import Regime, find_regime
-from klcontrol.rewards import Forbidden, QuorumReward, StateReward, TableReward
-from klcontrol.solution import Solution
-from klcontrol.solving import solve
-from klcontrol.stag_hunt import StagHunt
-from klcontrol.user_policy import as_policy
+from inference.support.errors import TooLargeError, ZeroWeightError
+from klcontrol.encoding.builder import factor_graph
+from klcontrol.encoding.layout import time_layout
+from klcontrol.environment.observations import control_penalty, observation_policy
+from klcontrol.model.problem import Problem
+from klcontrol.model.regime import Regime
+from klcontrol.model.rewards import Forbidden, QuorumReward, StateReward, TableReward
+from klcontrol.policies.adapters import as_policy
+from klcontrol.policies.chains import passive_policy
+from klcontrol.policies.protocol import Policy, TrajectoryDistribution
+from klcontrol.solvers.exact.planning import Plan, plan
+from klcontrol.solvers.solution import Solution
+from klcontrol.solvers.solving import solve
+from klcontrol.stag_hunt.critical import CriticalLambda, critical_lambda
+from klcontrol.stag_hunt.files import presets
+from klcontrol.stag_hunt.game import StagHunt
+from klcontrol.stag_hunt.grid import MOVES
+from klcontrol.stag_hunt.regimes import find_regime
 
 __all__ = [
     "MOVES",

@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from inference.arrays import Floats, Ints, read_only
-from inference.logspace import log_softmax
-from klcontrol.policy import Policy, batches
-from klcontrol.problem import Problem
-from klcontrol.stag_hunt import StagHunt
-from policy_gradient.features import FeatureSet
-from policy_gradient.options import options_in
+from inference.support.arrays import Floats, Ints, batches, read_only
+from inference.support.logspace import log_softmax
+from klcontrol.model.problem import Problem
+from klcontrol.policies.protocol import Policy
+from klcontrol.stag_hunt.game import StagHunt
+from policy_gradient.features.thesis import FeatureSet
+from policy_gradient.learners.options import options_in
 from policy_gradient.storage import read_policy, write_policy
 
 MAX_WEIGHT = 1e100  # so that no sum of them overflows

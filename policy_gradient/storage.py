@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib import format as npy
 
-from inference.arrays import Floats
-from inference.errors import TooLargeError, unknown
-from klcontrol.game_file import MAX_FILE_BYTES
-from klcontrol.stag_hunt import StagHunt
-from policy_gradient.features import FeatureSet, GridFeatures, WindowFeatures, checked_vision
-from policy_gradient.rich_features import MAX_WEIGHTS, OccupancyFeatures, SightFeatures
+from inference.support.arrays import Floats
+from inference.support.errors import TooLargeError, unknown
+from klcontrol.stag_hunt.files import MAX_FILE_BYTES
+from klcontrol.stag_hunt.game import StagHunt
+from policy_gradient.features.indicators import MAX_WEIGHTS, OccupancyFeatures, SightFeatures
+from policy_gradient.features.thesis import FeatureSet, GridFeatures, WindowFeatures, checked_vision
 
 FORMAT = "klcontrol policy"
 VERSION = 1

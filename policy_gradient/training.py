@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
-from inference.arrays import Floats, Rng, checked_count, read_only
-from inference.compiled import kernel
-from inference.errors import TooLargeError, unknown
-from inference.memory import check_memory
-from klcontrol.problem import checked_lam
-from klcontrol.stag_hunt import StagHunt
-from policy_gradient.arena import slot_bound
-from policy_gradient.features import (
+from inference.support.arrays import Floats, Rng, checked_count, read_only
+from inference.support.compiled import kernel
+from inference.support.errors import TooLargeError, unknown
+from inference.support.limits import Limits
+from klcontrol.model.problem import checked_lam
+from klcontrol.stag_hunt.game import StagHunt
+from policy_gradient.features.indicators import MAX_WEIGHTS, OccupancyFeatures, SightFeatures
+from policy_gradient.features.thesis import (
     FeatureSet,
     GridFeatures,
     Vision,
@@ -23,7 +23,9 @@ from policy_gradient.features import (
     checked_game,
     checked_vision,
 )
-from policy_gradient.learners import (
+from policy_gradient.learners.natural import CentralizedNatural, DistributedNatural
+from policy_gradient.learners.rollouts import N_MEANS, rollout_bytes
+from policy_gradient.learners.thesis import (
     INITIAL_SPREAD,
     Course,
     CrossEntropy,
@@ -31,11 +33,9 @@ from policy_gradient.learners import (
     Reinforce,
     is_tabulated,
 )
-from policy_gradient.natural import CentralizedNatural, DistributedNatural
 from policy_gradient.policy import LearnedPolicy
-from policy_gradient.rich_features import MAX_WEIGHTS, OccupancyFeatures, SightFeatures
-from policy_gradient.rollouts import N_MEANS, rollout_bytes
-from policy_gradient.tabulated import BYTES_PER_SLOT
+from policy_gradient.tabulated.arena import slot_bound
+from policy_gradient.tabulated.gradient import BYTES_PER_SLOT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -259,4 +259,4 @@ def _check_size(course: Course, memory_limit: float | str | None) -> None:
             passing.append(rollout_bytes(features, n))
     # The distributed natural learner also holds the regressions of all the games of an iteration.
     size = kept + max(passing) * (1 + course.games_at_once * (timed and games[0].independent))
-    check_memory(size, f"{course.rollouts:,} rollouts", "use fewer rollouts", memory_limit)
+    Limits(memory_limit).check(size, f"{course.rollouts:,} rollouts", "use fewer rollouts")

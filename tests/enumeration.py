@@ -1,7 +1,9 @@
 """Brute-force answers from the definitions alone, and random small inputs to ask them about."""
 
 import itertools
+import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from hypothesis import strategies as st
@@ -233,3 +235,7 @@ def greedy_label(game, everything, log_p):
     if caught(game, best).any():
         return "payoff"
     return "risk" if heads_on(game.hares, best).any() else "none"
+
+
+# log Z of the presets, from a separate implementation.
+REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())

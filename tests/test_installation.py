@@ -17,9 +17,9 @@ import pytest
 
 from _klcontrol_packages import PACKAGES
 from comparisons import evaluate
-from inference import kernel_cache, machine
-from inference.compiled import in_threads, thread_count
-from inference.memory import format_bytes, memory_limit_bytes
+from inference.support import kernel_cache, machine
+from inference.support.compiled import in_threads, thread_count
+from inference.support.limits import Limits, format_bytes
 from klcontrol import StagHunt
 
 ROOT = Path(__file__).parents[1]
@@ -43,7 +43,7 @@ TOY = {
     "toy_pair.py": "from typing import NamedTuple\nclass Pair(NamedTuple):\n  a: int\n  b: int",
     "toy_parts.py": """
 import numba
-from inference.compiled import subkernel
+from inference.support.compiled import subkernel
 from toy_constants import ROW, SCALE
 def emitter(step):
     def typer(context, x):
@@ -59,7 +59,7 @@ def outer(x):
 """,
     "toy_kernel.py": """
 import toy_constants
-from inference.compiled import kernel
+from inference.support.compiled import kernel
 from toy_parts import outer
 @kernel
 def run(nested):
@@ -135,7 +135,7 @@ def test_every_kernel_is_described_alike_in_every_process(tmp_path):
     program = f"""
 import importlib, pkgutil, zlib
 from numba.extending import is_jitted
-from inference.kernel_sources import compiled_from
+from inference.support.kernel_sources import compiled_from
 for package in {PACKAGES}:
     for found in pkgutil.walk_packages(importlib.import_module(package).__path__, package + "."):
         for value in filter(is_jitted, list(vars(importlib.import_module(found.name)).values())):
@@ -213,7 +213,7 @@ def many_cores(monkeypatch):
 def test_the_limits_of_a_nested_cgroup(version, tmp_path, monkeypatch, many_cores):
     write(tmp_path, {k: text.replace("@", str(tmp_path)) for k, text in CGROUPS[version].items()})
     monkeypatch.setattr(machine, "_PROCESS", tmp_path / "proc")
-    assert (memory_limit_bytes(), thread_count()) == (1e8, 3)
+    assert (Limits().memory, thread_count()) == (1e8, 3)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -222,7 +222,7 @@ def test_the_limits_of_a_dask_worker(threads, tmp_path, monkeypatch, many_cores)
     from distributed import Client
 
     def limits():
-        return thread_count(), in_threads(lambda _: memory_limit_bytes(), range(2))
+        return thread_count(), in_threads(lambda _: Limits().memory, range(2))
 
     monkeypatch.setattr(machine, "_PROCESS", tmp_path)
     worker = {"threads_per_worker": threads, "local_directory": tmp_path}
@@ -236,7 +236,7 @@ def test_the_limits_of_a_dask_worker(threads, tmp_path, monkeypatch, many_cores)
 
 def test_sizes_are_read_and_written():
     sizes = {"4GB": 4e9, " 4 gb ": 4e9, "1kB": 1e3, "4Gi": 2**32, "500": 500, ".5 T": 5e11}
-    assert {text: memory_limit_bytes(text) for text in sizes} == sizes
+    assert {text: Limits(text).memory for text in sizes} == sizes
     written = [format_bytes(size) for size in (12, 1e6, 1.54e9, 3e40)]
     assert written == ["12 B", "1 MB", "1.5 GB", "3.0e+40 bytes"]
 
@@ -244,7 +244,7 @@ def test_sizes_are_read_and_written():
 @pytest.mark.parametrize("text", ["1,5 GB", "4 000 MB", "1.2.3GB", "2 GB 500 MB", "-1", "nan", ""])
 def test_a_size_is_never_read_in_part(text):
     with pytest.raises(ValueError, match="positive size"):
-        memory_limit_bytes(text)
+        Limits(text)
 
 
 def test_the_dependencies_are_what_is_imported():

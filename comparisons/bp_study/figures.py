@@ -11,8 +11,8 @@ from comparisons.bp_study.tasks import (
     PICTURED_METHODS,
     VERSUS_METHODS,
 )
-from comparisons.grid_plots import plot_trajectories
-from comparisons.plots import (
+from comparisons.plots.grid import plot_trajectories
+from comparisons.plots.style import (
     BLUE,
     GREY,
     METHOD_COLORS,
@@ -27,7 +27,7 @@ from comparisons.plots import (
 )
 from comparisons.text import number
 from klcontrol import StagHunt
-from klcontrol.regime import UNCERTIFIED
+from klcontrol.model.regime import UNCERTIFIED
 from policy_gradient import METHODS as LEARNERS
 
 _EXACT, _BP = METHOD_COLORS["exact"], METHOD_COLORS["bp"]

@@ -13,12 +13,12 @@ from comparisons.bp_study.tasks import (
     VERSUS_METHODS,
     Design,
 )
-from comparisons.page import Block, Chart, Section, Table, write_page
+from comparisons.grading.score import EXACT, LOWER_BOUND
+from comparisons.reports.page import Block, Chart, Section, Table, write_page
 from comparisons.run_folder import RunFolder
-from comparisons.score import EXACT, LOWER_BOUND
 from comparisons.text import number
 from comparisons.thesis.estimates import Estimate, mean
-from klcontrol.regime import UNCERTIFIED
+from klcontrol.model.regime import UNCERTIFIED
 
 _BANDS = "Lines are means over the layouts, and bands hold the middle 80% of them."
 _NEAR_ONE = (0.5, 2.0)  # the λ that count as near 1

@@ -10,7 +10,7 @@ from comparisons.bp_study.report import write_report
 from comparisons.bp_study.tasks import QUICK, Design, Row, all_tasks, warm_up
 from comparisons.run_folder import RunFolder, open_run
 from comparisons.sweep import SweepOptions, root_seed, run_sweep
-from inference.arrays import Rng
+from inference.support.arrays import Rng
 
 
 def reproduce_bp(

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from comparisons.backends import Task
+from comparisons.grading.scoring import evaluate
 from comparisons.methods import Budget, run_method
-from comparisons.scoring import evaluate
 from comparisons.sweep import stopwatch, task_seed
-from inference.arrays import Floats
-from inference.errors import TooLargeError
+from comparisons.sweep.backends import Task
+from inference.support.arrays import Floats
+from inference.support.errors import TooLargeError
 from klcontrol import Solution, StagHunt, plan, solve
 from policy_gradient import METHODS as LEARNERS
 
@@ -81,8 +81,8 @@ def versus_game(hunters: int, cost: str, seed: int) -> StagHunt:
 
 def _errors(solution: Solution, best: Solution) -> Row:
     """How far a solution's own numbers are from the truth."""
-    gaps = abs(solution.node_probabilities - best.node_probabilities)
-    distances = np.bincount(best.encoding.reach.node_layer, gaps) / 2
+    gaps = abs(solution.marginals - best.marginals)[1:]
+    distances = gaps.sum(axis=(2, 3)) / 2
     return {
         "exact_log_z": best.log_z,
         "log_z_error": solution.log_z - best.log_z,

@@ -8,16 +8,16 @@ import math
 
 import numpy as np
 
+from comparisons.grading.score import ESTIMATE, EXACT, MISSING, Measure, Measures
 from comparisons.grading.shared import exact_measures, never_made, own_move_text
-from comparisons.score import ESTIMATE, EXACT, MISSING, Measure, Measures
-from inference.arrays import weighted
-from klcontrol.catches import chain_catch_chance
-from klcontrol.chains import ChainPolicy
-from klcontrol.encoding import Encoding
-from klcontrol.exact import ExactSolution
-from klcontrol.problem import Problem
-from klcontrol.reach import Reach, explore
-from klcontrol.stag_hunt import StagHunt
+from inference.support.arrays import weighted
+from klcontrol.encoding.builder import Encoding
+from klcontrol.model.problem import Problem
+from klcontrol.model.reach import Reach, explore
+from klcontrol.policies.chains import ChainPolicy
+from klcontrol.solvers.catches import chain_catch_chance
+from klcontrol.solvers.exact.solution import ExactSolution
+from klcontrol.stag_hunt.game import StagHunt
 
 
 def score_by_chains(
@@ -27,7 +27,9 @@ def score_by_chains(
     if optimum:
         encoding = optimum.encoding
     else:
-        encoding = Encoding(policy.reach if policy.problem == problem else explore(problem))
+        encoding = Encoding(
+            policy.reach if policy.problem == problem else explore(problem, policy.limits)
+        )
     reach, notes = encoding.reach, []
     chances, support = policy.weight_probabilities(encoding)
     log_ratios = policy.log_steps - reach.log_passive

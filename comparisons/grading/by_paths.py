@@ -3,14 +3,14 @@
 import numpy as np
 
 from comparisons.grading.estimates import ROUNDING
+from comparisons.grading.score import MISSING, Measure, Measures
 from comparisons.grading.shared import MERGE_BLOCKED, exact_measures, never_made
-from comparisons.score import MISSING, Measure, Measures
-from inference.arrays import Floats, Ints, weighted
-from inference.logspace import log_sum
-from klcontrol.optimal import OptimalPolicy
-from klcontrol.policy import TrajectoryDistribution
-from klcontrol.problem import Problem
-from klcontrol.stag_hunt import StagHunt
+from inference.support.arrays import Floats, Ints, weighted
+from inference.support.logspace import log_sum
+from klcontrol.model.problem import Problem
+from klcontrol.policies.protocol import TrajectoryDistribution
+from klcontrol.solvers.exact.policy import OptimalPolicy
+from klcontrol.stag_hunt.game import StagHunt
 
 MAX_PATHS = 400_000
 
@@ -29,7 +29,7 @@ def _all_paths(problem: Problem) -> Ints:
         for _ in range(problem.horizon):
             states = np.tile(problem.starts, (len(paths), 1))
             states[:, agent] = paths[:, -1]
-            targets, log_passive = (table[:, agent] for table in problem.moves(states))
+            targets, log_passive = (table[:, agent] for table in problem.passive.moves(states))
             rows, moves = np.nonzero(log_passive > -np.inf)
             paths = np.column_stack([paths[rows], targets[rows, moves]])
         own.append(paths)
@@ -53,8 +53,8 @@ def score_by_paths(policy: TrajectoryDistribution, optimum: OptimalPolicy) -> Me
             f"the probabilities that {type(policy).__name__}.log_prob_states gives all "
             f"trajectories add up to {np.exp(log_total):.6g}, not to one. {MERGE_BLOCKED}"
         )
-    log_p, log_q = log_p - log_total, problem.path_log_passive(paths)
-    rewards, chances = problem.path_reward(paths), np.exp(log_p)
+    log_p, log_q = log_p - log_total, problem.passive.log_prob(paths)
+    rewards, chances = problem.payoffs.of_paths(paths), np.exp(log_p)
     log_best = log_q + rewards / lam - optimum.log_z
     kls = _divergence(log_p, log_best), _divergence(log_best, log_p)
     reward = -np.inf if kls[0] == np.inf else weighted(chances, rewards).sum()
@@ -66,5 +66,7 @@ def score_by_paths(policy: TrajectoryDistribution, optimum: OptimalPolicy) -> Me
         notes.append(never_made(f"the path {problem.describe(paths[missed])}", log_best[missed]))
     stag = MISSING
     if isinstance(problem, StagHunt):
-        stag = Measure(min(1.0, float(chances[problem.caught(paths[:, -1]).any(axis=1)].sum())))
+        stag = Measure(
+            min(1.0, float(chances[problem.payoffs.met(paths[:, -1]).any(axis=1)].sum()))
+        )
     return exact_measures(lam, kls, reward, _divergence(log_p, log_q), stag, notes)

@@ -25,6 +25,7 @@ from comparisons.grading.estimates import (
     too_low,
 )
 from comparisons.grading.forbidden import UNSEEN_ENTRY, forbidden_goals, forbidden_path
+from comparisons.grading.score import ESTIMATE, MISSING, Measure, Measures
 from comparisons.grading.shared import (
     MERGE_BLOCKED,
     Observer,
@@ -33,13 +34,12 @@ from comparisons.grading.shared import (
     never_made,
     own_move_text,
 )
-from comparisons.score import ESTIMATE, MISSING, Measure, Measures
-from inference.arrays import Bools, Floats, Ints, weighted
-from klcontrol.catches import share_with_error
-from klcontrol.optimal import OptimalPolicy
-from klcontrol.policy import Policy, TrajectoryDistribution, batches, drawn, given, of_moves
-from klcontrol.problem import Problem
-from klcontrol.stag_hunt import StagHunt
+from inference.support.arrays import Bools, Floats, Ints, batches, weighted
+from klcontrol.model.problem import Problem
+from klcontrol.policies.protocol import Policy, TrajectoryDistribution, drawn, given, of_moves
+from klcontrol.solvers.catches import share_with_error
+from klcontrol.solvers.exact.policy import OptimalPolicy
+from klcontrol.stag_hunt.game import StagHunt
 
 _TERMS_PER_SAMPLE = 20_000  # of p*'s conditionals, in each direction
 _FEWEST_SUMMED = 30
@@ -161,9 +161,9 @@ class SampledScoring:
             terms = self._draw(direction, count, min(count, max(0, self._n_summed - rows.start)))
             paths = terms.paths
             caught = problem.payoffs.met(paths[:, -1])
-            log_ratios = terms.log_p - problem.path_log_passive(paths)
+            log_ratios = terms.log_p - problem.passive.log_prob(paths)
             columns.append(
-                (log_ratios, problem.path_reward(paths), caught.any(axis=1), terms.summed)
+                (log_ratios, problem.payoffs.of_paths(paths), caught.any(axis=1), terms.summed)
             )
         log_ratios, rewards, caught, summed = (
             np.concatenate(c) for c in zip(*columns, strict=True)
@@ -188,13 +188,13 @@ class SampledScoring:
                 break  # settled; and the policy need not be defined where it never goes
             states = paths[:, t].copy()
             if direction == "forward":
-                choose = given(problem.moves_between(states, paths[:, t + 1])[0])
+                choose = given(problem.passive.moves_between(states, paths[:, t + 1])[0])
             else:
                 choose = drawn(self.rng.random(states.shape))
             moves, log_probs = policy.decide(t, states, choose)
-            paths[:, t + 1] = problem.step(states, moves)
+            paths[:, t + 1] = problem.passive.step(states, moves)
             terms.log_p += of_moves(log_probs, moves).sum(axis=1)
-            never = (log_probs == -np.inf) & (problem.log_passive(states) > -np.inf)
+            never = (log_probs == -np.inf) & (problem.passive.log_moves(states) > -np.inf)
             self._has_zeros |= bool(never.any())
             if direction == "forward":
                 self._check_zeros(t, states, moves, log_probs, never)

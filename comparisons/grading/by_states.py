@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from comparisons.grading.score import MISSING, Measure, Measures
 from comparisons.grading.shared import (
     Observer,
     Visits,
@@ -16,14 +17,12 @@ from comparisons.grading.shared import (
     never_allowed,
     never_made,
 )
-from comparisons.score import MISSING, Measure, Measures
-from inference.arrays import Bools, Floats, Ints, weighted
-from inference.compiled import in_threads, kernel, subkernel, thread_count
-from inference.logspace import exp_in_place
-from inference.memory import fits_in_memory
-from klcontrol.optimal import OptimalPolicy
-from klcontrol.policy import MAX_JOINT_MOVES, Policy, batches
-from klcontrol.stag_hunt import StagHunt
+from inference.support.arrays import Bools, Floats, Ints, batches, weighted
+from inference.support.compiled import in_threads, kernel, subkernel, thread_count
+from inference.support.logspace import exp_in_place
+from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy
+from klcontrol.solvers.exact.policy import OptimalPolicy
+from klcontrol.stag_hunt.game import StagHunt
 
 MAX_STEP_TERMS = 2.5e8  # four hunters on 5×5, at any horizon
 MAX_TOTAL_TERMS = 1.5e9
@@ -38,9 +37,7 @@ def joint_states_fit(optimum: OptimalPolicy, *, at_any_price: bool = False) -> b
     quick = terms.max() <= MAX_STEP_TERMS or terms.sum() <= MAX_TOTAL_TERMS
     size = 24 * joint.counts.sum() + 64 * joint.counts.max()
     return bool(
-        (quick or at_any_price)
-        and terms[0] <= MAX_JOINT_MOVES
-        and fits_in_memory(size, optimum.shared.plan.limits.memory)
+        (quick or at_any_price) and terms[0] <= MAX_JOINT_MOVES and optimum.limits.fits(size)
     )
 
 

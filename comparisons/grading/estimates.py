@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from comparisons.score import ESTIMATE, EXACT, LOWER_BOUND, Measure
-from inference.arrays import Floats, log_of
-from klcontrol.problem import Problem
+from comparisons.grading.score import ESTIMATE, EXACT, LOWER_BOUND, Measure
+from inference.support.arrays import Floats, log_of
+from klcontrol.model.problem import Problem
 
 _UNSEEN = 3.0
 _DOMINANT = 0.5

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.arrays import Bools, Floats, Ints
-from inference.errors import TooLargeError
-from klcontrol.chains import PassivePolicy
-from klcontrol.policy import Policy, TrajectoryDistribution
-from klcontrol.problem import Problem
-from klcontrol.reach import Reach, explore
+from inference.support.arrays import Bools, Floats, Ints
+from inference.support.errors import TooLargeError
+from inference.support.limits import Limits
+from klcontrol.model.problem import Problem
+from klcontrol.model.reach import Reach, explore
+from klcontrol.policies.chains import PassivePolicy
+from klcontrol.policies.protocol import Policy, TrajectoryDistribution
 
 UNSEEN_ENTRY = (
     "The reverse KL and the cost are lower bounds: the policy was not seen to enter a forbidden "
@@ -37,7 +38,7 @@ def forbidden_goals(problem: Problem, reach: Reach | None) -> Goals | None:
     if not any(np.isinf(table.values).any() for table in (*payoffs.own, *payoffs.tables)):
         return None
     try:
-        reach = reach or explore(problem)
+        reach = reach or explore(problem, Limits())
     except TooLargeError:
         return Goals(None, [])
     agents, times = reach.agent_and_time(reach.node_layer)
@@ -63,14 +64,14 @@ def forbidden_path(policy: TrajectoryDistribution, problem: Problem, goals: Goal
     mover = policy if isinstance(policy, Policy) else PassivePolicy(problem)
     paths = np.tile(problem.starts, (len(goal_bits), problem.horizon + 1, 1))
     for t in range(problem.horizon):
-        targets = problem.moves(paths[:, t])[0]
+        targets = problem.passive.moves(paths[:, t])[0]
         nodes = reach.find(t + 1, targets, np.arange(problem.n_agents)[:, None])
         appeal = (leads_to[nodes] & goal_bits > 0) + rng.random(targets.shape)
 
         def choose(log_probs: Floats, rows: slice, agents: slice, appeal: Floats = appeal) -> Ints:
             return np.asarray(np.where(log_probs > -np.inf, appeal[rows, agents], -1).argmax(-1))
 
-        paths[:, t + 1] = problem.step(paths[:, t], mover.decide(t, paths[:, t], choose)[0])
+        paths[:, t + 1] = problem.passive.step(paths[:, t], mover.decide(t, paths[:, t], choose)[0])
         if mover is policy and (entered := _forbidden(problem, t + 1, paths)).any():
             return np.asarray(paths[entered.argmax(), : t + 2])
     if mover is not policy:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from comparisons.score import MISSING, Measure, Measures
-from inference.arrays import Floats, Ints
-from klcontrol.problem import Problem
+from comparisons.grading.score import MISSING, Measure, Measures
+from inference.support.arrays import Floats, Ints
+from klcontrol.model.problem import Problem
 
 MERGE_BLOCKED = "A blocked move's probability counts toward staying"
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from comparisons.contest import DEFAULT_LAMS, MAX_ROWS, checked_lams
 from comparisons.methods import Budget
-from inference.arrays import checked_count
-from inference.errors import TooLargeError
+from inference.support.arrays import checked_count
+from inference.support.errors import TooLargeError
 from klcontrol import StagHunt
 from policy_gradient import CONTROLS
 from policy_gradient.training import DEFAULT_RATES

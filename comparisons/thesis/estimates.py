@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from inference.arrays import Floats
+from inference.support.arrays import Floats
 
 CONFIDENCE = 0.95
 _RESAMPLES = 2000

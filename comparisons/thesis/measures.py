@@ -3,10 +3,10 @@
 import numpy as np
 
 from comparisons.tournaments import hunters_on_prey
-from inference.arrays import Floats, Ints
+from inference.support.arrays import Floats, Ints
 from klcontrol import StagHunt
-from klcontrol.policy import Policy, drawn, given, of_moves
-from klcontrol.regime import find_regime
+from klcontrol.policies.protocol import Policy, drawn, given, of_moves
+from klcontrol.stag_hunt.regimes import find_regime
 
 GAMES = 1000
 
@@ -26,7 +26,9 @@ def thesis_measures(
     if control == "centralized":
         probabilities = np.exp(log_probs.sum(axis=2))
         states = paths[:, 1:].reshape(-1, game.n_agents)
-        rewards = game.reward(game.horizon, states).reshape(on_hares.shape)  # T is always scored
+        rewards = game.payoffs.total(game.horizon, states).reshape(
+            on_hares.shape
+        )  # T is always scored
     else:
         probabilities = np.exp(log_probs).mean(axis=2)
         rewards = (on_hares * game.hare_reward + on_stags * game.stag_reward) / game.n_agents
@@ -49,8 +51,8 @@ def _play(
     log_probs = np.empty((games + 1, game.horizon, game.n_agents))
     for t in range(game.horizon):
         moves, tables = policy.decide(t, paths[1:, t], drawn(rng.random((games, game.n_agents))))
-        paths[1:, t + 1] = game.step(paths[1:, t], moves)
+        paths[1:, t + 1] = game.passive.step(paths[1:, t], moves)
         log_probs[1:, t] = of_moves(tables, moves)
-        moves, _ = game.moves_between(paths[:1, t], paths[:1, t + 1])
+        moves, _ = game.passive.moves_between(paths[:1, t], paths[:1, t + 1])
         log_probs[:1, t] = of_moves(policy.decide(t, paths[:1, t], given(moves))[1], moves)
     return paths, log_probs

@@ -6,8 +6,8 @@ from itertools import chain
 import pandas as pd
 from matplotlib.figure import Figure
 
-from comparisons.page import Block, Chart, Heading, Section, Table, write_page
-from comparisons.plots import BANDS
+from comparisons.plots.style import BANDS
+from comparisons.reports.page import Block, Chart, Heading, Section, Table, write_page
 from comparisons.run_folder import RunFolder
 from comparisons.text import number
 from comparisons.thesis import result_figures as drawn

@@ -12,7 +12,7 @@ from comparisons.thesis.design import Design
 from comparisons.thesis.report import write_report
 from comparisons.thesis.results import gathered
 from comparisons.thesis.tasks import Row, tournament_tasks, training_tasks, warm_up
-from inference.arrays import Rng
+from inference.support.arrays import Rng
 
 
 def reproduce_thesis(

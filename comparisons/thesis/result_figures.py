@@ -5,8 +5,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from comparisons.comparison_plots import MEASURES
-from comparisons.plots import (
+from comparisons.plots.comparison import MEASURES
+from comparisons.plots.style import (
     BLUE,
     GREEN,
     GREY,

@@ -7,16 +7,16 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from comparisons.grid_plots import hunter_colors, plot_game, plot_trajectories
-from comparisons.plots import new_figure, paper_style, shared_legend
+from comparisons.plots.grid import hunter_colors, plot_game, plot_trajectories
+from comparisons.plots.style import new_figure, paper_style, shared_legend
 from comparisons.thesis.design import NAMES, THESIS_METHODS, thesis_game
 from comparisons.thesis.results import Results, where
 from comparisons.thesis.tasks import VISION
-from inference.arrays import Floats
+from inference.support.arrays import Floats
 from klcontrol import solve
-from klcontrol.regime import find_regime
+from klcontrol.stag_hunt.regimes import find_regime
 from policy_gradient import CONTROLS
-from policy_gradient.features import GridFeatures, WindowFeatures, radial_basis
+from policy_gradient.features.thesis import GridFeatures, WindowFeatures, radial_basis
 
 
 @paper_style()

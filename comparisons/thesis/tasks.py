@@ -6,17 +6,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from comparisons.backends import Task
 from comparisons.contest import find_transition, floor_row
+from comparisons.grading.scoring import evaluate
 from comparisons.methods import Budget
-from comparisons.scoring import evaluate
 from comparisons.sweep import task_seed
+from comparisons.sweep.backends import Task
 from comparisons.thesis.design import COSTS, TRAINING_SET_SIZE, Arm, Design, thesis_game
 from comparisons.thesis.measures import GAMES, thesis_measures
 from comparisons.tournaments import GAMES_PER_MATCH, play_match, tournament_game
 from klcontrol import Policy, StagHunt, solve
 from policy_gradient import CONTROLS, LearnedPolicy, train
-from policy_gradient.features import WindowFeatures
+from policy_gradient.features.thesis import WindowFeatures
 
 Row = dict[str, Any]
 

@@ -1,0 +1,199 @@
+"""The commands that run many policies: compare, tournament, reproduce and report."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from comparisons.cli import options as takes
+from comparisons.cli.running import exit_if_failed, show, working
+from comparisons.terminal import table_text
+from comparisons.text import number, records
+
+if TYPE_CHECKING:
+    from comparisons.comparison import Comparison
+    from comparisons.contest import Contest
+
+_TRY_AGAIN = "The rest is written. The same command tries these again."
+_METHODS_HELP = (
+    "Any of exact, bp, bp-coordinated, passive, reinforce, ce, natural, with commas; a learner "
+    "may end in -distributed. Default: all but bp-coordinated."
+)
+_POLICY_HELP = "Your own: [LABEL=]FILE.py:NAME, a saved policy or a .npy table. May be repeated."
+
+
+def compare(
+    game: takes.Game = "duo",
+    lam: takes.Lams = None,
+    methods: Annotated[list[str] | None, Option(metavar="LIST", help=_METHODS_HELP)] = None,
+    seeds: Annotated[int, Option(help="How often each learner is trained at each λ.")] = 10,
+    policy: Annotated[list[str] | None, Option(metavar="SOURCE", help=_POLICY_HELP)] = None,
+    log: takes.Log = False,
+    control: takes.Control = "centralized",
+    iterations: takes.Iterations = 100,
+    rollouts: takes.Rollouts = 2000,
+    learning_rate: takes.LearningRate = None,
+    vision: takes.Vision = 2,
+    samples: takes.Samples = None,
+    floors: Annotated[bool, Option(help="Find the floor of each method's policy class.")] = True,
+    memory_limit: takes.MemoryLimit = None,
+    work_limit: takes.WorkLimit = None,
+    out: takes.Out = None,
+    overwrite: takes.Overwrite = False,
+    jobs: takes.Jobs = None,
+    scheduler: takes.Scheduler = None,
+    rng: takes.Seed = 0,
+    quiet: takes.Quiet = False,
+    as_json: takes.Json = False,
+) -> None:
+    """Grade methods against p* across λ (0.1 to 2), and write a report."""
+    with working(resumable=True):
+        from comparisons.comparing import run_contest
+        from comparisons.contest import GROWING, checked_contest
+        from comparisons.methods import Budget
+        from comparisons.policy_sources import labelled_sources
+        from comparisons.run_folder import default_folder
+        from comparisons.sweep import SweepOptions
+
+        options = SweepOptions(jobs, scheduler, overwrite, progress=not quiet)
+        contest = checked_contest(
+            takes.loaded_game(game),
+            takes.parsed_lams(lam),
+            None if methods is None else takes.listed(methods),
+            seeds,
+            policies=labelled_sources(policy or []),
+            log=log,
+            control=control,
+            budget=Budget(
+                iterations, rollouts, learning_rate, vision, samples, memory_limit, work_limit
+            ),
+            floors=floors,
+            rng=rng,
+        )
+        out = out or default_folder(f"compare-{contest.problem.name}", contest.settings(), GROWING)
+        comparison = run_contest(contest, out, options)
+    fields = {
+        "game": contest.problem.name,
+        "critical_lambda": comparison.transition,
+        "left_out": comparison.left_out,
+        "failed": comparison.failed,
+        "out": out,
+        "results": records(comparison.table) if as_json else None,
+    }
+    written = f"Results: {out / 'results.csv'}\nReport:  {out / 'report.html'}"
+    show(as_json, fields, *_comparison_texts(contest, comparison), written)
+    exit_if_failed(comparison.failed, _TRY_AGAIN)
+
+
+def _comparison_texts(contest: "Contest", comparison: "Comparison") -> list[str]:
+    from comparisons.reports.summaries import few_lams, legend, summary_table
+
+    summary = summary_table(comparison.table, few_lams(comparison.lams))
+    notes = legend(summary)
+    if {"bp", "bp-coordinated"} & set(contest.methods):
+        notes.append("BP is approximate: its rows score the policy that it gives.")
+    notes += comparison.absences()
+    return [
+        f"{contest.problem.name}: means over seeds ({contest.seeds}); KL to p* in nats",
+        table_text(list(summary.columns), summary.to_numpy().tolist(), left=3),
+        "\n".join(notes),
+        comparison.transition["text"] if comparison.transition else "",
+    ]
+
+
+def tournament(
+    policies: Annotated[
+        list[str], Argument(help="Saved distributed policies, each as [LABEL=]FILE.")
+    ],
+    games: Annotated[int, Option(help="Random games in a match.")] = 100,
+    matches: Annotated[int, Option(help="Matches that each policy plays.")] = 10,
+    rng: takes.Seed = 0,
+    as_json: takes.Json = False,
+) -> None:
+    """Play saved policies against the random walk on random games."""
+    with working():
+        from comparisons import tournaments
+        from comparisons.policy_sources import labelled_sources, load_source
+
+        entrants = {name: load_source(file) for name, file in labelled_sources(policies).items()}
+        table = tournaments.tournament(entrants, games, matches, rng=rng)
+    means = table.drop(columns="match").groupby("policy", sort=False).mean()
+    rows = [[str(name), *map(number, values)] for name, values in means.iterrows()]
+    heading = f"Means over {matches * games:,} sampled games; rewards are per hunter and game"
+    show(as_json, records(table), heading, table_text(["policy", *means.columns], rows))
+
+
+def reproduce(
+    part: Annotated[str, Option(help="thesis, bp (the paper's experiments) or all.")] = "all",
+    quick: Annotated[bool, Option("--quick", help="The same report from fewer seeds.")] = False,
+    seeds: Annotated[int | None, Option(help="Thesis part. Default: 100, or 5 if quick.")] = None,
+    lam: takes.Lams = None,
+    iterations: takes.Iterations = 100,
+    rollouts: takes.Rollouts = 2000,
+    learning_rate: takes.LearningRate = None,
+    out: takes.Out = None,
+    overwrite: takes.Overwrite = False,
+    jobs: takes.Jobs = None,
+    scheduler: takes.Scheduler = None,
+    rng: takes.Seed = 0,
+    quiet: takes.Quiet = False,
+    as_json: takes.Json = False,
+) -> None:
+    """Rerun the thesis's and the paper's experiments beside p*.
+
+    --seeds, --lam, --iterations, --rollouts and --learning-rate change the thesis part only.
+    """
+    with working(resumable=True):
+        from comparisons.bp_study import reproduce_bp
+        from comparisons.contest import checked_lams
+        from comparisons.run_folder import REPORT, default_folder, open_run
+        from comparisons.stored_runs import PARTS, report_parts
+        from comparisons.sweep import SweepOptions, root_seed
+        from comparisons.thesis import Design, reproduce_thesis
+        from comparisons.thesis.design import QUICK_SEEDS
+        from inference.support.errors import unknown
+
+        if (part := part.strip().lower()) not in (*PARTS, "all"):
+            raise ValueError(unknown("part", part, (*PARTS, "all")))
+        options = SweepOptions(jobs, scheduler, overwrite, progress=not quiet)
+        if seeds is None:
+            seeds = QUICK_SEEDS if quick else Design.seeds
+        lams = checked_lams(takes.parsed_lams(lam))
+        design = Design(seeds, lams, iterations, rollouts, learning_rate)
+        settings = {"command": "reproduce", "quick": quick, "rng": root_seed(rng)} | asdict(design)
+        growing = ("seeds", "lams", "quick")  # the bp part guards its own size
+        out = out or default_folder("reproduce" + "-quick" * quick, settings, growing)
+        conclusions = []
+        with open_run(out, settings, overwrite=overwrite, growing=growing) as folder:
+            shared: dict[str, Any] = {"options": options, "rng": rng}
+            thesis = partial(reproduce_thesis, folder.path / "thesis", design, **shared)
+            parts: dict[str, Any] = {
+                "thesis": lambda: conclusions.extend(thesis()),
+                "bp": partial(reproduce_bp, folder.path / "bp", quick=quick, **shared),
+            }
+            failed = report_parts(folder, parts if part == "all" else {part: parts[part]})
+    verdicts: list[dict[str, Any]] = [conclusion.summary() for conclusion in conclusions]
+    rows = [
+        [f"{c.number}. {c.claim}", c.verdict + "; depends on the rate" * c.depends_on_rate]
+        for c in conclusions
+    ]
+    table = table_text(["the thesis's conclusion", "verdict"], rows, left=2) if rows else ""
+    fields = {"conclusions": verdicts, "failed": failed, "out": out}
+    show(as_json, fields, table, f"Report: {out / REPORT}")
+    exit_if_failed(failed, _TRY_AGAIN)
+
+
+def report(
+    folder: Annotated[Path, Argument(help="A folder of compare or reproduce, of any release.")],
+    as_json: takes.Json = False,
+) -> None:
+    """Rebuild a folder's report from its saved rows, recomputing none."""
+    with working():
+        from comparisons.run_folder import REPORT
+        from comparisons.stored_runs import rebuild_report
+
+        failed = rebuild_report(folder)
+    show(as_json, {"failed": failed, "out": folder}, f"Report: {folder / REPORT}")
+    exit_if_failed(failed, "The report has the rest.")

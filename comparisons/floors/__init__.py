@@ -1,0 +1,1 @@
+"""Floors: the least KL that any policy of a class can reach."""

@@ -1,0 +1,171 @@
+"""``diagnose``: at which steps and in which states a policy departs from p*."""
+
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from comparisons.grading.by_states import joint_states_fit, score_by_states
+from comparisons.grading.score import Score
+from comparisons.grading.scoring import as_score, checked_inputs, require_optimum, sample_measures
+from comparisons.grading.shared import Visits
+from inference.support.arrays import Floats, Ints, Rng, checked_count
+from inference.support.errors import ZeroWeightError
+from inference.support.limits import Limits
+from klcontrol.model.problem import Problem
+from klcontrol.policies.protocol import Policy
+from klcontrol.solvers.exact.policy import OptimalPolicy
+
+_STYLE: Any = {"index": False, "float_format": "{:.4g}".format}
+_DIRECTIONS = ("reverse", "forward")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    """Where a policy's KL comes from. The tables are estimates unless ``score.exact``.
+
+    Attributes
+    ----------
+    by_time
+        Each step's part of both KLs. Steps after an infinite one may be NaN.
+    states
+        The joint states that contribute most to each direction, with their chance under the
+        distribution that the KL averages over, and their part of it.
+    moves
+        For each of those states, every agent's move probabilities under the policy and under p*.
+        If they agree, the fault is in how the agents coordinate.
+    """
+
+    score: Score
+    by_time: pd.DataFrame
+    states: pd.DataFrame
+    moves: pd.DataFrame
+
+    def summary(self) -> dict[str, Any]:
+        tables = {name: getattr(self, name) for name in ("by_time", "states", "moves")}
+        return self.score.summary() | {k: table.to_dict("records") for k, table in tables.items()}
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        about = "" if self.score.exact else " (sampled)"
+        moves = self.moves.assign(
+            both=[
+                f"{p:.3g} | {best:.3g}" for p, best in self.moves[["policy", "optimal"]].to_numpy()
+            ]
+        )
+        index = list(moves.columns[:3])
+        beside = moves.pivot_table("both", index, "move", "first", fill_value="", sort=False)
+        return {
+            f"KL by time step{about}": self.by_time,
+            f"States that contribute most{about}": self.states,
+            "Move probabilities there, policy | p*": beside.reset_index().rename_axis(columns=None),
+        }
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{title}\n{table.to_string(max_colwidth=60, **_STYLE)}"
+            for title, table in self._tables().items()
+        ]
+        return "\n\n".join([str(self.score), *parts])
+
+    def _repr_html_(self) -> str:
+        parts = [
+            f"<h4>{escape(title)}</h4>{table.to_html(**_STYLE)}"
+            for title, table in self._tables().items()
+        ]
+        return "".join([self.score._repr_html_(), *parts])
+
+
+class _Tally:
+    """Sums the parts of the KL by time, and keeps the states with the largest."""
+
+    def __init__(self, horizon: int, top: int) -> None:
+        self.by_time = {direction: np.zeros(horizon) for direction in _DIRECTIONS}
+        self.largest: dict[str, dict[tuple[int, ...], Floats]] = {d: {} for d in _DIRECTIONS}
+        self._top = top
+
+    def __call__(self, visits: Visits) -> None:
+        self.by_time[visits.direction][visits.t] += visits.divergences.sum()
+        states, shares, parts = visits.states, visits.shares, visits.divergences
+        if np.ptp(shares) == 0:  # a sample, which may hold a state many times
+            states, which = np.unique(states, axis=0, return_inverse=True)
+            shares, parts = (np.bincount(which.ravel(), v).astype(float) for v in (shares, parts))
+        found = self.largest[visits.direction]
+        for row in np.argsort(-parts, kind="stable")[: self._top]:
+            key = (visits.t, *states[row].tolist())
+            found[key] = found.get(key, 0.0) + np.array([shares[row], parts[row]])
+
+    def top(self, direction: str) -> list[tuple[tuple[int, ...], Floats]]:
+        return sorted(self.largest[direction].items(), key=lambda item: -item[1][1])[: self._top]
+
+
+def diagnose(
+    policy: Any,
+    problem: Problem,
+    lam: float,
+    *,
+    log: bool = False,
+    top: int = 5,
+    samples: int | None = None,
+    memory_limit: float | str | None = None,
+    work_limit: float | None = None,
+    rng: Rng = None,
+) -> Diagnosis:
+    """Split a policy's KL by time step, and find the ``top`` states of each direction.
+
+    The other arguments are those of ``evaluate``.
+    """
+    generator, distribution = checked_inputs(policy, problem, log, samples, rng)
+    if not isinstance(distribution, Policy):
+        raise ValueError("a diagnosis needs move probabilities; this policy has only whole paths")
+    tally = _Tally(problem.horizon, checked_count("top", top))
+    optimum = require_optimum(problem, lam, Limits(memory_limit, work_limit))
+    if joint_states_fit(optimum.policy):
+        measures = score_by_states(distribution, optimum.policy, tally)
+    else:
+        measures = sample_measures(distribution, problem, lam, optimum, samples, generator, tally)
+
+    by_time = pd.DataFrame({"t": np.arange(problem.horizon)})
+    for direction, parts in tally.by_time.items():
+        # Past a move that one side never makes, the states after it were not all visited.
+        unknown = (np.cumsum(np.isinf(parts)) > 0) & np.isfinite(parts)
+        by_time[f"{direction}_kl"] = np.where(unknown, np.nan, np.maximum(parts, 0.0))
+    states, moves = [], {}
+    for direction in _DIRECTIONS:
+        for (t, *state), (share, part) in tally.top(direction):
+            states.append((direction, t, problem.describe(np.array(state)), share, max(part, 0.0)))
+            if (t, *state) not in moves:
+                rows = _moves_there(distribution, optimum.policy, t, np.array(state))
+                moves[t, *state] = rows
+    return Diagnosis(
+        as_score(measures, distribution, problem, optimum),
+        by_time,
+        pd.DataFrame(states, columns=["direction", "t", "state", "probability", "kl"]),
+        pd.DataFrame(
+            [row for rows in moves.values() for row in rows],
+            columns=["t", "state", problem.agent_noun, "move", "policy", "optimal"],
+        ),
+    )
+
+
+def _moves_there(
+    policy: Policy, optimum: OptimalPolicy, t: int, state: Ints
+) -> list[tuple[Any, ...]]:
+    problem = optimum.problem
+    ours = policy.move_marginals(t, state[None])
+    try:
+        best = optimum.move_marginals(t, state[None])
+    except ZeroWeightError:  # a dead end, where p* has no move
+        best = np.full_like(ours, np.nan)
+    legal = np.argwhere(problem.passive.log_moves(state) > -np.inf).tolist()
+    return [
+        (
+            t,
+            problem.describe(state),
+            i,
+            problem.move_name(k),
+            *np.exp([ours[0, i, k], best[0, i, k]]),
+        )
+        for i, k in legal
+    ]

@@ -1,0 +1,101 @@
+"""A policy's grade against p*."""
+
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from inference.support.display import Summarised
+from klcontrol.model.regime import regime_text
+
+EXACT, ESTIMATE, LOWER_BOUND, UNAVAILABLE = "exact", "estimate", "lower bound", "unavailable"
+
+
+class Measure(NamedTuple):
+    """A number, its standard error, and which kind of number it is."""
+
+    value: float | None
+    se: float | None = 0.0
+    kind: str = EXACT
+
+
+MISSING = Measure(None, None, UNAVAILABLE)
+
+
+class Measures(NamedTuple):
+    """What each way of scoring finds."""
+
+    reverse_kl: Measure
+    forward_kl: Measure
+    expected_cost: Measure
+    expected_reward: Measure
+    control_cost: Measure
+    stag_probability: Measure
+    samples: int = 0
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Score(Summarised):
+    """How far a policy p is from p*. Each ``*_se`` is a standard error, 0.0 when exact.
+
+    Attributes
+    ----------
+    reverse_kl, forward_kl
+        KL(p‖p*) and KL(p*‖p) over whole joint trajectories, in nats. They can be ``inf``, and
+        are None where p* is out of reach.
+    reverse_kl_kind, forward_kl_kind
+        ``"exact"``, ``"estimate"``, ``"unavailable"``, or ``"lower bound"`` where events too rare
+        for the sample may carry much of the divergence.
+    expected_cost, expected_reward, control_cost
+        C(p) = λ ``control_cost`` − ``expected_reward``, where ``control_cost`` is KL(p‖q).
+    stag_probability
+        The chance that some stag is caught at T. Like the regime, None outside the stag hunt.
+    regime, regime_rule, regime_tie
+        The label, how the moves behind it were chosen, and whether a tie decided it. None for a
+        distribution that has only whole paths.
+    exact, samples
+        Whether nothing was sampled, and otherwise how many trajectories were drawn.
+    note
+        The move behind an infinite KL, or why a number is missing or only a bound.
+    """
+
+    reverse_kl: float | None
+    reverse_kl_se: float | None
+    reverse_kl_kind: str
+    forward_kl: float | None
+    forward_kl_se: float | None
+    forward_kl_kind: str
+    expected_cost: float
+    expected_cost_se: float
+    expected_reward: float
+    expected_reward_se: float
+    control_cost: float
+    control_cost_se: float
+    stag_probability: float | None
+    stag_probability_se: float | None
+    regime: str | None
+    regime_rule: str | None
+    regime_tie: bool | None
+    exact: bool
+    samples: int
+    note: str
+
+    def summary(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _title(self) -> str:
+        return "Score (exact)" if self.exact else f"Score (from {self.samples:,} trajectories)"
+
+    def _rows(self) -> dict[str, str]:
+        rows = {}
+        for name in Measures._fields[:6]:
+            value, se = getattr(self, name), getattr(self, f"{name}_se")
+            kind = getattr(self, f"{name}_kind", None)
+            if kind == LOWER_BOUND:
+                rows[name] = f"≥ {value:.6g} (lower bound: rare events may dominate)"
+            elif value is not None:
+                rows[name] = f"{value:.6g} ± {se:.2g}" if se else f"{value:.6g}"
+            elif kind:
+                rows[name] = kind
+        if self.regime:
+            rows["regime"] = regime_text(self.regime, self.regime_rule, self.regime_tie)
+        return rows | ({"note": self.note} if self.note else {})

@@ -1,0 +1,1 @@
+"""Logged trajectories: reading, writing and grading them."""

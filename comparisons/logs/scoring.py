@@ -1,0 +1,293 @@
+"""Grades for logged trajectories, with no policy at hand.
+
+The distance of a log from p* is the total variation between the two distributions of one agent's
+state, averaged over the agents and t = 1 … T. Even episodes drawn from p* have some distance: a
+state of probability p is seen Binomial(n, p) times, whose mean absolute deviation is known.
+"""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from comparisons.grading.estimates import (
+    ROUNDING,
+    SURPRISE,
+    log_ratio_at_stake,
+    mean_of,
+    reward_at_stake,
+    too_low,
+    within_bounds,
+)
+from comparisons.grading.forbidden import UNSEEN_ENTRY, forbidden_goals
+from comparisons.grading.score import ESTIMATE, LOWER_BOUND, UNAVAILABLE, Measure
+from comparisons.grading.scoring import find_optimum
+from comparisons.grading.shared import own_move_text
+from comparisons.logs.reading import read_log, write_log
+from comparisons.text import number
+from inference.support.arrays import Floats, Ints, Rng, row_keys
+from inference.support.display import Summarised
+from inference.support.limits import Limits
+from klcontrol import Problem, StagHunt
+from klcontrol.model.problem import checked_lam, checked_problem
+from klcontrol.solvers.catches import share_with_error
+from klcontrol.solvers.exact.solution import ExactSolution
+
+__all__ = ["LogScore", "evaluate_log", "read_log", "write_log"]
+
+_NOISE_LOGS, _NOISE_EPISODES = 20, 250
+_Fields = dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class LogScore(Summarised):
+    """Estimates from a log. Each has a standard error ``*_se``; what cannot be had is None.
+
+    Attributes
+    ----------
+    mean_reward, optimal_reward
+        The log's mean total reward, and p*'s expected one.
+    stag_probability, hare_probability
+        The share of episodes that end with some stag caught, or some hunter on a hare.
+    catch_probabilities
+        That share for each stag, or for each quorum reward of a general problem.
+    mean_log_prob
+        The mean of log p*(episode). It rewards a policy for repeating p*'s likeliest path, so it
+        is no distance.
+    marginal_distance, marginal_noise, marginal_noise_sd
+        The log's distance from p*'s marginals, from 0 to 1; and the mean and the rough standard
+        deviation of that distance for a log of this size from p* itself.
+    reverse_kl, reverse_kl_kind, expected_cost, control_cost
+        As in ``evaluate``. They need each step's probabilities, or each episode's log-probability.
+    note
+        Why something is missing or infinite, or deserves doubt.
+    """
+
+    name: str
+    lam: float
+    episodes: int
+    mean_reward: float
+    mean_reward_se: float | None
+    catch_probabilities: tuple[float, ...]
+    catch_probabilities_se: tuple[float, ...]
+    optimal_reward: float | None = None
+    stag_probability: float | None = None
+    stag_probability_se: float | None = None
+    hare_probability: float | None = None
+    hare_probability_se: float | None = None
+    mean_log_prob: float | None = None
+    mean_log_prob_se: float | None = None
+    marginal_distance: float | None = None
+    marginal_distance_se: float | None = None
+    marginal_noise: float | None = None
+    marginal_noise_sd: float | None = None
+    reverse_kl: float | None = None
+    reverse_kl_se: float | None = None
+    reverse_kl_kind: str = UNAVAILABLE
+    expected_cost: float | None = None
+    expected_cost_se: float | None = None
+    control_cost: float | None = None
+    control_cost_se: float | None = None
+    note: str = ""
+
+    def summary(self) -> dict[str, Any]:
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+
+    def _title(self) -> str:
+        return f"{self.episodes:,} logged episodes of {self.name!r} at λ = {self.lam:g} (estimates)"
+
+    def _rows(self) -> dict[str, str]:
+        fields = self.summary()
+        rows = {
+            name: f"{number(value, 4)} ± {number(fields[f'{name}_se'], 2)}"
+            for name, value in fields.items()
+            if f"{name}_se" in fields and isinstance(value, float)
+        }
+        if self.reverse_kl_kind == LOWER_BOUND:
+            rows["reverse_kl"] = f"≥ {number(self.reverse_kl, 4)} (rare events may dominate)"
+        if self.optimal_reward is not None:
+            rows["mean_reward"] += f" (p*: {number(self.optimal_reward, 4)})"
+            noise = f"{number(self.marginal_noise)} ± {number(self.marginal_noise_sd, 1)}"
+            rows["marginal_distance"] += f" (sampling noise alone: {noise})"
+        return rows | ({"note": self.note} if self.note else {})
+
+
+def evaluate_log(
+    log: Any,
+    problem: Problem,
+    lam: float,
+    *,
+    log_prob: ArrayLike | None = None,
+    probabilities: ArrayLike | None = None,
+    memory_limit: float | str | None = None,
+    work_limit: float | None = None,
+    rng: Rng = None,
+) -> LogScore:
+    """Grade independent episodes of one policy against p*.
+
+    Parameters
+    ----------
+    log, log_prob, probabilities
+        A CSV or NPZ file, a data frame or an array, and optionally what the policy that played
+        it gave each episode, or each move at each step; see ``read_log``.
+    memory_limit, work_limit
+        For the exact solution. Where that does not fit, what needs p* is left out with the reason.
+    rng
+        Only ``marginal_noise_sd`` is random.
+    """
+    problem, lam = checked_problem(problem), checked_lam(lam)
+    limits = Limits(memory_limit, work_limit)
+    episodes = read_log(log, problem, log_prob=log_prob, probabilities=probabilities)
+    paths, logged = problem.to_states(episodes.paths), episodes.log_prob
+    rewards, scale = problem.payoffs.of_paths(paths), log_ratio_at_stake(problem, lam)
+    fields = _mean("mean_reward", rewards, reward_at_stake(problem)) | _catches(
+        problem, paths[:, -1]
+    )
+    found = find_optimum(problem, lam, limits)
+    best = None if isinstance(found, str) else found
+    notes = []
+    if (forbidden := np.flatnonzero(rewards == -np.inf)).size:
+        notes.append(f"Episode number {forbidden[0]}, counting from 0, enters a forbidden state.")
+    elif risk := _forbidden_move(problem, paths, episodes.probabilities):
+        notes.append(f"The reverse KL is infinite: {risk} can enter a forbidden state.")
+        rewards = np.full(len(paths), -np.inf)
+    references = [problem.passive.log_prob(paths)]
+    if best:
+        references.append(best.policy.log_prob_states(paths))
+        fields |= _mean("mean_log_prob", references[1], scale)
+        fields |= _marginal_fields(best, paths, np.random.default_rng(rng))
+        fields["optimal_reward"] = best.expected_reward
+    if logged is None:
+        notes.append(
+            "Reverse KL and cost need each step's probabilities or each episode's log_prob."
+        )
+    elif fault := _inconsistency(paths, logged, references, episodes.probabilities is not None):
+        notes.append(f"Reverse KL and cost are left out: {fault}.")
+    else:
+        costs, remarks = _costs(problem, lam, best, logged - references[0], rewards)
+        fields, notes = fields | costs, notes + remarks
+    if best is None:
+        notes.append(f"Nothing is compared with p*: {found}.")
+    return LogScore(problem.name, lam, len(paths), **fields, note=" ".join(notes))
+
+
+def _costs(
+    problem: Problem, lam: float, best: ExactSolution | None, log_ratios: Floats, rewards: Floats
+) -> tuple[_Fields, list[str]]:
+    """The fields that need each episode's log p/q, and notes on them."""
+    scale, costs = log_ratio_at_stake(problem, lam), lam * log_ratios - rewards
+    fields = _mean("control_cost", log_ratios, SURPRISE) | _mean(
+        "expected_cost", costs, lam * scale
+    )
+    control, cost, notes = within_bounds(
+        Measure(fields["control_cost"], kind=ESTIMATE),
+        Measure(fields["expected_cost"], kind=ESTIMATE),
+        best.cost if best else None,
+    )
+    fields |= {"control_cost": control.value, "expected_cost": cost.value}
+    finite = bool(np.isfinite(costs).all())
+    if (
+        unseen := finite
+        and forbidden_goals(problem, best.encoding.reach if best else None) is not None
+    ):
+        notes.append(UNSEEN_ENTRY)
+    if best and (len(costs) > 1 or not finite):  # one episode bounds nothing
+        value, error, kind = mean_of(costs / lam + best.log_z, scale).divergence(unseen)
+        fields |= {"reverse_kl": value, "reverse_kl_se": error, "reverse_kl_kind": kind}
+    return fields, notes
+
+
+def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None) -> str:
+    """Name a move into an agent's forbidden state that had a chance, though it was not drawn."""
+    payoffs, agents = problem.payoffs, np.arange(problem.n_agents)[:, None]
+    if probabilities is None or not any(np.isinf(table.values).any() for table in payoffs.own):
+        return ""
+    for t in range(problem.horizon):
+        barred = (
+            payoffs.own_rewards(t + 1, agents, problem.passive.moves(paths[:, t])[0]) == -np.inf
+        )
+        if (risked := np.argwhere(barred & (probabilities[:, t] > 0))).size:
+            episode, agent, move = risked[0]
+            return own_move_text(problem, t, agent, move, f"in episode number {episode}")
+    return ""
+
+
+def _mean(name: str, values: Floats, scale: float) -> _Fields:
+    known = len(values) > 1 and np.isfinite(values).all()
+    return {name: float(values.mean()), f"{name}_se": mean_of(values, scale).se if known else None}
+
+
+def _catches(problem: Problem, ends: Ints) -> _Fields:
+    caught = problem.payoffs.final_catches(ends)
+    shares = [share_with_error(hits, len(ends)) for hits in caught.sum(axis=0).tolist()]
+    fields: _Fields = {
+        "catch_probabilities": tuple(share for share, _ in shares),
+        "catch_probabilities_se": tuple(error for _, error in shares),
+    }
+    if isinstance(problem, StagHunt):
+        for prey, got in (("stag", caught), ("hare", problem.has_hare.ravel()[ends])):
+            share, error = share_with_error(int(got.any(axis=1).sum()), len(ends))
+            fields |= {f"{prey}_probability": share, f"{prey}_probability_se": error}
+    return fields
+
+
+def _inconsistency(paths: Ints, logged: Floats, references: list[Floats], merged: bool) -> str:
+    """Say why these cannot be one policy's log-probabilities of the episodes, if that shows.
+
+    ``references`` holds their log-probabilities under other distributions, such as q and p*.
+    """
+    cause = (
+        "The probabilities must be the ones that one policy drew each move from, in move order"
+        if merged
+        else "They must come from one policy, with blocked moves counted toward staying; log each "
+        "step's probabilities to have them merged for you"
+    )
+    whole_rows = row_keys(paths.reshape(len(paths), -1))
+    _, first, same = np.unique(whole_rows, return_index=True, return_inverse=True)
+    if np.abs(logged - logged[first][same]).max() > ROUNDING:
+        return f"equal episodes have different log_prob. {cause}"
+    if (total := np.exp(logged[first]).sum()) > math.exp(ROUNDING):
+        return (
+            f"the distinct episodes' probabilities add up to {total:.3g}. log_prob must be summed "
+            "over all steps and agents"
+        )
+    if any(too_low(logged - reference) for reference in references):
+        return f"log_prob is so low that a KL would be negative. {cause}"
+    return ""
+
+
+def _marginal_fields(best: ExactSolution, paths: Ints, rng: np.random.Generator) -> _Fields:
+    size = min(len(paths), _NOISE_EPISODES)
+    distance, influence = _distance(best, paths)
+    noise = _expected_distance(best, len(paths))
+    # The spread relative to the mean hardly depends on a log's size, so small logs measure it.
+    trials = [_distance(best, best.policy.sample_states(size, rng))[0] for _ in range(_NOISE_LOGS)]
+    return {
+        "marginal_distance": distance,
+        "marginal_distance_se": _mean("", influence, 0.0)["_se"],
+        "marginal_noise": noise,
+        "marginal_noise_sd": noise
+        and float(np.std(trials, ddof=1)) * noise / _expected_distance(best, size),
+    }
+
+
+def _distance(best: ExactSolution, paths: Ints) -> tuple[float, Floats]:
+    """The distance, and each episode's first-order share in it (the delta method)."""
+    reach, optimal = best.encoding.reach, best.node_probabilities
+    nodes = np.hstack([reach.find(t, paths[:, t]) for t in range(1, paths.shape[1])])
+    excess = np.bincount(nodes.ravel(), minlength=len(optimal)) / len(paths) - optimal
+    return float(abs(excess).sum() / (2 * reach.n_layers)), np.sign(excess)[nodes].mean(axis=1) / 2
+
+
+def _expected_distance(best: ExactSolution, n: int) -> float:
+    """By de Moivre: E|X - np| = 2k C(n, k) p^k (1 - p)^(n - k + 1), with k = ⌊np⌋ + 1."""
+    from scipy.special import gammaln
+
+    p = best.node_probabilities
+    p = p[(p > 0) & (p < 1)]
+    k = np.minimum(np.floor(n * p) + 1, n)
+    log_ways = gammaln(n + 1) - gammaln(k) - gammaln(n - k + 1)
+    halves = np.exp(log_ways + k * np.log(p) + (n - k + 1) * np.log1p(-p))
+    return float(halves.sum() / (n * best.encoding.reach.n_layers))

@@ -1,0 +1,1 @@
+"""Plots. They take ``ax=``, return it, and neither show nor save."""

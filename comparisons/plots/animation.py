@@ -1,0 +1,62 @@
+"""A hunt in motion."""
+
+from base64 import b64encode
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from matplotlib.animation import FuncAnimation
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from comparisons.logs.reading import read_log
+from comparisons.plots.grid import hunter_colors, plot_game
+from comparisons.plots.style import new_figure
+from klcontrol import StagHunt
+
+_FRAMES_PER_STEP, _MOST_FRAMES, _PAUSE_FRAMES = 5, 120, 6
+_MILLISECONDS_PER_FRAME = 100
+
+
+class HuntAnimation(FuncAnimation):
+    """Plays in Jupyter. ``save("hunt.gif", writer="pillow")`` writes it to a file."""
+
+    def _repr_html_(self) -> str:
+        # matplotlib's own player fetches its buttons from the web; a GIF needs nothing.
+        with TemporaryDirectory() as folder:
+            self.save(file := Path(folder, "hunt.gif"), writer="pillow")
+            encoded = b64encode(file.read_bytes()).decode()
+        return f'<img alt="the hunt" src="data:image/gif;base64,{encoded}">'
+
+
+def animate_hunt(game: StagHunt, path: ArrayLike, *, ax: Axes | None = None) -> HuntAnimation:
+    """Animate one trajectory (T+1, M, 2), such as ``solution.sample(1)[0]``.
+
+    A horizon past 120 steps is shown at 120 evenly spaced times.
+    """
+    cells = read_log([path], game).paths[0]
+    states = game.to_states(cells)
+    earned = np.cumsum(
+        [0.0, *(game.payoffs.total(t, states[t, None])[0] for t in range(1, len(cells)))]
+    )
+    side = 3.4 if max(game.shape) <= 10 else 5.5
+    axes: Any = new_figure(height=side + 0.2, width=side)[1][0, 0] if ax is None else ax
+    plot_game(game, ax=axes)
+    # Hunters are spread round their cell's centre, so that those who share it stay apart.
+    angles = 2 * np.pi * np.arange(game.n_agents) / game.n_agents
+    points = cells[..., ::-1] + 0.14 * np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+    size = np.clip(170 / max(game.shape), 5, 14) ** 2
+    dots = axes.scatter(*points[0].T, size, hunter_colors(game), edgecolors="white", zorder=6)
+    title = axes.set_title("t = 0")
+
+    def draw(time: float) -> list[Any]:
+        t = int(time)
+        dots.set_offsets(points[t] + (time - t) * (points[min(t + 1, game.horizon)] - points[t]))
+        title.set_text(f"t = {t}, reward so far {earned[t]:g}")
+        return [dots, title]
+
+    per_step = min(_FRAMES_PER_STEP, _MOST_FRAMES // game.horizon)
+    times = np.linspace(0, game.horizon, (per_step * game.horizon or _MOST_FRAMES) + 1).round(6)
+    frames = [*(times if per_step else times.round()).tolist(), *[game.horizon] * _PAUSE_FRAMES]
+    return HuntAnimation(axes.figure, draw, frames, interval=_MILLISECONDS_PER_FRAME)

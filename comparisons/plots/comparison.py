@@ -1,0 +1,107 @@
+"""Plots of the table that ``compare`` returns."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from comparisons.plots.style import (
+    GREY,
+    INK,
+    axes_or_new,
+    kl_axis,
+    label_text,
+    lam_axis,
+    method_colors,
+    plot_curve,
+)
+from inference.support.errors import unknown
+
+MEASURES = {
+    "reverse_kl": "reverse KL(p ‖ p*), nats",
+    "forward_kl": "forward KL(p* ‖ p), nats",
+    "expected_cost": "expected cost C(p)",
+    "expected_reward": "expected reward",
+    "control_cost": "control cost KL(p ‖ q), nats",
+    "stag_probability": "probability of a stag at T",
+    "seconds": "seconds to get the policy",
+}
+_FLOOR_STYLES: dict[str, tuple[str, Any]] = {
+    "centralized": ("centralized features", (0, (4, 2))),
+    "distributed": ("distributed features", (0, (4, 1.5, 1, 1.5))),
+    "independent": ("independent agents", (0, (1, 1))),
+    "stationary": ("stationary policies", (0, (8, 2))),
+}
+_OTHER_FLOOR = (0, (4, 1.5, 1, 1.5, 1, 1.5))
+
+
+def plot_comparison(
+    table: pd.DataFrame, measure: str = "reverse_kl", *, ax: Axes | None = None
+) -> Axes:
+    """Plot a column of ``compare``'s table against λ: each method's mean over seeds, in a band.
+
+    Any table with the columns ``method``, ``lam`` and ``measure`` will do, such as rows of
+    ``Score.summary()`` with the first two added. Where the table tells, sampled values are marked
+    with rings, lower bounds with triangles and unconverged BP with crosses. Broken lines show each
+    class's policy of least forward KL: a floor under the forward KL, and no bound on the reverse.
+    On your own ``ax``, the lines are labelled and the legend is left to you.
+    """
+    if measure not in MEASURES:
+        raise ValueError(unknown("measure", measure, MEASURES))
+    table, standalone = pd.DataFrame(table).reset_index(drop=True), ax is None
+    if absent := [column for column in ("method", "lam", measure) if column not in table]:
+        raise ValueError(f"the table has no column {' or '.join(map(repr, absent))}")
+    table = table.astype({"method": str, "lam": float, measure: float})
+    ax, colors = axes_or_new(ax), method_colors(list(table["method"].unique()))
+    known = table[table[measure].notna()].groupby("method", sort=False)
+    for method, rows in known:
+        plot_curve(rows, measure, color=colors[str(method)], label=label_text(method), ax=ax)
+        if method == "exact":  # wide, so that it shows behind a method that matches it
+            ax.lines[-1].set(linewidth=2.4, zorder=1.9)
+    if {"floor_class", f"floor_{measure}"} <= set(table):
+        _plot_floors(ax, table, f"floor_{measure}")
+    for method, rows in known:
+        _mark_inexact(ax, rows, measure, colors[str(method)])
+    lam_axis(ax, table["lam"])
+    ax.set_ylabel(MEASURES[measure])
+    if measure.endswith("_kl"):
+        kl_axis(ax)
+    elif measure == "stag_probability":
+        ax.set_ylim(-0.03, 1.03)
+    elif measure == "seconds":
+        ax.set_yscale("log")
+    if standalone and ax.lines:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def _plot_floors(ax: Axes, table: pd.DataFrame, column: str) -> None:
+    for policy_class, rows in table.groupby("floor_class", sort=False, observed=True):
+        name, dashes = _FLOOR_STYLES.get(str(policy_class), (policy_class, _OTHER_FLOOR))
+        # The label must hold on both KLs, which share a legend in reports.
+        label, floors = f"least forward KL: {label_text(name)}", rows.groupby("lam")[column].first()
+        look: Any = {"marker": "_" * (len(floors) == 1), "markersize": 12, "linewidth": 0.9}
+        ax.plot(floors.index, floors, color=INK, label=label, linestyle=dashes, **look)
+
+
+def _mark_inexact(ax: Axes, rows: pd.DataFrame, measure: str, color: str) -> None:
+    if measure == "seconds":
+        return
+    told = rows.reindex(columns=["exact", "converged", f"{measure}_kind", f"{measure}_se"])
+    denied = told[["exact", "converged"]].astype("boolean").eq(False).fillna(False)
+    kind, mean = told[f"{measure}_kind"], rows.groupby("lam")[measure].mean()
+    sampled = denied["exact"] | (told[f"{measure}_se"].astype(float) > 0)
+    sampled = kind.isin(["estimate"]) | (kind.isna() & sampled)
+    bound = kind.isin(["lower bound"]).groupby(rows["lam"]).any()
+    marks = (
+        ("sampled estimate", "o", sampled.groupby(rows["lam"]).any() & ~bound),
+        ("lower bound", "^", bound),
+        ("BP not converged", "x", denied["converged"].groupby(rows["lam"]).any()),
+    )
+    for label, marker, chosen in marks:
+        if len(points := mean[chosen.astype(bool) & np.isfinite(mean)]):
+            size = {"o": 3.2, "^": 5, "x": 7}[marker]
+            look: Any = {"marker": marker, "ms": size, "mfc": "white", "mew": 0.8, "ls": ""}
+            ax.plot(points.index, points, color=color, **look)
+            ax.plot([], [], color=GREY, label=label, **look)

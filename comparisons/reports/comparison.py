@@ -1,0 +1,225 @@
+"""The report of a comparison."""
+
+import html
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from comparisons.comparison import Comparison
+from comparisons.methods import learner_of
+from comparisons.plots.comparison import plot_comparison
+from comparisons.plots.grid import plot_trajectories
+from comparisons.plots.style import (
+    BANDS,
+    PAGE_WIDTH,
+    label_text,
+    mark_transition,
+    new_figure,
+    paper_style,
+    plot_regimes,
+    shared_legend,
+)
+from comparisons.reports.page import Block, Bullets, Chart, Section, Table, write_page
+from comparisons.reports.summaries import (
+    count_range,
+    few_lams,
+    legend,
+    regime_shares,
+    summary_table,
+)
+from comparisons.run_folder import REPORT, RunFolder
+from klcontrol import StagHunt, presets
+
+_REGIMES = "Payoff goes for a stag, risk settles for hares, and none reaches no prey."
+_MOST_LAMS_LISTED = 100
+
+
+def write_report(comparison: Comparison, folder: RunFolder) -> None:
+    """Write ``report.html`` and its figures."""
+    keys = folder.settings["game"]
+    game = StagHunt(**keys) if isinstance(keys, dict) else None
+    sections = [
+        Section("Summary", _summary(comparison)),
+        Section("Distance from the optimum", _distances(comparison)),
+    ]
+    if game is not None:
+        sections.append(Section("Regimes", _regimes(comparison, game)))
+    title, lead = f"KL control on {_name(folder, game)}", _setting(comparison, folder, game)
+    write_page(folder, title, lead, sections, comparison.failed)
+
+
+def _earlier_text(folder: RunFolder, pattern: str) -> str:
+    """Version 0.1.0 gave a problem's name and size in its report alone."""
+    page = (folder.path / REPORT).read_text("utf-8", "replace") if folder.holds(REPORT) else ""
+    return html.unescape(found[1]) if (found := re.search(pattern, page)) else ""
+
+
+def _name(folder: RunFolder, game: StagHunt | None) -> str:
+    name = folder.settings.get("name") or _earlier_text(folder, "<h1>KL control on (.*?)</h1>")
+    equal = (preset for preset in presets() if StagHunt.load(preset) == game)
+    return name or next(equal, "a stag hunt" if game else "a problem")
+
+
+def _setting(comparison: Comparison, folder: RunFolder, problem: StagHunt | None) -> str:
+    settings, lams = folder.settings, comparison.lams
+    if problem is None and "agents" in settings:
+        text = f"Agents: {settings['agents']}; horizon {settings['horizon']}."
+    elif problem is None:
+        text = _earlier_text(folder, r"(Agents: \d+; horizon \d+\.)")
+    else:
+        text = (
+            f"A stag hunt on a {problem.shape[0]}×{problem.shape[1]} grid with horizon "
+            f"{problem.horizon} and {problem.cost} cost. Hunters: {problem.n_agents}; hares: "
+            f"{len(problem.hares)}, worth {problem.hare_reward:g}; stags: {len(problem.stags)}, "
+            f"worth {problem.stag_reward:g} to {'each of ' * (problem.stag_pays == 'each')}a "
+            f"quorum of {problem.quorum}."
+        )
+    span = f"{len(lams)} values of λ from {min(lams):g} to {max(lams):g}"
+    seeds = comparison.table.groupby(["method", "lam"], as_index=False).size()
+    everywhere = len(seeds) == len(lams) * comparison.table["method"].nunique()
+    text += " Each method is graded at " if everywhere else " Methods are graded at some or all of "
+    text += f"{span}." if len(lams) > 1 else f"λ = {lams[0]:g}."
+    if trained := seeds["size"][seeds["method"].map(learner_of).notna()].tolist():
+        text += (
+            f" Learners get {settings['iterations']:,} iterations of {settings['rollouts']:,} "
+            f"rollouts; seeds: {count_range(trained)}."
+        )
+    return text
+
+
+def _summary(comparison: Comparison) -> Iterator[Block]:
+    table, lams = comparison.table, comparison.lams
+    if comparison.transition:
+        yield comparison.transition["text"]
+    if absent := comparison.absences():
+        yield Bullets(absent)
+    if len(shares := regime_shares(table)):
+        yield Table(shares, "Each method's regimes over all λ and seeds. " + _REGIMES)
+    summary = summary_table(table, few_lams(lams))
+    meaning = (
+        "Means over seeds. KL is in nats, over whole joint trajectories. The cost is "
+        "C(p) = λ KL(p ‖ q) − E[reward]. BP only approximates p*: its rows score the policy that "
+        "it gives, and use no Bethe estimate."
+    )
+    yield Table(summary, " ".join([meaning, *(f"{line}." for line in legend(summary))]))
+    if len(few_lams(lams)) < len(lams) <= _MOST_LAMS_LISTED:
+        everything = summary_table(table, lams)
+        yield Table(everything, "; ".join(["Every λ", *legend(everything)]), folded=True)
+    noted = table[table["note"].fillna("") != ""].drop_duplicates("method")
+    if len(noted):
+        notes = noted[["method", "lam", "note"]].rename(columns={"lam": "λ"})
+        yield Table(
+            notes, "Notes on the scores (each method's first; all are in results.csv)", True
+        )
+
+
+def _distances(comparison: Comparison) -> Iterator[Block]:
+    table = comparison.table
+    if table["reverse_kl"].notna().any():
+        caption = f"KL between each method's trajectories and p*'s. {BANDS} The axis is linear "
+        caption += "below 0.01; ∞ marks an infinite KL."
+        if "floor_class" in table:
+            caption += (
+                " Each broken black line scores one policy, the one with the least forward KL in a "
+                "class: independent agents for bp and natural-distributed, the thesis's features "
+                "for reinforce and ce. On the right that is a floor under the class. On the left "
+                "it is no bound: other policies of the class may have a lower reverse KL."
+            )
+        yield Chart("kl", partial(_curves, comparison, "reverse_kl", "forward_kl"), caption)
+    else:
+        yield "No exact plan fits, so there is no KL. Cost ranks policies as reverse KL would."
+    timed = ["seconds"] if table["seconds"].notna().any() else []
+    caption = "The cost that each policy really incurs, of which p*'s is the least possible"
+    caption += ", and the time taken to get the policy, without compilation." if timed else "."
+    yield Chart("cost", partial(_curves, comparison, "expected_cost", *timed), caption)
+
+
+def _regimes(comparison: Comparison, game: StagHunt) -> Iterator[Block]:
+    rules = " or ".join(comparison.table["regime_rule"].dropna().unique())
+    yield Chart(
+        "regimes",
+        partial(_regime_figure, comparison),
+        "The share of seeds in each regime. A policy is payoff if its greedy path (rule: "
+        f"{rules}) catches a stag in its best state, else risk if a hunter is on a hare there.",
+    )
+    yield Chart(
+        "stag-probability",
+        partial(_curves, comparison, "stag_probability"),
+        f"The chance that some stag is caught at the last step. {BANDS} It can be low while the "
+        "regime is still payoff, because the label follows only the most probable moves.",
+    )
+    if comparison.pictures:
+        yield Chart(
+            "trajectories",
+            partial(_trajectories, comparison, game),
+            "Trajectories at the ends of the range of λ, for learners of their first seed. Bold "
+            "lines are the greedy path, which decides the regime; faint lines are samples. Each "
+            "hunter has a colour, starts at a ring and ends at a dot.",
+        )
+
+
+def _label_flip(comparison: Comparison) -> float | None:
+    return comparison.transition["label_flip"] if comparison.transition else None
+
+
+@paper_style()
+def _curves(comparison: Comparison, *measures: str) -> Figure:
+    wide = len(measures) > 1
+    figure, axes = new_figure(1, len(measures), height=3.1, width=PAGE_WIDTH if wide else 4.8)
+    for ax, measure in zip(axes[0], measures, strict=True):
+        plot_comparison(comparison.table, measure, ax=ax)
+        if measure != "seconds":
+            mark_transition(ax, _label_flip(comparison))
+    shared_legend(figure, 4 if wide else 3)
+    return figure
+
+
+@paper_style()
+def _regime_figure(comparison: Comparison) -> Figure:
+    groups = list(comparison.table.groupby("method", sort=False))
+    columns = min(len(groups), 3)
+    rows = -(-len(groups) // columns)
+    width = max(PAGE_WIDTH * columns / 3, 4.0)
+    figure, axes = new_figure(rows, columns, height=1.35 * rows + 0.45, width=width, sharey=True)
+    for ax, (method, runs) in zip(axes.flat, groups, strict=False):
+        plot_regimes(runs, ax=ax)
+        mark_transition(ax, _label_flip(comparison))
+        stuck = "" if runs["converged"].all() else " (not converged at some λ)"
+        ax.set_title(label_text(method) + stuck)
+    for ax in axes.flat[len(groups) :]:
+        ax.remove()
+    for ax in axes[:, 0]:
+        ax.set_ylabel("share of seeds")
+    shared_legend(figure)
+    return figure
+
+
+@paper_style()
+def _trajectories(comparison: Comparison, game: StagHunt) -> Figure:
+    pictures, drawn = comparison.pictures, dict[str, list[float]]()
+    for method, lam in pictures:
+        drawn.setdefault(method, []).append(lam)
+    ends = {method: sorted({min(lams), max(lams)}) for method, lams in drawn.items()}
+    methods, panels = list(ends), max(map(len, ends.values()))
+    # Small grids stand side by side with a row for each λ; large ones get a row for each method.
+    across = max(game.shape) <= 8 and len(methods) <= 7
+    rows, columns = (panels, len(methods)) if across else (len(methods), panels)
+    side = min(PAGE_WIDTH / columns, 1.9 if across else 3.2)
+    tall = side * min(max(game.shape[0] / game.shape[1], 0.3), 1.5)
+    width = max(side * columns, 3.2)
+    figure, axes = new_figure(rows, columns, height=(tall + 0.3) * rows + 0.3, width=width)
+    first = comparison.table[comparison.table["seed"] == 0].set_index(["method", "lam"])
+    regimes, unconverged = first["regime"].to_dict(), first["converged"].fillna(True).eq(False)
+    for m, method in enumerate(methods):
+        line = axes[:, m] if across else axes[m]
+        for ax in line[len(ends[method]) :]:
+            ax.remove()
+        for ax, lam in zip(line, ends[method], strict=False):
+            picture = pictures[method, lam]
+            plot_trajectories(game, picture["samples"], highlight=picture["greedy"], ax=ax)
+            name = label_text(method) + " (not converged)" * bool(unconverged[method, lam])
+            ax.set_title(f"{name}\nλ = {lam:g}: {regimes[method, lam]}", fontsize=7.5)
+    shared_legend(figure)
+    return figure

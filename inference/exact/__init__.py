@@ -1,0 +1,1 @@
+"""The junction tree: orders, plans, messages, kernels and decoding."""

@@ -1,0 +1,1 @@
+"""Models to and from UAI files, pgmpy and networkx."""

@@ -1,0 +1,58 @@
+"""How hot loops are compiled, and how they are spread over the cores."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from inference.support.kernel_cache import KernelCache
+from inference.support.machine import Worker, dask_worker, usable_cores, work_for
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# "contract" only fuses multiply-adds. The other fastmath flags would break log 0 = -inf.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+# Wraps a constant that is passed on. numba would compile the callee once more for the literal.
+plain_int = cast(Callable[[Any], int], np.int64)
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that Python calls, and cache it on disk."""
+    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled._cache = KernelCache(compiled)
+    return cast(_Function, compiled)
+
+
+def subkernel(function: _Function) -> _Function:
+    """Compile a function that only kernels call. Having no Python entry, it compiles faster."""
+    compiler = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return cast(_Function, compiler(function))
+
+
+def thread_count() -> int:
+    """Threads to use: the usable cores, at most ``NUMBA_NUM_THREADS`` (joblib sets it)."""
+    return min(int(numba.config.NUMBA_NUM_THREADS), usable_cores())
+
+
+_THREAD_NAME = "klcontrol-kernels"
+_pools: dict[tuple[int, Worker | None], ThreadPoolExecutor] = {}
+
+
+def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """Map a function that spends its time in kernels over ``items``."""
+    items = list(items)
+    nested = threading.current_thread().name.startswith(_THREAD_NAME)
+    if len(items) < 2 or thread_count() == 1 or nested:
+        return [function(item) for item in items]
+    # A forked child inherits the pool but not its threads, hence one pool per process.
+    worker = dask_worker()
+    if (key := (os.getpid(), worker)) not in _pools:
+        _pools[key] = ThreadPoolExecutor(thread_count(), _THREAD_NAME, work_for, (worker,))
+    return list(_pools[key].map(function, items))

@@ -1,0 +1,97 @@
+"""Quorum rewards as chains of head counts.
+
+A *tally* is one quorum at one time, if enough of its members can be there. An agent that can add
+to some tally at a time has a *site* variable: 0, or which of those states it is in. Each tally is
+a chain of *links*, one for each such agent: a sparse factor on (count before, site, count after),
+with counts capped at the quorum. The link that completes the quorum pays the reward.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
+from klcontrol.model.reach import Reach
+
+
+class Counting(NamedTuple):
+    """Sites, links (tally by tally, in chain order) and the links' entries."""
+
+    site_layer: Ints
+    site_size: Ints
+    node_site: Ints  # the value of the site variable in each node; 0 without one
+
+    quorum: Ints  # of each link, like the next four
+    site: Ints
+    is_first: Bools
+    is_last: Bools
+    size_after: Ints  # the states of the count after it
+
+    entry_start: Ints
+    link: Ints  # of each entry, like the rest
+    entries: Ints  # (entry, 3): count before, site, count after
+    reward: Floats
+    completes: Bools
+
+
+def count_heads(reach: Reach, agent_rank: Ints) -> Counting:
+    """Lay out the tallies. Each chain visits its agents in the order of ``agent_rank``."""
+    quorums = reach.problem.payoffs.quorums
+    node, quorum = _nodes_on_quorums(reach)
+    layer = reach.node_layer[node]
+    agent, time = reach.agent_and_time(layer)
+    counts = quorums.scored[time, quorum] & quorums.members[quorums.team[quorum], agent]
+    tally = time * len(quorums.state) + quorum
+    order = np.flatnonzero(counts)[np.lexsort((agent_rank[agent[counts]], tally[counts]))]
+    bounds = np.flatnonzero(np.diff(tally[order], prepend=-1, append=-1))
+    lengths = bounds[1:] - bounds[:-1]
+    position, length = ranges(0 * lengths, lengths), np.repeat(lengths, lengths)
+    possible = length >= quorums.size[quorum[order]]
+    order, position, length = order[possible], position[possible], length[possible]
+    node, quorum, layer, time = node[order], quorum[order], layer[order], time[order]
+
+    node_site = np.zeros(len(reach.state), np.int32)
+    node_site[node] = 1
+    marked = np.flatnonzero(node_site)
+    per_layer = np.bincount(reach.node_layer[marked], minlength=reach.n_layers)
+    site_layer = np.flatnonzero(per_layer)
+    node_site[marked] = ranges(np.ones_like(site_layer), per_layer[site_layer])
+    site, site_size = np.searchsorted(site_layer, layer), per_layer[site_layer] + 1
+
+    needed, is_last = quorums.size[quorum], position == length - 1
+    n_entries = (np.minimum(position, needed) + 1) * site_size[site]
+    reach.limits.check(200.0 * n_entries.sum(), "the head counts", "use fewer quorums")
+    link = np.repeat(np.arange(len(node)), n_entries)
+    before, value = np.divmod(ranges(0 * n_entries, n_entries), site_size[site][link])
+    present, cap = value == node_site[node][link], needed[link]
+    completes = present & (before == cap - 1)
+    each = quorums.each[quorum][link]
+    shares = np.where(each, completes * cap + (present & (before == cap)), completes)
+    after = np.where(is_last[link], 0, np.minimum(before + present, cap))
+    return Counting(
+        site_layer=site_layer,
+        site_size=site_size,
+        node_site=node_site,
+        quorum=quorum,
+        site=site,
+        is_first=position == 0,
+        is_last=is_last,
+        size_after=np.where(is_last, 1, np.minimum(position + 1, needed) + 1),
+        entry_start=offsets(n_entries),
+        link=link,
+        entries=np.stack([before, value, after], axis=1, dtype=np.int32, casting="same_kind"),
+        reward=shares * quorums.reward[time, quorum][link],
+        completes=completes,
+    )
+
+
+def _nodes_on_quorums(reach: Reach) -> tuple[Ints, Ints]:
+    """Every pair of a node and a quorum on its state."""
+    quorums = reach.problem.payoffs.quorums
+    first = quorums.first_at[reach.state]
+    nodes = [np.flatnonzero(first >= 0)]
+    found = [first[nodes[0]].astype(np.int64)]
+    while (more := quorums.next_at[found[-1]] >= 0).any():
+        nodes.append(nodes[-1][more])
+        found.append(quorums.next_at[found[-1]][more])
+    return np.concatenate(nodes), np.concatenate(found)

@@ -1,0 +1,137 @@
+"""Passive dynamics: where each agent can move from each state, and how likely that is under q."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from inference.support.arrays import Floats, Ints, log_of, offsets
+from inference.support.inputs import as_floats, is_labelled
+
+ROW_SUM_TOLERANCE = 1e-6
+
+
+class Dynamics(NamedTuple):
+    """All agents' passive matrices, stacked in compressed rows. Agents may share rows.
+
+    Agent ``i`` in state ``s`` uses row ``first_row[i] + s``, whose moves are the entries
+    ``row_start[row]:row_start[row + 1]``. An entry of log-probability -inf is a blocked move.
+    """
+
+    first_row: Ints
+    n_states: Ints
+    row_start: Ints
+    targets: Ints  # int32
+    log_passive: Floats
+
+
+def stack(passives: Sequence[Any]) -> tuple[Dynamics, list[Hashable] | None]:
+    """Check and stack one matrix or networkx graph per agent. Also returns the nodes, if named.
+
+    Graphs and DataFrames share one numbering, so a node is the same state to everyone. Nodes
+    0 … n-1 keep their numbers; any others are numbered by first appearance.
+    """
+    import networkx as nx
+
+    first_user: dict[int, int] = {}
+    for agent, passive in enumerate(passives):
+        first_user.setdefault(id(passive), agent)
+    distinct = [passives[agent] for agent in first_user.values()]
+    names = [list(p) if isinstance(p, nx.Graph) else _frame_states(p) for p in distinct]
+    nodes = None
+    if any(
+        isinstance(p, nx.Graph) or not _numbered(n or [])
+        for p, n in zip(distinct, names, strict=True)
+    ):
+        if None in names:
+            raise ValueError(
+                "the passive dynamics must be all graphs (or DataFrames) or all matrices, not a mix"
+            )
+        nodes = list(dict.fromkeys(node for own in names for node in own or ()))
+        nodes = list(range(len(nodes))) if _numbered(nodes) else nodes
+    rows = [
+        _transition_matrix(f"the passive dynamics of agent {agent}", passives[agent], own, nodes)
+        for agent, own in zip(first_user.values(), names, strict=True)
+    ]
+    position = {key: k for k, key in enumerate(first_user)}
+    which = [position[id(passive)] for passive in passives]
+    sizes = np.array([matrix.shape[0] for matrix in rows], np.int64)
+    dynamics = Dynamics(
+        first_row=offsets(sizes)[which],
+        n_states=sizes[which],
+        row_start=offsets(np.concatenate([np.diff(matrix.indptr) for matrix in rows])),
+        targets=np.concatenate([matrix.indices for matrix in rows]).astype(np.int32),
+        log_passive=log_of(np.concatenate([matrix.data for matrix in rows])),
+    )
+    return dynamics, nodes
+
+
+def _frame_states(passive: Any) -> list[Hashable] | None:
+    """The states that a DataFrame's rows are labelled with."""
+    if not is_labelled(passive):
+        return None
+    states = list(passive.index)
+    return list(range(len(states))) if _numbered(states) else states
+
+
+def _numbered(nodes: list[Hashable]) -> bool:
+    return set(nodes) == set(range(len(nodes))) and bool not in map(type, nodes)
+
+
+def _weights(what: str, passive: Any, own: list[Hashable] | None) -> Any:
+    """Return a sparse matrix over an agent's ``own`` states. Parallel edges are still apart."""
+    import networkx as nx
+    from scipy.sparse import coo_array, issparse
+
+    if isinstance(passive, nx.Graph):
+        if not own:
+            raise ValueError(f"{what}: the graph has no nodes")
+        number = {node: k for k, node in enumerate(own)}
+        edges = [*passive.edges(data="weight", default=1)]
+        if not passive.is_directed():
+            edges += [(v, u, weight) for u, v, weight in edges if u != v]
+        weights = as_floats(f"the edge weights of {what}", [edge[2] for edge in edges])
+        if weights.ndim != 1:
+            raise ValueError(f"{what}: an edge's weight must be one number")
+        ends = [np.array([number[edge[end]] for edge in edges], np.int64) for end in (0, 1)]
+        return coo_array((weights, tuple(ends)), shape=(len(own), len(own)))
+    if not issparse(passive):
+        if isinstance(passive, list | tuple):  # its rows may be Series
+            own = list(range(len(passive)))
+        passive = as_floats(what, passive, [own, own])
+    if passive.ndim != 2 or passive.shape[0] != passive.shape[1] or not passive.shape[0]:
+        raise ValueError(f"{what} must be a square matrix, got shape {passive.shape}")
+    matrix = coo_array(passive)
+    return coo_array((as_floats(what, matrix.data), matrix.coords), shape=matrix.shape)
+
+
+def _transition_matrix(
+    what: str, passive: Any, own: list[Hashable] | None, nodes: list[Hashable] | None
+) -> Any:
+    import networkx as nx
+    from scipy.sparse import coo_array
+
+    matrix = _weights(what, passive, own)
+    if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
+        raise ValueError(f"{what} hold a negative, infinite or missing (NaN) weight")
+    if nodes and own and own != nodes:
+        number = {node: k for k, node in enumerate(nodes)}
+        shared = np.array([number[node] for node in own])
+        # Other agents' nodes are out of this agent's reach, but they need a row.
+        others = np.setdiff1d(np.arange(len(nodes)), shared)
+        ends = tuple(np.append(shared[end], others) for end in matrix.coords)
+        weights = np.append(matrix.data, np.ones(len(others)))
+        matrix = coo_array((weights, ends), shape=(len(nodes), len(nodes)))
+    matrix = matrix.tocsr()
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    sums, states = matrix.sum(axis=1), nodes or range(matrix.shape[0])
+    if isinstance(passive, nx.Graph):
+        if not sums.all():
+            stuck = states[sums.argmin()]
+            raise ValueError(f"{what}: no edge leaves node {stuck!r}; give it a self-loop")
+    elif (wrong := np.flatnonzero(abs(sums - 1) > ROW_SUM_TOLERANCE)).size:
+        row = wrong[0]
+        raise ValueError(f"{what}: row {states[row]!r} must sum to one, got {sums[row]:.9g}")
+    matrix.data /= np.repeat(sums, np.diff(matrix.indptr))
+    return matrix

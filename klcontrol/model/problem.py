@@ -1,0 +1,260 @@
+"""A finite-horizon KL control problem for several agents.
+
+Conventions, here and in every module that follows: ``states`` is (batch, agent) state numbers;
+``positions`` is the same as users see it (grid cells in a stag hunt); a path holds x_0 … x_T;
+the step taken at time t = 0 … T-1 leads to x_{t+1}; a move is an entry of the passive row.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from inference.support.arrays import Bools, Floats, Ints, checked_count, is_whole, read_only
+from inference.support.errors import TooLargeError
+from inference.support.inputs import as_array, as_label, label_key, listed
+from klcontrol.model.dynamics import Dynamics, stack
+from klcontrol.model.passive import Passive
+from klcontrol.model.payoffs import Payoffs
+from klcontrol.model.regime import Regime
+from klcontrol.model.rewards import Reward
+
+MAX_HORIZON = 10_000
+MAX_AGENTS = 100_000
+LAM_RANGE = (1e-6, 1e9)
+NO_FEASIBLE_PATH = "the problem has no feasible path: every path enters a forbidden state"
+
+
+def checked_lam(lam: object) -> float:
+    """Return the temperature λ as a float, or say what is wrong with it."""
+    if isinstance(lam, np.ndarray) and lam.ndim == 0:
+        lam = lam.item()
+    if isinstance(lam, bool) or not isinstance(lam, Real) or not 0 < float(lam) < math.inf:
+        raise ValueError(f"lam (λ) must be a positive, finite number, got {lam!r}")
+    if not LAM_RANGE[0] <= float(lam) <= LAM_RANGE[1]:
+        raise ValueError(
+            f"lam (λ) must lie between {LAM_RANGE[0]:g} and {LAM_RANGE[1]:g}, where double "
+            f"precision resolves the weights; got {lam!r}"
+        )
+    return float(lam)
+
+
+def is_sweep(lam: object) -> bool:
+    """Whether ``lam`` lists values of λ, rather than being one."""
+    return np.iterable(lam) and not isinstance(lam, str)
+
+
+def listed_lams(lam: Any) -> list[float]:
+    """Return one λ or several as a checked list."""
+    if not (lams := [checked_lam(value) for value in (lam if is_sweep(lam) else [lam])]):
+        raise ValueError("lam (λ) is empty; give at least one value")
+    return lams
+
+
+class Problem:
+    """Agents that move independently under passive dynamics q, and rewards on their states.
+
+    Parameters
+    ----------
+    passive
+        The dynamics of every agent, or a list with those of each. Dynamics are a matrix (scipy
+        sparse or dense) whose rows sum to one, or a networkx graph, on which an agent follows an
+        edge with probability in proportion to its ``weight``. Only a self-loop lets it stay.
+        A DataFrame is a matrix whose labels name the states, as a graph's nodes do.
+    starts
+        Each agent's state at time 0: a number, or a node's name on a graph.
+    horizon
+        The number of steps, T.
+    rewards
+        ``StateReward``, ``Forbidden``, ``QuorumReward`` and ``TableReward`` terms, which add up.
+    name
+        A label for tables and reports.
+    """
+
+    # What a kind of problem may change, beside the methods from ``end_events`` on.
+    agent_noun = "agent"
+    position_names: tuple[str, ...] = ("state",)  # the numbers that make up one agent's position
+    blocked_move_lands: int | None = None  # the move that a blocked one counts as; None refuses it
+    reports_catches = False  # whether a quorum met at the horizon is a ``stag_probability``
+    interchangeable = False  # whether agents that swap states leave the problem as it was
+    _how_to_change = "make a new one with other {}"
+
+    def __init__(
+        self,
+        passive: Any,
+        starts: Sequence[Hashable] | Ints,
+        horizon: int,
+        rewards: Iterable[Reward] = (),
+        *,
+        name: str = "problem",
+    ) -> None:
+        self.name = name
+        self.horizon = checked_count("horizon", horizon)
+        self.n_agents = checked_count(
+            "the number of starts", len(starts := listed("starts", starts))
+        )
+        if self.horizon > MAX_HORIZON or self.n_agents > MAX_AGENTS:
+            raise TooLargeError(
+                f"the limits are a horizon of {MAX_HORIZON:,} and {MAX_AGENTS:,} agents; "
+                f"got {self.horizon:,} and {self.n_agents:,}"
+            )
+        ready = isinstance(passive, Dynamics)
+        stacked = (passive, None) if ready else stack(_per_agent(passive, self.n_agents))
+        self.dynamics: Dynamics = stacked[0]
+        self.nodes: list[Hashable] | None = stacked[1]
+        numbers = [self.state_index(agent, start, "starts") for agent, start in enumerate(starts)]
+        self.starts = read_only(np.array(numbers))
+        self.passive = Passive(self.dynamics, self.starts)
+        self.rewards = tuple(listed("rewards", rewards, ordered=False))
+        self.payoffs = Payoffs(
+            self.rewards, self.horizon, self.dynamics.n_states, self.state_index, self.nodes
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Solutions and scores are cached by problem.
+        if name in self.__dict__ and name != "name":
+            raise AttributeError(f"a problem does not change; {self._how_to_change.format(name)}")
+        super().__setattr__(name, value)
+
+    @property
+    def n_moves(self) -> int:
+        """The most moves that any state has."""
+        return self.passive.n_moves
+
+    @property
+    def state_shape(self) -> tuple[int, ...]:
+        """The shape of a dense array over one agent's states."""
+        return (int(self.dynamics.n_states.max()),)
+
+    @cached_property
+    def _node_index(self) -> dict[Hashable, int]:
+        return {node: index for index, node in enumerate(self.nodes or ())}
+
+    def state_index(self, agent: int, state: Hashable, name: str = "state") -> int:
+        """Return the number of an agent's state, given by node name on a graph.
+
+        ``name`` is what an error calls the argument.
+        """
+        if self.nodes is not None:
+            node = as_label(state)
+            with suppress(KeyError, TypeError):
+                if label_key(self.nodes[index := self._node_index[node]]) == label_key(node):
+                    return index
+            raise ValueError(f"{name}: the graph has no node {node!r}")
+        count = self.dynamics.n_states[agent]
+        if not is_whole(state) or not 0 <= state < count:
+            raise ValueError(
+                f"{name}: agent {agent} has the states 0 to {count - 1}, got {state!r}"
+            )
+        return int(state)
+
+    def to_positions(self, states: Ints) -> Ints:
+        """Turn state numbers (..., agent) into what users see."""
+        return np.array(states, np.int64)
+
+    def to_states(self, positions: ArrayLike) -> Ints:
+        """Check users' positions and turn them into state numbers (..., agent)."""
+        states = self._whole_numbers(positions, [range(self.n_agents)])
+        if (outside := np.argwhere((states < 0) | (states >= self.dynamics.n_states))).size:
+            self.state_index(outside[0, -1], int(states[tuple(outside[0])]), "positions")
+        return states
+
+    @staticmethod
+    def _whole_numbers(positions: ArrayLike, axes: list[Sequence[Hashable]]) -> Ints:
+        given, last_axes = as_array("positions", positions, axes), tuple(map(len, axes))
+        if given.shape[-len(last_axes) :] != last_axes:
+            wanted = ", ".join(map(str, last_axes))
+            raise ValueError(f"positions must have shape (..., {wanted}), got {given.shape}")
+        whole = given.dtype.kind in "iu" or (
+            given.dtype.kind == "f" and (np.isfinite(given) & (given == np.rint(given))).all()
+        )
+        if not whole:
+            raise ValueError("positions must be whole numbers")
+        return given.astype(np.int64, order="C")
+
+    def _state_numbers(self, states: ArrayLike) -> Ints:
+        """Check a user's batch of state numbers, which must not pass for anything else."""
+        given = np.asarray(states)
+        if given.ndim != 2 or given.shape[1] != self.n_agents or given.dtype.kind not in "iu":
+            raise ValueError(
+                f"states must be state numbers in shape (batch, {self.n_agents}); got "
+                f"{given.dtype} in shape {given.shape}. Convert positions with to_states()"
+            )
+        return Problem.to_states(self, given)
+
+    def step(self, states: ArrayLike, moves: ArrayLike) -> Ints:
+        """Return the state numbers that ``moves`` lead to. Both are (batch, agent)."""
+        given, chosen = self._state_numbers(states), np.asarray(moves)
+        rows = given + self.dynamics.first_row
+        counts = self.dynamics.row_start[rows + 1] - self.dynamics.row_start[rows]
+        whole = chosen.shape == given.shape and chosen.dtype.kind in "iu"
+        if not (whole and ((chosen >= 0) & (chosen < counts)).all()):
+            raise ValueError(f"moves must be moves that exist, in the states' shape {given.shape}")
+        return self.passive.step(given, chosen)
+
+    def reward(self, t: int, states: ArrayLike) -> Floats:
+        """Return the reward of each row of state numbers (batch, agent) at time ``t``."""
+        if checked_count("t", t, 0) > self.horizon:
+            raise ValueError(f"t runs from 0 to {self.horizon}, got {t}")
+        return self.payoffs.total(t, self._state_numbers(states))
+
+    def end_events(self, states: Ints) -> dict[str, Bools]:
+        """By name, what a log reports the chance of, in final states (batch, agent)."""
+        return {}
+
+    def regime(self, policy: Any, *, ties: bool = True) -> Regime | None:
+        """Label a ``TrajectoryDistribution``, if this kind of problem has regimes."""
+        return None
+
+    def move_name(self, move: int) -> str:
+        """Name a move for messages and tables."""
+        return f"move {move}"
+
+    def describe(self, states: Ints) -> str:
+        """Write one joint state (agent,) for messages and tables."""
+        return str(self.to_positions(states).tolist())
+
+    def same_dynamics(self, other: "Problem") -> bool:
+        """Whether both have the same starts, horizon and passive dynamics."""
+        return other is self or (
+            self.horizon == other.horizon
+            and self.state_shape == other.state_shape
+            and np.array_equal(self.starts, other.starts)
+            and all(map(np.array_equal, self.dynamics, other.dynamics))
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Problem({self.name!r}, {self.n_agents} agents, {self.state_shape[0]} states, "
+            f"horizon {self.horizon}, {len(self.rewards)} rewards)"
+        )
+
+
+def _is_row(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        return not item or isinstance(item[0], str) or not np.iterable(item[0])
+    return getattr(item, "ndim", None) == 1
+
+
+def _per_agent(passive: Any, n_agents: int) -> Sequence[Any]:
+    if isinstance(passive, np.ndarray) and passive.ndim == 3:
+        passive = list(passive)
+    # A list of rows is one matrix; a list of anything else has an item per agent.
+    if not isinstance(passive, list | tuple) or (passive and _is_row(passive[0])):
+        return [passive] * n_agents
+    if len(passive) != n_agents:
+        raise ValueError(f"{n_agents} agents need as many passive dynamics, got {len(passive)}")
+    return passive
+
+
+def checked_problem(problem: object) -> Problem:
+    """Return ``problem``, or say that it is none."""
+    if not isinstance(problem, Problem):
+        hint = f"; use StagHunt.load({problem!r})" if isinstance(problem, str) else ""
+        raise ValueError(f"expected a StagHunt or a Problem, got {type(problem).__name__}{hint}")
+    return problem

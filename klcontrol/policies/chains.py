@@ -1,0 +1,160 @@
+"""Policies in which each agent follows a Markov chain of its own, as under q or after BP.
+
+Everything about such a policy follows from the chance of each edge of ``Reach``, at any size.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from inference.support.arrays import Bools, Floats, Ints, offsets
+from inference.support.compiled import kernel
+from inference.support.logspace import normalise_blocks
+from klcontrol.encoding.builder import Encoding
+from klcontrol.model.problem import Problem, checked_problem
+from klcontrol.model.reach import Reach, explore
+from klcontrol.policies.protocol import Policy
+
+
+class ChainPolicy(Policy):
+    """Each agent's move depends on the time and on its own state alone.
+
+    ``log_weights`` has a weight for each edge of ``reach``, normalised here over the edges that
+    leave a node. Where they are all zero, and in states out of its reach, an agent follows q.
+    """
+
+    independent = True
+
+    def __init__(self, reach: Reach, log_weights: Floats) -> None:
+        self.problem, self.reach, self.limits = reach.problem, reach, reach.limits
+        log_steps, totals = normalise_blocks(log_weights, reach.fans)
+        stuck = np.repeat(totals == -np.inf, np.diff(reach.fans))
+        self.log_steps: Floats = np.where(stuck, reach.log_passive, log_steps)
+
+    def log_moves(self, t: int, states: Ints) -> Floats:
+        nodes, log_passive = self.reach.find(t, states), self.problem.passive.log_moves(states)
+        # A node's edges are its legal moves, in order.
+        legal = log_passive > -np.inf
+        edges = (self.reach.first_edge[nodes] - 1)[..., None] + legal.cumsum(axis=-1)
+        known = legal & (nodes >= 0)[..., None]
+        return np.where(known, self.log_steps.take(edges, mode="clip"), log_passive)
+
+    @cached_property
+    def _flow(self) -> tuple[Floats, Floats, Bools]:
+        reach = self.reach
+        mass = np.zeros(len(reach.state) + self.problem.n_agents)
+        mass[len(reach.state) :] = 1.0
+        possible = self.log_steps > -np.inf
+        chances = np.exp(self.log_steps)
+        _push(reach.source, reach.target, chances, possible, mass, mass > 0)
+        return mass[: len(reach.state)], chances, possible
+
+    @property
+    def node_probabilities(self) -> Floats:
+        return self._flow[0]
+
+    @property
+    def edge_probabilities(self) -> Floats:
+        return self._flow[1]
+
+    @property
+    def edge_support(self) -> Bools:
+        """Which edges can be taken, also those whose probability underflows."""
+        return self._flow[2]
+
+    def weight_probabilities(self, encoding: Encoding) -> tuple[Floats, Bools]:
+        """The chance of each weight of an encoding from the same start, and whether it has any."""
+        reach, counting, nodes = self.reach, encoding.counting, self.node_probabilities
+        visited = np.bincount(reach.target, self.edge_support, len(nodes)) > 0
+        site_start, tied = offsets(counting.site_size), encoding.tie_nodes
+        values = (
+            np.repeat(site_start[:-1], reach.sizes[counting.site_layer]) + counting.node_site[tied]
+        )
+        site_chances = np.bincount(values, nodes[tied], site_start[-1]).astype(float)
+
+        # Head counts flow along a chain of links as positions do along edges.
+        count_start, link = offsets(counting.size_after), counting.link
+        before, value, after = counting.entries.T
+        source = np.where(counting.is_first[link], count_start[-1], count_start[link - 1] + before)
+        links = site_chances[site_start[counting.site[link]] + value]
+        mass, unused = np.append(np.zeros(count_start[-1]), 1.0), links > 0
+        _push(source, count_start[link] + after, links, unused, mass, mass > 0)
+
+        def over_tables(of_nodes: np.ndarray) -> list[np.ndarray]:
+            tables = []
+            for layers in encoding.table_layers:
+                table = np.ones(1, of_nodes.dtype)
+                for layer in layers:
+                    own = of_nodes[reach.node_start[layer] : reach.node_start[layer + 1]]
+                    table = np.outer(table, own).ravel()
+                tables.append(table)
+            return tables
+
+        chances = [self.edge_probabilities, nodes[tied], links, *over_tables(nodes)]
+        support = [self.edge_support, visited[tied], unused, *over_tables(visited)]
+        return np.concatenate(chances), np.concatenate(support)
+
+
+class PassivePolicy(ChainPolicy):
+    """The passive dynamics q."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    @cached_property
+    def reach(self) -> Reach:  # type: ignore[override]
+        return explore(self.problem, self.limits)
+
+    @property
+    def log_steps(self) -> Floats:  # type: ignore[override]
+        return self.reach.log_passive
+
+    def log_moves(self, t: int, states: Ints) -> Floats:
+        return self.problem.passive.log_moves(states)
+
+
+def passive_policy(problem: Problem) -> PassivePolicy:
+    """Return the passive dynamics q as a policy: in a stag hunt, the random walk."""
+    return PassivePolicy(checked_problem(problem))
+
+
+class _TabulatedChains(ChainPolicy):
+    """Chains that leave questions about single states to the policy that they were read from."""
+
+    def __init__(self, reach: Reach, log_weights: Floats, source: Policy) -> None:
+        super().__init__(reach, log_weights)
+        self._source = source
+
+    def log_moves(self, t: int, states: Ints) -> Floats:
+        return self._source.log_moves(t, states)
+
+
+def as_chains(policy: Policy) -> ChainPolicy:
+    """Tabulate a policy in which no agent looks at the others, in the states that it reaches."""
+    problem, reach = policy.problem, explore(policy.problem, policy.limits)
+    weights = np.full(len(reach.move), -np.inf)
+    layers, reached = list(problem.starts[:, None]), [np.ones(1, np.bool_)] * problem.n_agents
+    for t in range(problem.horizon):
+        asked = [layer[there] for layer, there in zip(layers, reached, strict=True)]
+        longest = max(map(len, asked))
+        table = policy.log_moves(t, np.stack([np.resize(own, longest) for own in asked], axis=1))
+        for agent, there in enumerate(reached):
+            edges = reach.edges(agent, t + 1)
+            source, target = reach.ends[edges].T
+            found = table[there.cumsum()[source] - 1, agent, reach.move[edges]]
+            weights[edges] = np.where(there[source], found, -np.inf)
+            layers[agent] = reach.state[reach.nodes(agent, t + 1)]
+            reached[agent] = np.bincount(target, weights[edges] > -np.inf) > 0
+    return _TabulatedChains(reach, weights, policy)
+
+
+@kernel
+def _push(
+    source: Ints, target: Ints, chances: Floats, possible: Bools, mass: Floats, reached: Bools
+) -> None:
+    """Push ``mass`` along edges in order. ``chances`` and ``possible`` cease to be conditional."""
+    for edge in range(len(source)):
+        chances[edge] *= mass[source[edge]]
+        possible[edge] &= reached[source[edge]]
+        mass[target[edge]] += chances[edge]
+        reached[target[edge]] |= possible[edge]

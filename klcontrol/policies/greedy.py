@@ -1,0 +1,191 @@
+"""Greedy paths: at each step, a distribution's most probable joint move given the path so far.
+
+Several *probes* are followed at once. They differ in how they break ties: ``ranks`` is (probe,
+agent, move), as in ``move_search``. Paths are (probe, T+1, agent).
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from inference.support.arrays import Floats, Ints, batches
+from klcontrol.model.problem import Problem
+from klcontrol.model.reach import Reach
+from klcontrol.policies.move_search import Found, best_listed, best_move, tied
+from klcontrol.policies.protocol import Policy, TrajectoryDistribution, given, of_moves
+from klcontrol.policies.rollout import Decision, paths_of, roll_out
+
+_MAX_DECISIONS = 2000  # for one joint move of a policy that is asked agent by agent
+_MAX_MIXTURE_BOUNDS = 5000
+_MAX_LISTED_MOVES = 2**25  # paths × steps × agents
+
+
+class GreedyPaths(NamedTuple):
+    """Paths, and whether every move of the first is certified to be the most probable."""
+
+    paths: Ints
+    certified: bool
+
+
+@runtime_checkable
+class HasGreedyPaths(Protocol):
+    """A distribution that knows a better way to its greedy paths than listing all paths."""
+
+    def greedy_paths(self, ranks: Ints) -> GreedyPaths: ...
+
+
+def greedy_paths(policy: TrajectoryDistribution, ranks: Ints) -> GreedyPaths:
+    """Follow any distribution, in the best way that it allows."""
+    if isinstance(policy, HasGreedyPaths):
+        return policy.greedy_paths(ranks)
+    if not isinstance(policy, Policy):
+        return _follow_listed(policy, ranks)
+    if not policy.independent:
+        # Unless a policy decides in its own way, each decision builds the whole table anyway.
+        search = from_table if type(policy).decide is Policy.decide else from_conditionals
+        return follow_states(policy.problem, partial(search, policy), ranks)
+
+    def likeliest(log_probs: Floats, rows: slice, agents: slice) -> Ints:
+        return np.asarray(np.where(tied(log_probs), ranks[rows], np.inf).argmin(axis=-1))
+
+    return GreedyPaths(paths_of(policy.play(len(ranks), lambda t: likeliest)), True)
+
+
+def _follow(
+    problem: Problem, ranks: Ints, act: Callable[..., Decision[bool]], memory: Any
+) -> GreedyPaths:
+    """Roll the probes out. A decision's details say whether the first probe's is certified."""
+    steps = list(roll_out(problem, len(ranks), act, memory))
+    return GreedyPaths(paths_of(steps), all(step.details for step in steps))
+
+
+def follow_states(
+    problem: Problem, search: Callable[[int, Ints, Ints], Found], ranks: Ints
+) -> GreedyPaths:
+    """Follow a Markov policy. ``search(t, state, ranks)`` serves all probes in one joint state."""
+
+    def act(t: int, states: Ints, memory: None) -> Decision[bool]:
+        together: dict[bytes, list[int]] = {}
+        for probe, state in enumerate(states):
+            together.setdefault(state.tobytes(), []).append(probe)
+        moves, certified = np.empty_like(states), []
+        for probes in together.values():
+            moves[probes], sure = search(t, states[probes[0]], ranks[probes])
+            certified.append(sure)
+        return Decision(moves, certified[0])
+
+    return _follow(problem, ranks, act, None)
+
+
+def from_table(policy: Policy, t: int, state: Ints, ranks: Ints) -> Found:
+    table = policy.log_moves(t, state[None])[0]
+    best = np.flatnonzero(tied(table))
+    moves = np.stack(np.unravel_index(best, (policy.problem.n_moves,) * len(state)), axis=1)
+    return Found(np.array([best_listed(moves, table[best], own) for own in ranks]), True)
+
+
+def from_conditionals(policy: Policy, t: int, state: Ints, ranks: Ints) -> Found:
+    @cache
+    def bounds(first: tuple[int, ...]) -> Floats:
+        def choose(log_probs: Floats, rows: slice, agents: slice) -> Ints:
+            known = np.array([[*first, *[-1] * (len(state) - len(first))]])
+            wanted = given(known)(log_probs, rows, agents)
+            return np.where(wanted < 0, log_probs.argmax(axis=-1), wanted)
+
+        moves, log_probs = policy.decide(t, state[None], choose)
+        return np.asarray(
+            of_moves(log_probs, moves)[0, : len(first)].sum() + log_probs[0, len(first)]
+        )
+
+    found = [best_move(bounds, own, _MAX_DECISIONS) for own in ranks]
+    return Found(np.array([each.moves for each in found]), found[0].certified)
+
+
+def follow_mixture(reach: Reach, log_shares: Floats, log_steps: Floats, ranks: Ints) -> GreedyPaths:
+    """Follow a mixture of independent chains: (member,) shares, and (member, edge) steps."""
+    problem = reach.problem
+
+    def act(t: int, states: Ints, posteriors: Floats) -> Decision[bool]:
+        moves, certified = np.empty_like(states), []
+        for state, own, posterior, move in zip(states, ranks, posteriors, moves, strict=True):
+            legal = problem.passive.log_moves(state) > -np.inf
+            edges = reach.first_edge[reach.find(t, state)][:, None] + legal.cumsum(axis=1) - 1
+            table = np.where(legal, log_steps[:, edges], -np.inf)  # (member, agent, move)
+            # Agents on whom the members agree go last, where the bound on them is exact.
+            live = table[posterior > -np.inf]
+            agents = np.argsort((live == live[0]).all(axis=(0, 2)), kind="stable")
+            bounds = partial(_mixture_bounds, posterior, table[:, agents])
+            move[agents], sure = best_move(bounds, own, _MAX_MIXTURE_BOUNDS, agents)
+            posterior += table[:, np.arange(len(state)), move].sum(axis=1)
+            certified.append(sure)
+        return Decision(moves, certified[0], posteriors)
+
+    return _follow(problem, ranks, act, np.tile(log_shares, (len(ranks), 1)))
+
+
+def _mixture_bounds(log_shares: Floats, table: Floats, first: tuple[int, ...]) -> Floats:
+    """Each member lets the later agents take the moves that it likes best."""
+    depth = len(first)
+    others = table[:, range(depth), first].sum(axis=1) + table[:, depth + 1 :].max(axis=2).sum(
+        axis=1
+    )
+    return np.asarray(np.logaddexp.reduce((log_shares + others)[:, None] + table[:, depth]))
+
+
+def _follow_listed(policy: TrajectoryDistribution, ranks: Ints) -> GreedyPaths:
+    """Sum over all paths; where they are too many, count among samples."""
+    problem = policy.problem
+    own_paths = _own_paths(problem)
+    moves, log_probs = _listed(policy, own_paths) if own_paths else _sampled(policy)
+
+    def act(t: int, states: Ints, agreeing: list[Ints]) -> Decision[bool]:
+        best = np.empty_like(states)
+        for probe, rows in enumerate(agreeing):
+            rows = rows[np.lexsort(moves[rows, t].T)]
+            taken = moves[rows, t]
+            firsts = np.flatnonzero(np.diff(taken, axis=0, prepend=-1).any(axis=1))
+            masses = np.logaddexp.reduceat(log_probs[rows], firsts)
+            best[probe] = best_listed(taken[firsts], masses, ranks[probe])
+            agreeing[probe] = rows[(taken == best[probe]).all(axis=1)]
+        return Decision(best, bool(own_paths), agreeing)
+
+    return _follow(problem, ranks, act, [np.flatnonzero(log_probs > -np.inf)] * len(ranks))
+
+
+def _own_paths(problem: Problem) -> list[Ints]:
+    """Each agent's paths, (path, T+1). The list is empty if their combinations are too many."""
+    paths = [np.array([[start]]) for start in problem.starts]
+    for _ in range(problem.horizon):
+        for agent, own in enumerate(paths):
+            states = np.tile(problem.starts, (len(own), 1))
+            states[:, agent] = own[:, -1]
+            targets, log_passive = problem.passive.moves(states)
+            rows, moves = np.nonzero(log_passive[:, agent] > -np.inf)
+            paths[agent] = np.column_stack([own[rows], targets[rows, agent, moves]])
+            if math.prod(map(len, paths)) * problem.horizon * len(paths) > _MAX_LISTED_MOVES:
+                return []
+    return paths
+
+
+def _listed(policy: TrajectoryDistribution, own_paths: list[Ints]) -> tuple[Ints, Floats]:
+    """The moves (path, T, agent) and log-probabilities of all combinations of the agents' paths."""
+    problem, sizes = policy.problem, np.array([len(own) for own in own_paths])
+    count, strides = int(sizes.prod()), sizes.prod() // sizes.cumprod()
+    shape = (count, problem.horizon, problem.n_agents)
+    moves, log_probs = np.empty(shape, np.min_scalar_type(-problem.n_moves)), np.empty(count)
+    for rows in batches(count, 8 * problem.horizon * problem.n_agents):
+        picks = np.arange(rows.start, rows.stop) // strides[:, None] % sizes[:, None]
+        paths = np.stack([own[pick] for own, pick in zip(own_paths, picks, strict=True)], axis=2)
+        moves[rows] = problem.passive.moves_between(paths[:, :-1], paths[:, 1:])[0]
+        log_probs[rows] = policy.log_prob_states(paths)
+    return moves, log_probs
+
+
+def _sampled(policy: TrajectoryDistribution) -> tuple[Ints, Floats]:
+    problem = policy.problem
+    rows = next(batches(policy.affordable_samples, problem.horizon * problem.n_agents))
+    paths = policy.sample_states(rows.stop, np.random.default_rng(0))
+    return problem.passive.moves_between(paths[:, :-1], paths[:, 1:])[0], np.zeros(len(paths))

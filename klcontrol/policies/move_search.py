@@ -1,0 +1,68 @@
+"""The most probable joint move, by branch and bound over the agents' moves.
+
+Joint moves whose log-probabilities lie within ``TIE`` of the best tie. ``ranks`` (agent, move)
+then decides: the lowest rank wins, and agent 0 counts first.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from inference.support.arrays import Bools, Floats, Ints
+
+TIE = 1e-9
+
+# Given the moves of the first agents: for each move of the next, an upper bound on the log weight
+# of any joint move that begins so. For the last agent it is the log weight itself.
+Bounds: TypeAlias = Callable[[tuple[int, ...]], Floats]
+
+
+class Found(NamedTuple):
+    """Joint moves (..., agent), and whether the first is certified to be the most probable."""
+
+    moves: Ints
+    certified: bool
+
+
+def tied(log_probs: Floats) -> Bools:
+    """Along the last axis, the entries that tie for the best."""
+    return np.asarray(log_probs >= log_probs.max(axis=-1, keepdims=True) - TIE)
+
+
+def best_listed(moves: Ints, log_probs: Floats, ranks: Ints) -> Ints:
+    """The most probable of the joint ``moves`` (candidate, agent)."""
+    best = moves[tied(log_probs)]
+    return np.asarray(best[np.lexsort(ranks[np.arange(len(ranks)), best].T[::-1])[0]])
+
+
+def best_move(bounds: Bounds, ranks: Ints, budget: float, agents: Ints | None = None) -> Found:
+    """Search depth first, until a joint move is found and ``bounds`` was asked ``budget`` times.
+
+    ``agents`` are those searched, in that order; by default, all in their own order.
+    """
+    agents = np.arange(len(ranks)) if agents is None else agents
+    rank_of, by_number = ranks[agents].tolist(), np.argsort(agents).tolist()
+
+    def least_ranks(moves: tuple[int, ...]) -> list[int]:
+        return [rank_of[k][moves[k]] if k < len(moves) else 0 for k in by_number]
+
+    best: tuple[int, ...] = ()
+    record, asked, stack = -np.inf, 0, [(np.inf, best)]
+    while stack:
+        bound, moves = stack.pop()
+        if bound < record - TIE:
+            continue
+        if bound <= record + TIE and least_ranks(moves) >= least_ranks(best):
+            continue
+        if len(moves) == len(agents):
+            record, best = max(record, bound), moves
+            continue
+        if best and asked >= budget:
+            return Found(np.array(best), False)
+        asked, following, rank = asked + 1, bounds(moves).tolist(), rank_of[len(moves)]
+        top = max(following) - TIE
+        for move in sorted(range(len(rank)), key=lambda m: (min(following[m], top), -rank[m])):
+            if following[move] > -np.inf:
+                stack.append((following[move], (*moves, move)))
+    return Found(np.array(best), True)

@@ -1,0 +1,1 @@
+"""The methods of ``solve``: one folder each, and one line in ``table``."""

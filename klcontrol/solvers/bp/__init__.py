@@ -1,0 +1,1 @@
+"""Approximate solutions by loopy belief propagation."""

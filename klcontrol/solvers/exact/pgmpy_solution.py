@@ -1,0 +1,39 @@
+"""The exact solution by pgmpy, as an independent check."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from inference.pgmpy_check import pgmpy_log_z, pgmpy_marginals
+from inference.support.arrays import Floats, read_only
+from klcontrol.encoding.builder import named_graph
+from klcontrol.model.problem import Problem
+from klcontrol.solvers.exact.policy import SharedPlan, shared_plan
+from klcontrol.solvers.exact.solution import ExactSolution
+from klcontrol.solvers.solution import Options
+
+
+class PgmpySolution(ExactSolution):
+    """``log_z``, ``cost`` and the marginals come from pgmpy; the rest from the junction tree."""
+
+    method = "pgmpy"
+
+    def __init__(self, shared: SharedPlan, lam: float) -> None:
+        super().__init__(shared, lam)
+        self._graph = named_graph(self.encoding, lam)
+        self.log_z = pgmpy_log_z(self._graph, memory_limit=self.limits.memory)
+
+    @cached_property
+    def node_probabilities(self) -> Floats:
+        layers = self._graph.variables[: self.encoding.reach.n_layers]
+        found = pgmpy_marginals(self._graph, layers, memory_limit=self.limits.memory)
+        return read_only(np.concatenate([found[layer] for layer in layers]))
+
+
+def solve_by_pgmpy(
+    problem: Problem, lams: Sequence[float], options: Options
+) -> list[PgmpySolution]:
+    """Solve by pgmpy's variable elimination."""
+    shared = shared_plan(problem, options.limits)
+    return [PgmpySolution(shared, lam) for lam in lams]

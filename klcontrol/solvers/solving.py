@@ -1,0 +1,78 @@
+"""``solve``: the optimal control of a problem, exactly or by belief propagation."""
+
+from collections.abc import Iterable
+from typing import overload
+
+from inference.support.errors import unknown
+from inference.support.limits import Limits
+from klcontrol.model.problem import Problem, checked_problem, is_sweep, listed_lams
+from klcontrol.solvers.solution import Options, Solution
+from klcontrol.solvers.table import SOLVERS
+
+
+@overload
+def solve(
+    problem: Problem,
+    lam: float,
+    method: str = ...,
+    *,
+    memory_limit: float | str | None = ...,
+    work_limit: float | None = ...,
+    damping: float | None = ...,
+    max_iterations: int | None = ...,
+    tolerance: float = ...,
+    warm_start: bool = ...,
+) -> Solution: ...
+@overload
+def solve(
+    problem: Problem,
+    lam: Iterable[float],
+    method: str = ...,
+    *,
+    memory_limit: float | str | None = ...,
+    work_limit: float | None = ...,
+    damping: float | None = ...,
+    max_iterations: int | None = ...,
+    tolerance: float = ...,
+    warm_start: bool = ...,
+) -> list[Solution]: ...
+def solve(
+    problem: Problem,
+    lam: float | Iterable[float],
+    method: str = "exact",
+    *,
+    memory_limit: float | str | None = None,
+    work_limit: float | None = None,
+    damping: float | None = None,
+    max_iterations: int | None = None,
+    tolerance: float = 1e-6,
+    warm_start: bool = False,
+) -> Solution | list[Solution]:
+    """Find the control that minimises λ KL(p‖q) − E[r].
+
+    Parameters
+    ----------
+    problem
+        A ``StagHunt`` or a ``Problem``.
+    lam
+        The temperature λ. Several give a list of solutions, which share one graph and plan.
+    method
+        ``"exact"`` is the junction tree, and ``"pgmpy"`` an independent check of it. ``"bp"``
+        and ``"bp-coordinated"`` are approximate. No method ever stands in for another.
+    memory_limit, work_limit
+        As in ``plan``. A problem past either raises ``TooLargeError`` before it is solved.
+    damping, max_iterations, tolerance
+        For BP, as in ``inference.loopy_bp``. By default it runs up to 10,000 rounds where they
+        are cheap, and up to 500 on the largest problems.
+    warm_start
+        For BP: start each λ from the messages of the one before, in the order given. That can
+        lead to another fixed point than a cold start does.
+    """
+    problem = checked_problem(problem)
+    lams = listed_lams(lam)
+    if not isinstance(method, str) or method not in SOLVERS:
+        raise ValueError(unknown("method", method, SOLVERS))
+    limits = Limits(memory_limit, work_limit)
+    options = Options(limits, damping, max_iterations, tolerance, warm_start)
+    solutions = list(SOLVERS[method].solve(problem, lams, options))
+    return solutions if is_sweep(lam) else solutions[0]

@@ -1,0 +1,1 @@
+"""The stag hunt. It is a leaf: nothing general imports it."""

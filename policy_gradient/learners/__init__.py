@@ -1,0 +1,1 @@
+"""The learners, and the rollouts that they learn from."""

@@ -1,0 +1,31 @@
+"""How the thesis's learners weigh a batch of rollouts by their returns."""
+
+from typing import NamedTuple
+
+from inference.support.arrays import Floats
+from inference.support.compiled import kernel
+from inference.support.logspace import exp_in_place
+from policy_gradient.tabulated.vectors import absolute_sum, largest
+
+
+class Weighting(NamedTuple):
+    """A rollout weighs exp(return), or else return + ``baseline``, before normalising."""
+
+    exponential: bool
+    baseline: float = 0.0
+
+
+@kernel
+def weigh(returns: Floats, exponential: bool, baseline: float) -> None:
+    """Turn returns (chooser, rollout) into weights whose magnitudes sum to 1 for each chooser."""
+    for chooser in range(len(returns)):
+        row = returns[chooser]
+        shift = -largest(row) if exponential else baseline
+        for i in range(len(row)):
+            row[i] += shift
+        if exponential:
+            exp_in_place(row, len(row))
+        total = absolute_sum(row)
+        scale = 1 / total if total > 1e-300 else 0.0
+        for i in range(len(row)):
+            row[i] *= scale

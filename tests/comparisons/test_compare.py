@@ -1,0 +1,162 @@
+import itertools
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from comparisons import compare, evaluate
+from comparisons.plots.comparison import plot_comparison
+from comparisons.plots.style import new_figure
+from comparisons.reports.summaries import legend, summary_table
+from inference.support.errors import TooLargeError
+from klcontrol import Problem, StagHunt
+from klcontrol.model.rewards import StateReward
+from policy_gradient import train
+
+BRIEF = {"iterations": 4, "rollouts": 100}
+# On two cells, every path of two hunters is equally likely under the passive dynamics.
+PAIR = StagHunt((1, 2), 2, [(0, 0), (0, 1)], hares=[(0, 0)], stags=[(0, 1)], cost="path")
+
+
+def uniform(t, positions):
+    return np.full((*positions.shape[:2], 5), 0.2)
+
+
+def untimed(table):
+    return table.drop(columns="seconds").reset_index(drop=True)
+
+
+def test_rows_agree_with_enumeration():
+    state_rewards = [2, 1, 1, 3]
+    rewards = np.array([sum(path) for path in itertools.product(state_rewards, repeat=2)])
+    table = compare(PAIR, [0.5, 2], ["exact", "passive", "bp"], seeds=2)
+    keys = itertools.product(["exact", "passive", "bp"], [0.5, 2], [0, 1])
+    assert list(table[["method", "lam", "seed"]].itertuples(index=False)) == list(keys)
+    for row in table.itertuples():
+        log_z = np.log(np.exp(rewards / row.lam).mean())
+        assert row.reverse_kl == pytest.approx(row.expected_cost / row.lam + log_z, abs=1e-9)
+        if row.method == "exact":
+            assert (row.log_z, row.log_z_kind) == (pytest.approx(log_z), "exact")
+            assert row.forward_kl == pytest.approx(0, abs=1e-9)
+        elif row.method == "passive":
+            assert row.expected_cost == pytest.approx(-rewards.mean())
+        else:
+            assert row.log_z_kind == "Bethe estimate"
+    assert table["converged"].notna().tolist() == (table["method"] == "bp").tolist()
+    assert (table["seconds"] >= 0).all()
+
+
+def test_a_row_depends_only_on_its_own_labels_and_can_be_trained_again():
+    wide = compare("duo", [0.3, 1.0], ["reinforce", "ce-distributed"], 3, rng=4, **BRIEF)
+    narrow = compare("duo", 1.0, "CE", 2, control="distributed", rng=4, **BRIEF)
+    same = wide.query("method == 'ce-distributed' and lam == 1 and seed < 2")
+    pd.testing.assert_frame_equal(untimed(same), untimed(narrow))
+    assert wide["reverse_kl"].nunique() == len(wide)
+
+    game, row = StagHunt.load("duo"), narrow.iloc[1]
+    fit = train(game, 1.0, "ce", "distributed", rng=int(row["train_rng"]), **BRIEF)
+    assert evaluate(fit.policy, game, 1.0).reverse_kl == row["reverse_kl"]
+
+
+def test_workers_do_not_change_the_results(monkeypatch):
+    monkeypatch.setattr("comparisons.sweep._SECONDS_OF_TRIAL", 0)
+    monkeypatch.setattr("comparisons.sweep._SECONDS_ALONE", 0)
+    methods = ["bp", "reinforce", "ce-distributed", "natural"]
+    one, two = (compare("duo", [0.2, 1], methods, 2, jobs=jobs, **BRIEF) for jobs in (1, 2))
+    pd.testing.assert_frame_equal(untimed(one), untimed(two), check_exact=True)
+
+
+def test_own_policies_are_scored_by_name(tmp_path):
+    game, lock = StagHunt.load("duo"), threading.Lock()
+
+    def unpicklable(t, positions):
+        with lock:
+            return uniform(t, positions)
+
+    fit = train(game, 1.0, rng=0, **BRIEF)
+    fit.policy.save(tmp_path / "saved.npz")
+    policies = {"locked": unpicklable, "saved": tmp_path / "saved.npz"}
+    table = compare(game, 1.0, [uniform], 1, policies=policies).set_index("method")
+    expected = [evaluate(policy, game, 1.0).forward_kl for policy in (uniform, uniform, fit.policy)]
+    assert table["forward_kl"].to_dict() == dict(zip(["uniform", *policies], expected, strict=True))
+
+
+def test_a_method_that_cannot_fit_is_left_out_with_its_reason():
+    with pytest.warns(UserWarning, match="is left out") as warned:
+        table = compare("field-path", 1.0, ["exact", "ce", "passive"], 1, samples=50)
+    assert len(warned) == 2
+    assert set(table.attrs["left_out"]) == {"exact", "ce"}
+    assert table["method"].tolist() == ["passive"]
+    assert table["reverse_kl"].isna().all()
+    assert np.isfinite(table["expected_cost"]).all()
+    with pytest.raises(TooLargeError, match="no method fits"):
+        compare("field", 1.0, "ce")
+
+
+def test_a_general_problem_gets_a_report_and_is_told_from_another(tmp_path):
+    def problem(reward):
+        return Problem([[0.5, 0.5], [0.1, 0.9]], [0], 1, [StateReward({1: reward})])
+
+    table = compare(problem(1.0), 1.0, seeds=1, out=tmp_path)
+    assert table["method"].tolist() == ["exact", "bp", "passive"]
+    assert table["log_z"][0] == pytest.approx(np.log(0.5 + 0.5 * np.e))
+    assert "<img" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    with pytest.raises(ValueError, match="differs in game"):
+        compare(problem(2.0), 1.0, seeds=1, out=tmp_path)
+
+
+def test_a_changed_policy_is_a_different_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("comparisons.reports.comparison.write_report", lambda *_: None)
+    compare(PAIR, 1.0, [], 1, policies={"mine": uniform}, out=tmp_path)
+    compare(PAIR, 1.0, [], 1, policies={"mine": lambda t, x: uniform(t, x)}, out=tmp_path)
+    changed = {"mine": lambda t, x: uniform(t, x) * [0, 0, 0, 2.5, 2.5]}
+    with pytest.raises(ValueError, match="differs in policies: 'mine'"):
+        compare(PAIR, 1.0, [], 1, policies=changed, out=tmp_path)
+
+
+def test_floors_lie_under_their_learners():
+    table = compare("duo", 1.0, ["bp", "ce", "ce-distributed"], 1, floors=True, **BRIEF)
+    assert table["floor_class"].tolist() == ["independent", "centralized", "distributed"]
+    assert (table["floor_forward_kl"] <= table["forward_kl"]).all()
+    ax = plot_comparison(table, "forward_kl", ax=new_figure()[1][0, 0])
+    drawn = [line.get_ydata()[0] for line in ax.lines if line.get_label().startswith("least")]
+    assert drawn == table["floor_forward_kl"].tolist()
+
+
+def test_inexact_numbers_are_marked():
+    table = compare(PAIR, 1.0, ["exact", "bp"], 1)
+    assert legend(summary_table(table, [1.0])) == []
+    inexact = {"exact": False, "reverse_kl_kind": "estimate", "forward_kl_kind": "lower bound"}
+    table.loc[1, [*inexact, "converged"]] = [*inexact.values(), False]
+    summary = summary_table(table, [1.0])
+    marked = summary.iloc[1]
+    assert (marked["method"], marked["reverse KL"][0], marked["forward KL"][0]) == ("bp †", *"~≥")
+    assert len(legend(summary)) == 3
+    ax = plot_comparison(table, "forward_kl", ax=new_figure()[1][0, 0])
+    assert {"lower bound", "BP not converged"} <= set(ax.get_legend_handles_labels()[1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"lam": [1.0, 0]}, "positive"),
+        ({"lam": float("nan")}, "positive"),
+        ({"lam": []}, "empty"),
+        ({"methods": ["reinforse"]}, "did you mean 'reinforce'"),
+        ({"methods": []}, "nothing to compare"),
+        ({"control": "central"}, "unknown control"),
+        ({"seeds": 0}, "seeds"),
+        ({"seeds": 10**9}, "limit"),
+        ({"rollouts": 0}, "rollouts"),
+        ({"vision": -1}, "vision"),
+        ({"jobs": 0}, "jobs"),
+        ({"memory_limit": "lots"}, "memory limit"),
+        ({"policies": {"ce": uniform}}, "name of its own"),
+        ({"policies": {"logits": lambda t, x: 9 * uniform(t, x)}}, "policy logits"),
+    ],
+)
+def test_bad_arguments_are_refused_before_a_folder_is_made(tmp_path, arguments, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        compare("duo", out=tmp_path / "run", **arguments)
+    assert not (tmp_path / "run").exists()
