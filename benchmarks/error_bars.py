@@ -5,6 +5,8 @@
 An estimate is right if the truth is within 1.96 standard errors, a lower bound if it is below it.
 """
 
+from functools import partial
+
 from timing import header, row
 
 from comparisons import evaluate
@@ -32,8 +34,11 @@ def main():
         game, cells = StagHunt.load(name), []
         for lam in LAMS:
             policy = solve(game, lam, "bp") if method == "bp" else train(game, lam, method, rng=0)
-            truth, sampled = evaluate(policy, game, lam), {"exact": False, "samples": SAMPLES}
-            scores = [evaluate(policy, game, lam, **sampled, rng=k) for k in range(RUNS)]
+            grade = partial(evaluate, policy, game, lam, reference=solve(game, lam))
+            truth, scores = (
+                grade(),
+                [grade(exact=False, samples=SAMPLES, rng=k) for k in range(RUNS)],
+            )
             cells += [tally(scores, truth, kl) for kl in ("reverse_kl", "forward_kl")]
         row(f"{method} on {name}", *cells)
 

@@ -19,6 +19,7 @@ from comparisons.methods import (
     learner_of,
     run_method,
     score_row,
+    task_reference,
 )
 from comparisons.policy_sources import fingerprint, source_name, user_policy
 from comparisons.sweep import root_seed, task_seed
@@ -27,6 +28,7 @@ from comparisons.task_keys import TRANSITION, floor_class, floor_key, row_key
 from comparisons.text import plain
 from inference.support.arrays import Rng, checked_count
 from inference.support.errors import TooLargeError
+from inference.support.limits import Limits
 from klcontrol import Plan, Problem, StagHunt, critical_lambda, plan
 from klcontrol.model.problem import listed_lams
 from klcontrol.policies.protocol import TrajectoryDistribution
@@ -204,7 +206,8 @@ def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -
     if policy_class != "independent" and not isinstance(problem, StagHunt):
         return {}
     try:
-        best = floor(problem, lam, policy_class, memory_limit=budget.memory_limit)
+        reference = task_reference(problem, lam, Limits(budget.memory_limit))
+        best = floor(problem, lam, policy_class, reference=reference)
     except TooLargeError:
         return {}
     # The fit's last digits depend on the number of BLAS threads, which differs between workers.

@@ -1,9 +1,11 @@
 """The methods that can be compared, and one method's run: get its policy, time it, score it."""
 
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.scoring import evaluate
 from comparisons.sweep import stopwatch, task_seed
 from comparisons.sweep.failures import reason_of
@@ -21,6 +23,7 @@ SOLVERS = ("exact", "bp", "bp-coordinated")
 METHODS = (*SOLVERS, "passive", *LEARNERS, *(f"{name}-distributed" for name in LEARNERS))
 DEFAULT_METHODS = ("exact", "bp", "passive", *LEARNERS)
 _HUNTER_PATHS_DRAWN = 40
+_worker = threading.local()
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,17 @@ def learner_of(method: str) -> tuple[str, str] | None:
     """Return a learning method's algorithm and control, or None for any other method."""
     algorithm = method.removesuffix("-distributed")
     return (algorithm, CONTROLS[algorithm != method]) if algorithm in LEARNERS else None
+
+
+def task_reference(problem: Problem, lam: float, limits: Limits) -> Reference:
+    """Return p* for a task. Tasks come λ by λ, but one at a time, so each worker holds its last."""
+    held: Reference | None = vars(_worker).pop("reference", None)
+    if held and (held.problem, held.limits) != (problem, limits):
+        held = None
+    if held and held.refusal and limits.memory > held.limits.memory:
+        held = None  # it may fit by now
+    reference = _worker.reference = held.at(lam) if held else reference_for(problem, lam, limits)
+    return reference
 
 
 def run_method(
@@ -143,8 +157,8 @@ def score_row(
         problem,
         lam,
         samples=budget.samples,
+        reference=task_reference(problem, lam, Limits(budget.memory_limit, budget.work_limit)),
         rng=task_seed(seed, "score"),
-        **budget.limits,
     ).summary()
     if pictured and isinstance(problem, StagHunt):
         count = _HUNTER_PATHS_DRAWN // problem.n_agents

@@ -110,7 +110,8 @@ def _layout(hunters: int, side: int, layout: int, lams: tuple[float, ...], seed:
         run = {"bethe_log_z": bp.log_z, "converged": bp.converged, "iterations": bp.iterations}
         run |= {"bethe_slope": bp.expected_reward / lam**2}
         run |= dict(zip(names, values.tolist(), strict=True))
-        rows.append(where | run | _errors(bp, best) | evaluate(bp, game, lam).summary())
+        score = evaluate(bp, game, lam, reference=best)
+        rows.append(where | run | _errors(bp, best) | score.summary())
     return rows
 
 

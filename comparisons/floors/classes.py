@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from comparisons.grading.by_states import joint_states_fit, score_by_states
-from comparisons.grading.scoring import require_optimum
+from comparisons.grading.reference import Reference, reference_for
 from inference.support.arrays import Floats, Ints, batches, row_keys
 from inference.support.display import Summarised
 from inference.support.errors import TooLargeError, unknown
@@ -21,6 +21,7 @@ from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import Policy
 from klcontrol.solvers.exact.policy import OptimalPolicy
+from klcontrol.solvers.solution import Solution
 from klcontrol.stag_hunt.game import StagHunt
 
 CLASSES = ("stationary", "independent", "centralized", "distributed")
@@ -118,6 +119,7 @@ def floor(
     lam: float,
     policy_class: str | Callable[[int, Ints, Ints], Any],
     *,
+    reference: Solution | Reference | None = None,
     memory_limit: float | str | None = None,
 ) -> Floor:
     """Return the least forward KL in a class of policies, and the policy that reaches it.
@@ -129,10 +131,12 @@ def floor(
         agents choose independently. ``"centralized"``, ``"distributed"``: the features of
         ``reinforce`` and ``ce``. Or ``features(t, positions, next_positions)`` of shape
         (batch, F), for the softmax of θ · features over the legal joint moves.
+    reference, memory_limit
+        As in ``evaluate``.
     """
     if not callable(policy_class) and policy_class not in CLASSES:
         raise ValueError(unknown("policy class", policy_class, CLASSES))
-    optimum = require_optimum(problem, lam, Limits(memory_limit)).policy
+    optimum = reference_for(problem, lam, Limits(memory_limit), reference).required().policy
     if not joint_states_fit(optimum):
         raise TooLargeError("a floor sums over all joint states, and this problem has too many")
     policy = _fitted(optimum, policy_class)

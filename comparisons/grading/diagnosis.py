@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from comparisons.grading.by_states import joint_states_fit, score_by_states
+from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import Score
-from comparisons.grading.scoring import as_score, checked_inputs, require_optimum, sample_measures
+from comparisons.grading.scoring import as_score, checked_inputs, sample_measures
 from comparisons.grading.shared import Visits
 from inference.support.arrays import Floats, Ints, Rng, checked_count
 from inference.support.errors import ZeroWeightError
@@ -17,6 +18,7 @@ from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import Policy
 from klcontrol.solvers.exact.policy import OptimalPolicy
+from klcontrol.solvers.solution import Solution
 
 _STYLE: Any = {"index": False, "float_format": "{:.4g}".format}
 _DIRECTIONS = ("reverse", "forward")
@@ -108,6 +110,7 @@ def diagnose(
     log: bool = False,
     top: int = 5,
     samples: int | None = None,
+    reference: Solution | Reference | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -120,7 +123,7 @@ def diagnose(
     if not isinstance(distribution, Policy):
         raise ValueError("a diagnosis needs move probabilities; this policy has only whole paths")
     tally = _Tally(problem.horizon, checked_count("top", top))
-    optimum = require_optimum(problem, lam, Limits(memory_limit, work_limit))
+    optimum = reference_for(problem, lam, Limits(memory_limit, work_limit), reference).required()
     if joint_states_fit(optimum.policy):
         measures = score_by_states(distribution, optimum.policy, tally)
     else:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from comparisons.grading.by_states import joint_states_fit, score_by_states
-from comparisons.grading.scoring import checked_inputs, require_optimum
+from comparisons.grading.reference import Reference, reference_for
+from comparisons.grading.scoring import checked_inputs
 from comparisons.grading.shared import Visits
 from inference.support.arrays import Floats, Ints, Rng, batches, checked_count, read_only
 from inference.support.limits import Limits
@@ -15,6 +16,7 @@ from klcontrol import Policy, Problem, StagHunt, TrajectoryDistribution
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.solvers.exact.policy import OptimalPolicy
 from klcontrol.solvers.exact.solution import ExactSolution
+from klcontrol.solvers.solution import Solution
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,6 +54,7 @@ def occupancy_of(
     *,
     log: bool = False,
     samples: int | None = None,
+    reference: Solution | Reference | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -61,9 +64,9 @@ def occupancy_of(
     The policy's are exact where that is quick, and are otherwise sampled.
     """
     generator, played = checked_inputs(policy, problem, log, samples, rng)
-    best = require_optimum(problem, lam, Limits(memory_limit, work_limit))
+    best = reference_for(problem, lam, Limits(memory_limit, work_limit), reference).required()
     optimal = best.marginals
-    Limits(memory_limit).check(3.0 * optimal.nbytes, "the occupancy maps", "use a smaller game")
+    best.limits.check(3.0 * optimal.nbytes, "the occupancy maps", "use a smaller game")
     if isinstance(played, OptimalPolicy):
         return Occupancy(ExactSolution(played.shared, played.lam).marginals, optimal, 0)
     if isinstance(played, ChainPolicy):
@@ -117,6 +120,7 @@ def plot_occupancy(
     hunter: int | None = None,
     log: bool = False,
     samples: int | None = None,
+    reference: Solution | Reference | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -148,6 +152,7 @@ def plot_occupancy(
         lam,
         log=log,
         samples=samples,
+        reference=reference,
         memory_limit=memory_limit,
         work_limit=work_limit,
         rng=rng,

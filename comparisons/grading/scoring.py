@@ -1,8 +1,5 @@
 """``evaluate``: grade a policy against p*, exactly wherever that can be done."""
 
-import threading
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +9,7 @@ from comparisons.grading.by_paths import paths_fit, score_by_paths
 from comparisons.grading.by_samples import SampledScoring
 from comparisons.grading.by_states import joint_states_fit, score_by_states
 from comparisons.grading.estimates import within_bounds
+from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import ESTIMATE, LOWER_BOUND, Measure, Measures, Score
 from comparisons.grading.shared import Observer, exact_measures
 from comparisons.policy_sources import user_policy
@@ -21,46 +19,13 @@ from inference.support.limits import Limits
 from klcontrol.model.problem import Problem, checked_lam, checked_problem
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.policies.protocol import Policy, TrajectoryDistribution
-from klcontrol.solvers.exact.policy import OptimalPolicy, SharedPlan, shared_plan
+from klcontrol.solvers.exact.policy import OptimalPolicy
 from klcontrol.solvers.exact.solution import ExactSolution
-from klcontrol.stag_hunt.game import StagHunt
-from klcontrol.stag_hunt.regimes import find_regime
+from klcontrol.solvers.solution import Solution
 
 MAX_SAMPLES = 10**8
 _FEWEST_SAMPLES = 10
 _QUICK_TERMS = 2e6  # up to here, even p* itself is scored like any other policy
-
-
-def _shared_plan(problem: Problem, limits: Limits) -> SharedPlan | str:
-    try:
-        return shared_plan(problem, limits)
-    except TooLargeError as error:
-        return str(error).split(";")[0]
-
-
-class _Recent(threading.local):
-    """The last plan and optimum, since many policies are scored in a row. One set per thread."""
-
-    def __init__(self) -> None:
-        self.plan: Callable[[Problem, Limits], SharedPlan | str] = lru_cache(1)(_shared_plan)
-        self.solution: Callable[[SharedPlan, float], ExactSolution] = lru_cache(1)(ExactSolution)
-
-
-_recent = _Recent()
-
-
-def find_optimum(problem: Problem, lam: float, limits: Limits) -> ExactSolution | str:
-    """Return p*, or the reason why it is out of reach."""
-    shared = _recent.plan(checked_problem(problem), limits)
-    return shared if isinstance(shared, str) else _recent.solution(shared, checked_lam(lam))
-
-
-def require_optimum(problem: Problem, lam: float, limits: Limits) -> ExactSolution:
-    """Return p*, or raise ``TooLargeError``."""
-    optimum = find_optimum(problem, lam, limits)
-    if isinstance(optimum, str):
-        raise TooLargeError(f"this needs p*, but {optimum}")
-    return optimum
 
 
 def evaluate(
@@ -71,6 +36,7 @@ def evaluate(
     log: bool = False,
     samples: int | None = None,
     exact: bool | None = None,
+    reference: Solution | Reference | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -91,13 +57,15 @@ def evaluate(
     exact
         By default a score is exact where that is affordable. True insists on it however long it
         takes, and False always samples.
+    reference
+        ``solve(problem, lam)``, if you have it. In a loop it saves solving for p* on every call.
     memory_limit, work_limit
         For p*, as in ``klcontrol.plan``. Past them the KLs are left empty, with the reason.
     """
     lam = checked_lam(lam)
     generator, distribution = checked_inputs(policy, problem, log, samples, rng)
-    found = find_optimum(problem, lam, Limits(memory_limit, work_limit))
-    optimum = None if isinstance(found, str) else found
+    reference = reference_for(problem, lam, Limits(memory_limit, work_limit), reference)
+    optimum = reference.solution
     measures = (
         None
         if exact is not None and not exact
@@ -110,8 +78,10 @@ def evaluate(
         )
     if measures is None:
         measures = sample_measures(distribution, problem, lam, optimum, samples, generator)
-    if isinstance(found, str):
-        reason = f"No KL: {found}. The expected cost ranks policies as the reverse KL does."
+    if reference.refusal:
+        reason = (
+            f"No KL: {reference.reason}. The expected cost ranks policies as the reverse KL does."
+        )
         measures = measures._replace(notes=(reason, *measures.notes))
     if getattr(policy, "converged", None) is False:
         warning = "BP had not converged; this is the score of the policy that it stopped at."
@@ -179,7 +149,7 @@ def as_score(
     fields: dict[str, Any] = {}
     for name, measure in zip(Measures._fields[:6], measures[:6], strict=True):
         fields |= {name: measure.value, f"{name}_se": measure.se}
-    regime = find_regime(policy, problem) if isinstance(problem, StagHunt) else None
+    regime = problem.regime(policy)
     return Score(
         **fields,
         reverse_kl_kind=measures.reverse_kl.kind,

@@ -22,8 +22,8 @@ from comparisons.grading.estimates import (
     within_bounds,
 )
 from comparisons.grading.forbidden import UNSEEN_ENTRY, forbidden_goals
+from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import ESTIMATE, LOWER_BOUND, UNAVAILABLE, Measure
-from comparisons.grading.scoring import find_optimum
 from comparisons.grading.shared import own_move_text
 from comparisons.logs.reading import read_log, write_log
 from comparisons.text import number
@@ -34,6 +34,7 @@ from klcontrol import Problem, StagHunt
 from klcontrol.model.problem import checked_lam, checked_problem
 from klcontrol.solvers.catches import share_with_error
 from klcontrol.solvers.exact.solution import ExactSolution
+from klcontrol.solvers.solution import Solution
 
 __all__ = ["LogScore", "evaluate_log", "read_log", "write_log"]
 
@@ -121,6 +122,7 @@ def evaluate_log(
     *,
     log_prob: ArrayLike | None = None,
     probabilities: ArrayLike | None = None,
+    reference: Solution | Reference | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -132,8 +134,8 @@ def evaluate_log(
     log, log_prob, probabilities
         A CSV or NPZ file, a data frame or an array, and optionally what the policy that played
         it gave each episode, or each move at each step; see ``read_log``.
-    memory_limit, work_limit
-        For the exact solution. Where that does not fit, what needs p* is left out with the reason.
+    reference, memory_limit, work_limit
+        As in ``evaluate``. Where p* does not fit, what needs p* is left out with the reason.
     rng
         Only ``marginal_noise_sd`` is random.
     """
@@ -145,8 +147,8 @@ def evaluate_log(
     fields = _mean("mean_reward", rewards, reward_at_stake(problem)) | _catches(
         problem, paths[:, -1]
     )
-    found = find_optimum(problem, lam, limits)
-    best = None if isinstance(found, str) else found
+    reference = reference_for(problem, lam, limits, reference)
+    best = reference.solution
     notes = []
     if (forbidden := np.flatnonzero(rewards == -np.inf)).size:
         notes.append(f"Episode number {forbidden[0]}, counting from 0, enters a forbidden state.")
@@ -169,7 +171,7 @@ def evaluate_log(
         costs, remarks = _costs(problem, lam, best, logged - references[0], rewards)
         fields, notes = fields | costs, notes + remarks
     if best is None:
-        notes.append(f"Nothing is compared with p*: {found}.")
+        notes.append(f"Nothing is compared with p*: {reference.reason}.")
     return LogScore(problem.name, lam, len(paths), **fields, note=" ".join(notes))
 
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from comparisons.contest import find_transition, floor_row
 from comparisons.grading.scoring import evaluate
-from comparisons.methods import Budget
+from comparisons.methods import Budget, task_reference
 from comparisons.sweep import task_seed
 from comparisons.sweep.backends import Task
 from comparisons.thesis.design import COSTS, TRAINING_SET_SIZE, Arm, Design, thesis_game
 from comparisons.thesis.measures import GAMES, thesis_measures
 from comparisons.tournaments import GAMES_PER_MATCH, play_match, tournament_game
+from inference.support.limits import Limits
 from klcontrol import Policy, StagHunt, solve
 from policy_gradient import CONTROLS, LearnedPolicy, train
 from policy_gradient.features.thesis import WindowFeatures
@@ -61,6 +62,7 @@ def _train_seeds(
     games: int = GAMES_PER_MATCH,
 ) -> list[Row]:
     game, rows = thesis_game(arm.cost), []
+    reference = task_reference(game, lam, Limits())
     for seed in seeds:
         rng = task_seed(root, arm.study, arm.control, arm.method, arm.cost, lam, seed)
         fit = train(
@@ -76,7 +78,7 @@ def _train_seeds(
             rng=rng,
         )
         policy = fit.policy.for_problem(game) if arm.study == "set" else fit.policy
-        score = evaluate(policy, game, lam, rng=task_seed(rng, "score"))
+        score = evaluate(policy, game, lam, reference=reference, rng=task_seed(rng, "score"))
         row = arm._asdict() | {"lam": lam, "seed": seed, "train_rng": rng}
         row |= thesis_measures(policy, game, arm.control, task_seed(rng, "games"))
         row |= {name: getattr(score, name) for name in _SCORES}
