@@ -1,13 +1,15 @@
-"""Finds a user's file that hides one of klcontrol's packages.
+"""How klcontrol's packages load: names on first use, and no user's file in a package's place.
 
 This stands outside the packages, since any of them may be the hidden one.
 """
 
-import importlib
+import ast
 import os
+from collections.abc import Callable
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
-from types import ModuleType
+from typing import Any
 
 PACKAGES = ("inference", "klcontrol", "policy_gradient", "comparisons")
 
@@ -30,10 +32,22 @@ def check_not_hidden(*packages: str) -> None:
             ) from None
 
 
-def import_module(name: str) -> ModuleType:
-    """Import one of our modules. A hidden package is an error only if the module needs it."""
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        check_not_hidden(*PACKAGES)
-        raise
+def load_on_use(package: dict[str, Any]) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """Return a ``__getattr__`` and a ``__dir__`` for the package with these globals.
+
+    A public name is imported on first use, as the package's source does under ``TYPE_CHECKING``.
+    """
+    nodes = ast.walk(ast.parse(package["__loader__"].get_source(package["__name__"])))
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    homes = {alias.name: str(node.module) for node in imports for alias in node.names}
+
+    def load(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+        try:
+            return package.setdefault(name, getattr(import_module(homes[name]), name))
+        except ImportError:  # a hidden package is an error only if this name needs it
+            check_not_hidden(*PACKAGES)
+            raise
+
+    return load, lambda: package["__all__"]

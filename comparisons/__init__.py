@@ -3,15 +3,15 @@
 Names load on first use, so that the command line starts without pandas or matplotlib.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from _klcontrol_packages import check_not_hidden, import_module
+from _klcontrol_packages import check_not_hidden, load_on_use
 
 check_not_hidden("inference", "klcontrol")
 
 if TYPE_CHECKING:
     from comparisons.bp_study import reproduce_bp
-    from comparisons.comparing import compare
+    from comparisons.comparing.run import compare
     from comparisons.floors.classes import Floor, floor
     from comparisons.grading.diagnosis import Diagnosis, diagnose
     from comparisons.grading.occupancy import occupancy_of, plot_occupancy
@@ -25,24 +25,6 @@ if TYPE_CHECKING:
     from comparisons.sweep import SweepOptions
     from comparisons.thesis import reproduce_thesis
     from comparisons.tournaments import tournament, tournament_game
-
-_MODULES = {
-    "plots.animation": ("animate_hunt",),
-    "bp_study": ("reproduce_bp",),
-    "comparing": ("compare",),
-    "plots.comparison": ("plot_comparison",),
-    "grading.diagnosis": ("Diagnosis", "diagnose"),
-    "floors.classes": ("Floor", "floor"),
-    "plots.grid": ("plot_game", "plot_trajectories"),
-    "logs.scoring": ("LogScore", "evaluate_log", "read_log", "write_log"),
-    "grading.occupancy": ("occupancy_of", "plot_occupancy"),
-    "grading.score": ("Score",),
-    "grading.scoring": ("evaluate",),
-    "stored_runs": ("load_results",),
-    "sweep": ("SweepOptions",),
-    "thesis": ("reproduce_thesis",),
-    "tournaments": ("tournament", "tournament_game"),
-}
 
 __all__ = [
     "Diagnosis",
@@ -70,13 +52,5 @@ __all__ = [
     "write_log",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
+    __getattr__, __dir__ = load_on_use(globals())

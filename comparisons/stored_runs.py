@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from comparisons.comparison import check_has_rows, stored_comparison
+from comparisons.comparing.results import check_has_rows, stored_comparison
 from comparisons.run_folder import MANIFEST, TABLE, FolderError, RunFolder, read_run, reopen_run
 from comparisons.sweep import task_stem
 from comparisons.sweep.failures import reason_of
@@ -50,7 +50,7 @@ def rebuild_report(path: str | Path) -> dict[str, str]:
     command = _checked(read_run(path)).settings["command"]
     with reopen_run(path) as folder:
         if command == "compare":
-            from comparisons.reports.comparison import write_report
+            from comparisons.comparing.report import write_report
 
             check_has_rows(comparison := stored_comparison(folder))
             folder.write_table(TABLE, comparison.table)

@@ -13,8 +13,8 @@ from comparisons.terminal import table_text
 from comparisons.text import number, records
 
 if TYPE_CHECKING:
-    from comparisons.comparison import Comparison
-    from comparisons.contest import Contest
+    from comparisons.comparing.request import Contest
+    from comparisons.comparing.results import Comparison
 
 _TRY_AGAIN = "The rest is written. The same command tries these again."
 _METHODS_HELP = (
@@ -50,9 +50,9 @@ def compare(
 ) -> None:
     """Grade methods against p* across λ (0.1 to 2), and write a report."""
     with working(resumable=True):
-        from comparisons.comparing import run_contest
-        from comparisons.contest import GROWING, checked_contest
-        from comparisons.methods import Budget
+        from comparisons.comparing.methods import Budget
+        from comparisons.comparing.request import GROWING, checked_contest
+        from comparisons.comparing.run import run_contest
         from comparisons.policy_sources import labelled_sources
         from comparisons.run_folder import default_folder
         from comparisons.sweep import SweepOptions
@@ -147,7 +147,7 @@ def reproduce(
     """
     with working(resumable=True):
         from comparisons.bp_study import reproduce_bp
-        from comparisons.contest import checked_lams
+        from comparisons.comparing.request import checked_lams
         from comparisons.run_folder import REPORT, default_folder, open_run
         from comparisons.stored_runs import PARTS, report_parts
         from comparisons.sweep import SweepOptions, root_seed

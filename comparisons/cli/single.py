@@ -101,8 +101,8 @@ def evaluate(
                 rng=rng,
             )
         elif policy is not None and trajectories is None:
+            from comparisons.comparing.methods import METHODS, Budget, policy_of
             from comparisons.grading import diagnosis, scoring
-            from comparisons.methods import METHODS, Budget, policy_of
             from comparisons.policy_sources import user_policy
 
             budget = Budget(memory_limit=memory_limit, work_limit=work_limit)

@@ -219,6 +219,15 @@ class Problem:
         """Write one joint state (agent,) for messages and tables."""
         return str(self.to_positions(states).tolist())
 
+    def stored_form(self) -> Any:
+        """Return plain values that tell this problem from any other, for a run folder."""
+        import joblib
+
+        payoffs = self.payoffs
+        parts = (self.dynamics, *payoffs.own, *payoffs.tables, payoffs.quorums)
+        arrays = [np.array(array) for part in parts for array in part]
+        return f"problem {joblib.hash([self.horizon, self.starts.tolist(), arrays])}"
+
     def same_dynamics(self, other: "Problem") -> bool:
         """Whether both have the same starts, horizon and passive dynamics."""
         return other is self or (

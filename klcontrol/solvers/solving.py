@@ -1,6 +1,7 @@
-"""``solve``: the optimal control of a problem, exactly or by belief propagation."""
+"""``solve``: the optimal control of a problem, by any method in the table of solvers."""
 
 from collections.abc import Iterable
+from pkgutil import resolve_name
 from typing import overload
 
 from inference.support.errors import unknown
@@ -74,5 +75,5 @@ def solve(
         raise ValueError(unknown("method", method, SOLVERS))
     limits = Limits(memory_limit, work_limit)
     options = Options(limits, damping, max_iterations, tolerance, warm_start)
-    solutions = list(SOLVERS[method].solve(problem, lams, options))
+    solutions: list[Solution] = list(resolve_name(SOLVERS[method].function)(problem, lams, options))
     return solutions if is_sweep(lam) else solutions[0]

@@ -243,6 +243,18 @@ class StagHunt(Problem):
     def move_name(self, move: int) -> str:
         return MOVES[move]
 
+    def stored_form(self) -> dict[str, Any]:
+        return self.to_dict()
+
+    def description(self) -> str:
+        """Return the game's size and rules, as sentences for a report."""
+        return (
+            f"A stag hunt on a {self.shape[0]}×{self.shape[1]} grid with horizon {self.horizon} "
+            f"and {self.cost} cost. Hunters: {self.n_agents}; hares: {len(self.hares)}, worth "
+            f"{self.hare_reward:g}; stags: {len(self.stags)}, worth {self.stag_reward:g} to "
+            f"{'each of ' * (self.stag_pays == 'each')}a quorum of {self.quorum}."
+        )
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, StagHunt) and self._keys == other._keys
 

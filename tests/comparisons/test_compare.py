@@ -107,7 +107,7 @@ def test_a_general_problem_gets_a_report_and_is_told_from_another(tmp_path):
 
 
 def test_a_changed_policy_is_a_different_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("comparisons.reports.comparison.write_report", lambda *_: None)
+    monkeypatch.setattr("comparisons.comparing.report.write_report", lambda *_: None)
     compare(PAIR, 1.0, [], 1, policies={"mine": uniform}, out=tmp_path)
     compare(PAIR, 1.0, [], 1, policies={"mine": lambda t, x: uniform(t, x)}, out=tmp_path)
     changed = {"mine": lambda t, x: uniform(t, x) * [0, 0, 0, 2.5, 2.5]}

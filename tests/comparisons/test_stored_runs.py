@@ -12,10 +12,12 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from comparisons import compare, contest, load_results, methods
+from comparisons import compare, load_results
 from comparisons.cli import app
+from comparisons.comparing import methods
+from comparisons.comparing import report as comparison_report
+from comparisons.comparing import request as contest
 from comparisons.machine import cpu, versions
-from comparisons.reports import comparison as comparison_report
 from klcontrol import StagHunt
 
 RELEASED = Path(__file__).parent / "released_runs"

@@ -142,7 +142,7 @@ def test_compare_writes_its_folder_and_runs_again_without_new_work(monkeypatch):
     assert page.count("<img") == 5
     assert "<b>$" not in page
 
-    monkeypatch.setattr("comparisons.reports.comparison.write_report", lambda *_: None)
+    monkeypatch.setattr("comparisons.comparing.report.write_report", lambda *_: None)
     before = (out / "results.csv").read_bytes()
     again = run(line, f"={name}=mine.py:stay")
     assert (out / "results.csv").read_bytes() == before  # the timings too

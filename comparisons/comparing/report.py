@@ -7,8 +7,8 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from comparisons.comparison import Comparison
-from comparisons.methods import learner_of
+from comparisons.comparing.methods import learner_of
+from comparisons.comparing.results import Comparison
 from comparisons.plots.comparison import plot_comparison
 from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.style import (
@@ -69,13 +69,7 @@ def _setting(comparison: Comparison, folder: RunFolder, problem: StagHunt | None
     elif problem is None:
         text = _earlier_text(folder, r"(Agents: \d+; horizon \d+\.)")
     else:
-        text = (
-            f"A stag hunt on a {problem.shape[0]}×{problem.shape[1]} grid with horizon "
-            f"{problem.horizon} and {problem.cost} cost. Hunters: {problem.n_agents}; hares: "
-            f"{len(problem.hares)}, worth {problem.hare_reward:g}; stags: {len(problem.stags)}, "
-            f"worth {problem.stag_reward:g} to {'each of ' * (problem.stag_pays == 'each')}a "
-            f"quorum of {problem.quorum}."
-        )
+        text = problem.description()
     span = f"{len(lams)} values of λ from {min(lams):g} to {max(lams):g}"
     seeds = comparison.table.groupby(["method", "lam"], as_index=False).size()
     everywhere = len(seeds) == len(lams) * comparison.table["method"].nunique()

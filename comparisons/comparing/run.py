@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from comparisons.comparison import Comparison, check_has_rows, gathered, stored_comparison
-from comparisons.contest import GROWING, Contest, checked_contest
+from comparisons.comparing.methods import Budget
+from comparisons.comparing.request import GROWING, Contest, checked_contest
+from comparisons.comparing.results import Comparison, check_has_rows, gathered, stored_comparison
 from comparisons.machine import versions
-from comparisons.methods import Budget
 from comparisons.run_folder import TABLE, open_run
 from comparisons.sweep import SweepOptions, attempt_sweep
 from comparisons.sweep.failures import failure_lines
@@ -147,7 +147,7 @@ def run_contest(contest: Contest, out: str | Path | None, options: SweepOptions)
         comparison = gathered([settings], results, failed, versions()["klcontrol"])
         check_has_rows(comparison)
         if folder is not None:
-            from comparisons.reports.comparison import write_report
+            from comparisons.comparing.report import write_report
 
             folder.write_table(TABLE, (everything := stored_comparison(folder)).table)
             write_report(everything, folder)

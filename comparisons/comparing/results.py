@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
+from comparisons.comparing.saved_table import saved_rows
+from comparisons.comparing.task_keys import TRANSITION, floor_class, floor_key, row_key, task_name
 from comparisons.run_folder import RunFolder
-from comparisons.saved_table import saved_rows
 from comparisons.sweep import task_stem
-from comparisons.task_keys import TRANSITION, floor_class, floor_key, row_key, task_name
 from inference.support.errors import TooLargeError
 
 _METHOD_COLUMNS = ("seconds", "converged", "iterations", "log_z", "log_z_kind", "train_rng")

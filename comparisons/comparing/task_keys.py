@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from comparisons.methods import Budget, learner_of
+from comparisons.comparing.methods import Budget, learner_of
 
 TRANSITION = "transition"  # followed by #LOW:HIGH if only that range was searched
 # The narrowest class with a floor that holds each method's policies. The centralized natural

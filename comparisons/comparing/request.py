@@ -6,12 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
-from comparisons.floors.classes import floor
-from comparisons.grading.score import UNAVAILABLE
-from comparisons.machine import cpu
-from comparisons.methods import (
+from comparisons.comparing.methods import (
     DEFAULT_METHODS,
     METHODS,
     Budget,
@@ -21,10 +16,13 @@ from comparisons.methods import (
     score_row,
     task_reference,
 )
+from comparisons.comparing.task_keys import TRANSITION, floor_class, floor_key, row_key
+from comparisons.floors.classes import floor
+from comparisons.grading.score import UNAVAILABLE
+from comparisons.machine import cpu
 from comparisons.policy_sources import fingerprint, source_name, user_policy
 from comparisons.sweep import root_seed, task_seed
 from comparisons.sweep.backends import Task
-from comparisons.task_keys import TRANSITION, floor_class, floor_key, row_key
 from comparisons.text import plain
 from inference.support.arrays import Rng, checked_count
 from inference.support.errors import TooLargeError
@@ -77,7 +75,7 @@ class Contest:
         problem = self.problem
         return {
             "command": "compare",
-            "game": problem.to_dict() if isinstance(problem, StagHunt) else _digest(problem),
+            "game": problem.stored_form(),
             "name": str(problem.name),
             "agents": problem.n_agents,
             "horizon": problem.horizon,
@@ -228,13 +226,3 @@ def find_transition(
         text = "Where p* changes regime is unknown, since no exact plan fits."
         return {"label_flip": None, "half_probability": None, "text": text, "too_large": True}
     return found.summary() | {"text": str(found)}
-
-
-def _digest(problem: Problem) -> str:
-    """Identify a general problem by its dynamics and rewards."""
-    import joblib
-
-    payoffs = problem.payoffs
-    parts = (problem.dynamics, *payoffs.own, *payoffs.tables, payoffs.quorums)
-    arrays = [np.array(array) for part in parts for array in part]
-    return f"problem {joblib.hash([problem.horizon, problem.starts.tolist(), arrays])}"

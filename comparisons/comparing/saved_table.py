@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from itertools import product
 from typing import Any
 
+from comparisons.comparing.task_keys import floor_key, row_key
 from comparisons.run_folder import TABLE, RunFolder
-from comparisons.task_keys import floor_key, row_key
 from comparisons.text import csv_cell
 
 _MEASURES = (
