@@ -138,8 +138,8 @@ def play_match(
 def hunters_on_prey(game: StagHunt, paths: Ints) -> tuple[Ints, Ints]:
     """Count the hunters on hares, and those on caught stags, in x_1 … x_T: each (path, time)."""
     states = paths[:, 1:]
-    heads = game.payoffs.head_counts(states.reshape(-1, game.n_agents))
-    on_stags = (heads * (heads >= game.quorum)).sum(axis=1).reshape(states.shape[:2])
+    caught = game.payoffs.earnings(game.horizon, states.reshape(-1, game.n_agents)).in_quorum
+    on_stags = caught.sum(axis=1).reshape(states.shape[:2])
     return game.has_hare.ravel()[states].sum(axis=2), on_stags
 
 

@@ -37,7 +37,7 @@ class Counting(NamedTuple):
 def count_heads(reach: Reach, agent_rank: Ints) -> Counting:
     """Lay out the tallies. Each chain visits its agents in the order of ``agent_rank``."""
     quorums = reach.problem.payoffs.quorums
-    node, quorum = _nodes_on_quorums(reach)
+    node, quorum = quorums.on(reach.state)
     layer = reach.node_layer[node]
     agent, time = reach.agent_and_time(layer)
     counts = quorums.scored[time, quorum] & quorums.members[quorums.team[quorum], agent]
@@ -83,15 +83,3 @@ def count_heads(reach: Reach, agent_rank: Ints) -> Counting:
         reward=shares * quorums.reward[time, quorum][link],
         completes=completes,
     )
-
-
-def _nodes_on_quorums(reach: Reach) -> tuple[Ints, Ints]:
-    """Every pair of a node and a quorum on its state."""
-    quorums = reach.problem.payoffs.quorums
-    first = quorums.first_at[reach.state]
-    nodes = [np.flatnonzero(first >= 0)]
-    found = [first[nodes[0]].astype(np.int64)]
-    while (more := quorums.next_at[found[-1]] >= 0).any():
-        nodes.append(nodes[-1][more])
-        found.append(quorums.next_at[found[-1]][more])
-    return np.concatenate(nodes), np.concatenate(found)

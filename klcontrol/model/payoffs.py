@@ -1,36 +1,13 @@
-"""A problem's rewards, checked and laid out as arrays, and their value in given states."""
+"""What a problem's rewards pay in given states: the one reward rule."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from inference.support.arrays import Bools, Floats, Ints, checked_count, is_whole
+from inference.support.arrays import Bools, Floats, Ints, offsets
 from inference.support.compiled import kernel
-from inference.support.inputs import as_dict, as_floats, is_labelled, listed
-from klcontrol.model.rewards import Forbidden, QuorumReward, Reward, StateReward, TableReward
-
-
-class Table(NamedTuple):
-    """Rewards ``values[row[t]]`` at step t, indexed by state; none where ``row[t]`` is -1."""
-
-    agents: Ints
-    row: Ints
-    values: Floats
-
-
-class Quorums(NamedTuple):
-    """The quorum rewards. Those on state s are ``first_at[s]``, ``next_at`` of that, ... to -1."""
-
-    state: Ints
-    size: Ints
-    each: Bools
-    scored: Bools  # (time, quorum)
-    reward: Floats  # (time, quorum)
-    team: Ints  # the row of ``members`` that counts toward each quorum
-    members: Bools  # (team, agent)
-    first_at: Ints
-    next_at: Ints
+from klcontrol.model.terms import Table, Terms
 
 
 class Earnings(NamedTuple):
@@ -42,238 +19,195 @@ class Earnings(NamedTuple):
     in_quorum: Bools
 
 
+class _Lookup(NamedTuple):
+    """All tables end to end, the shared ones first.
+
+    Group k is ``items[first[k]:first[k + 1]]``. Each agent has a group, of its own tables. After
+    those each shared table has one, of pairs of an agent and its number of states.
+    """
+
+    values: Floats
+    start: Ints  # (time, table): where the table's row lies in ``values``, or -1
+    first: Ints
+    items: Ints
+
+
+# The kernel leaves out what it is given no room for.
+_NO_FLAGS = np.zeros((0, 0), np.bool_)
+_TEAM_ONLY = np.zeros((0, 0)), np.zeros((0, 0)), _NO_FLAGS
+
+
 class Payoffs:
     """All rewards of a problem. Times run from 0, which is never scored, to the horizon."""
 
-    def __init__(
-        self,
-        rewards: Iterable[Reward],
-        horizon: int,
-        n_states: Ints,
-        state_index: Callable[[int, Hashable, str], int],
-        nodes: Sequence[Hashable] | None = None,
-    ) -> None:
-        self._horizon, self._n_states, self._nodes = horizon, n_states, nodes
-        self.own: list[Table] = []
-        self.tables: list[Table] = []
-        quorums = []
-        for reward in rewards:
-            if not isinstance(reward, Reward):
-                raise ValueError(
-                    "a reward must be a StateReward, Forbidden, QuorumReward or TableReward, "
-                    f"got {type(reward).__name__}"
-                )
-            if isinstance(reward, QuorumReward):
-                quorums.append(reward)
-            elif isinstance(reward, TableReward):
-                agents = self._agents(reward.agents, ordered=True)
-                self.tables.append(self._table(reward, agents, reward.table, n_states[agents]))
-            else:
-                self.own.append(self._own_table(reward, state_index))
-        self.quorums = self._quorums(quorums, state_index)
+    def __init__(self, terms: Terms) -> None:
+        self.own, self.tables, self.quorums = terms.own, terms.tables, terms.quorums()
+        self._horizon, self._n_agents = terms.horizon, len(terms.n_states)
+        rows = [table.row >= 0 for table in (*self.own, *self.tables)]
+        self._scores: list[bool] = np.any([self.quorums.scored.any(axis=1), *rows], axis=0).tolist()
 
-    def _agents(self, agents: Sequence[int] | None, ordered: bool = False) -> Ints:
-        count = len(self._n_states)
-        if agents is None:
-            return np.arange(count)
-        return _distinct("agents", listed("agents", agents, ordered=ordered), 0, count - 1)
-
-    def _times(self, times: Sequence[int] | None, ordered: bool = False) -> Ints:
-        if times is None:
-            return np.arange(1, self._horizon + 1)
-        given = listed("times", times, ordered=ordered)
-        counted = [int(t) + self._horizon + 1 if is_whole(t) and t < 0 else t for t in given]
-        return _distinct("times", counted, 1, self._horizon)
-
-    def _over_time(
-        self, name: str, reward: Reward, values: Any, shape: tuple[int, ...]
-    ) -> tuple[Ints, Floats]:
-        """Return a reward's times, and its values by state with or without an axis for those."""
-        times = self._times(reward.times)
-        table = as_floats(name, values, [times.tolist(), *(self._nodes or range(n) for n in shape)])
-        return self._times(reward.times, ordered=True) if table.ndim > len(shape) else times, table
-
-    def _table(self, reward: Reward, agents: Ints, values: Any, sizes: Ints) -> Table:
-        kind, shape = type(reward).__name__, tuple(sizes.tolist())
-        argument = "table" if isinstance(reward, TableReward) else "values"
-        times, table = self._over_time(f"a {kind}'s {argument}", reward, values, shape)
-        if table.shape not in (shape, (len(times), *shape)):
-            raise ValueError(
-                f"a {kind}'s {argument} must have shape {shape}, or {(len(times), *shape)} to "
-                f"vary in time; got {table.shape}"
-            )
-        if not (table < np.inf).all():
-            raise ValueError(f"a {kind}'s {argument} must not hold NaN or +inf")
-        row = np.full(self._horizon + 1, -1)
-        row[times] = 0 if table.shape == shape else np.arange(len(times))
-        return Table(agents, row, table.reshape(-1, *shape))
-
-    def _own_table(
-        self, reward: StateReward | Forbidden, state_index: Callable[[int, Hashable, str], int]
-    ) -> Table:
-        agents = self._agents(reward.agents)
-        sizes = self._n_states[agents]
-        if sizes.min() != sizes.max():
-            raise ValueError(
-                f"a {type(reward).__name__} covers agents with {sizes.min()} and {sizes.max()} "
-                "states; give each kind of agent its own, with agents=[...]"
-            )
-        paid: Floats | float
-        if isinstance(reward, Forbidden):
-            name, paid = "Forbidden's states", -np.inf
-            states = listed(name, reward.states, ordered=False)
-        elif _by_state(reward.values):
-            name = "a StateReward's values"
-            given = as_dict(name, reward.values)
-            states, paid = list(given), as_floats(name, list(given.values()))
-            if paid.ndim != 1:
-                raise ValueError(f"{name} must give each state one number")
-        else:
-            return self._table(reward, agents, reward.values, sizes[:1])
-        values = np.zeros(sizes[0])
-        values[[state_index(agents[0], state, name) for state in states]] = paid
-        return self._table(reward, agents, values, sizes[:1])
-
-    def _quorums(
-        self, rewards: list[QuorumReward], state_index: Callable[[int, Hashable, str], int]
-    ) -> Quorums:
-        teams: dict[tuple[int, ...] | None, int] = {None: 0}
-        team = [
-            teams.setdefault(
-                None if r.agents is None else tuple(self._agents(r.agents).tolist()), len(teams)
-            )
-            for r in rewards
-        ]
-        members = np.zeros((len(teams), len(self._n_states)), np.bool_)
-        for agents, row in teams.items():
-            members[row, self._agents(agents)] = True
-        leaders = members.argmax(axis=1)
-        state = [
-            state_index(leaders[k], r.state, "a QuorumReward's state")
-            for k, r in zip(team, rewards, strict=True)
-        ]
-        scored = np.zeros((self._horizon + 1, len(rewards)), np.bool_)
-        paid = np.zeros(scored.shape)
-        first_at = np.full(self._n_states.max(), -1, np.int32)
-        next_at = np.empty(len(rewards), np.int64)
-        for q, reward in enumerate(rewards):
-            times, values = self._over_time("a QuorumReward's reward", reward, reward.reward, ())
-            if not isinstance(reward.each, int | np.integer | np.bool_):
-                raise ValueError(f"each must be True or False, got {reward.each!r}")
-            if values.shape not in ((), times.shape) or not np.isfinite(values).all():
-                raise ValueError(
-                    f"a QuorumReward needs one finite reward, or one for each of its "
-                    f"{len(times)} times; got {reward.reward!r}"
-                )
-            scored[times, q], paid[times, q] = True, values
-            next_at[q], first_at[state[q]] = first_at[state[q]], q
-        return Quorums(
-            state=np.array(state, np.int64),
-            size=np.array([checked_count("quorum", r.quorum) for r in rewards], np.int64),
-            each=np.array([r.each for r in rewards], np.bool_),
-            scored=scored,
-            reward=paid,
-            team=np.array(team, np.int64),
-            members=members,
-            first_at=first_at,
-            next_at=next_at,
+    @cached_property
+    def _lookup(self) -> _Lookup:
+        tables = [*self.tables, *self.own]
+        start = np.empty((self._horizon + 1, len(tables)), np.int64)
+        for k, at in enumerate(offsets([table.values.size for table in tables])[:-1]):
+            _, row, values = tables[k]
+            start[:, k] = np.where(row >= 0, at + row * values[0].size, -1)
+        none = np.zeros(0, np.int64)
+        owners = np.concatenate([none, *(table.agents for table in self.own)])
+        owned = np.repeat(np.arange(len(self.own)), [len(table.agents) for table in self.own])
+        axes = [np.ravel([table.agents, table.values.shape[1:]], "F") for table in self.tables]
+        return _Lookup(
+            np.concatenate([np.zeros(0), *(table.values.ravel() for table in tables)]),
+            start,
+            offsets([*np.bincount(owners, minlength=self._n_agents).tolist(), *map(len, axes)]),
+            np.concatenate([len(self.tables) + owned[np.argsort(owners, kind="stable")], *axes]),
         )
+
+    @cached_property
+    def periods(self) -> Ints:
+        """A number for each time 0 … T. It rises where some term pays otherwise than before."""
+        changes = (np.diff(self.quorums.reward, axis=0) != 0).any(axis=1)
+        for table in (*self.own, *self.tables):
+            for t in np.flatnonzero((np.diff(table.row) != 0) & ~changes):
+                changes[t] = np.any(_paid_at(table, t) != _paid_at(table, t + 1))
+        return offsets(changes)
 
     def scores(self, t: int) -> bool:
         """Whether any reward applies at step ``t``."""
-        tables = (*self.own, *self.tables)
-        return any(table.row[t] >= 0 for table in tables) or bool(self.quorums.scored[t].any())
+        return self._scores[t]
+
+    def watched(self, agents: Ints, states: Ints) -> Bools:
+        """Whether a shared table or a quorum looks at an agent in a state. The two broadcast."""
+        agents, states = np.broadcast_arrays(agents, states)
+        in_table = np.zeros(self._n_agents, np.bool_)
+        for table in self.tables:
+            in_table[table.agents] = True
+        quorums, flat = self.quorums, agents.ravel()
+        watched, (place, quorum) = in_table[flat], quorums.on(states.ravel())
+        watched[place[quorums.members[quorums.team[quorum], flat[place]]]] = True
+        return watched.reshape(agents.shape)
 
     def own_rewards(self, times: Ints | int, agents: Ints, states: Ints) -> Floats:
         """What agents earn by their own state alone. The three arguments broadcast."""
-        total = np.zeros(np.broadcast_shapes(np.shape(times), agents.shape, states.shape))
-        for table in self.own:
-            rows, paid = table.row[times], np.zeros(len(self._n_states), np.bool_)
-            paid[table.agents] = True
-            values = table.values.take(rows * table.values.shape[1] + states, mode="clip")
-            total += np.where((rows >= 0) & paid[agents], values, 0.0)
-        return total
-
-    def head_counts(self, states: Ints) -> Ints:
-        """Members on each quorum's state, as (batch, quorum), for ``states`` (batch, agent)."""
-        counts = np.zeros((len(states), len(self.quorums.state)), np.int32)
-        _count_heads(self.quorums, np.array(states, np.int64, order="C"), counts)
-        return counts
-
-    def met(self, states: Ints) -> Bools:
-        """Which quorums are met, as (batch, quorum), for ``states`` (batch, agent)."""
-        return self.head_counts(states) >= self.quorums.size
-
-    def final_catches(self, states: Ints) -> Bools:
-        """Like ``met``, for states at the horizon: only quorums that are scored there count."""
-        return np.where(self.quorums.scored[-1], self.met(states), False)
+        asked = np.empty((3, *np.broadcast(times, agents, states).shape), np.int64)
+        asked[0], asked[1], asked[2] = times, agents, states
+        earned = np.zeros(asked.shape[1:])
+        _pay_own(self._lookup, *asked.reshape(3, -1), earned.reshape(-1))
+        return earned
 
     def earnings(self, t: int, states: Ints) -> Earnings:
-        """What joint states (batch, agent) pay at step ``t``. This is the one reward rule."""
-        own = self.own_rewards(t, np.arange(states.shape[1]), states)
-        paid = Earnings(own.sum(axis=1), own, own.copy(), np.zeros(states.shape, np.bool_))
-        for table in self.tables:
-            if table.row[t] >= 0:
-                reward = table.values[table.row[t]][tuple(states[:, table.agents].T)]
-                paid.team[:] += reward
-                paid.own[:, table.agents] += reward[:, None]
-                paid.shares[:, table.agents] += reward[:, None] / len(table.agents)
-        if self.quorums.scored[t].any():
-            _pay_quorums(self.quorums, t, np.array(states, np.int64, order="C"), paid)
-        return paid
+        """What joint states (batch, agent) pay at step ``t``, to the team and to each agent."""
+        shape = states.shape
+        by_agent = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.bool_)
+        return Earnings(self._pay(t, states, True, by_agent), *by_agent)
 
     def total(self, t: int, states: Ints) -> Floats:
         """The team's reward in each joint state (batch, agent) at step ``t``."""
-        return self.earnings(t, states).team if self.scores(t) else np.zeros(len(states))
+        return self._pay(t, states, True)
+
+    def shared_rewards(self, t: int, states: Ints) -> Floats:
+        """Like ``total``, without what agents earn by their own state alone."""
+        return self._pay(t, states, False)
 
     def of_paths(self, paths: Ints) -> Floats:
         """The total reward of each path (batch, time, agent)."""
         steps = (self.total(t, paths[:, t]) for t in range(1, self._horizon + 1))
         return sum(steps, np.zeros(len(paths)))
 
+    def met(self, states: Ints) -> Bools:
+        """Which quorums are met, scored or not, as (batch, quorum), in states (batch, agent)."""
+        met = np.zeros((len(states), len(self.quorums.state)), np.bool_)
+        self._pay(0, states, False, met=met)
+        return met
 
-def _by_state(values: Any) -> bool:
-    """Whether these are ``{state: reward}``. SciPy's DOK matrices are mappings too."""
-    return (isinstance(values, Mapping) and not hasattr(values, "toarray")) or (
-        is_labelled(values) and values.ndim == 1
-    )
+    def final_catches(self, states: Ints) -> Bools:
+        """Like ``met``, for states at the horizon: only quorums that are scored there count."""
+        return np.where(self.quorums.scored[-1], self.met(states), False)
+
+    def _pay(
+        self,
+        t: int,
+        states: Ints,
+        with_own: bool,
+        by_agent: tuple[Floats, Floats, Bools] = _TEAM_ONLY,
+        met: Bools = _NO_FLAGS,
+    ) -> Floats:
+        team = np.zeros(len(states))
+        if self._scores[t] or met.size:
+            states = np.array(states, np.int64, order="C")
+            terms = self._lookup + self.quorums[1:]  # numba takes a plain tuple quickest
+            _pay(terms, int(t), states, with_own, (team, *by_agent, met))
+        return team
 
 
-def _distinct(name: str, items: list[Any], least: int, most: int) -> Ints:
-    whole = all(is_whole(item) and least <= item <= most for item in items)
-    if not items or not whole or len(set(items)) < len(items):
-        raise ValueError(
-            f"a reward's {name} must be distinct whole numbers from {least} to {most}, got {items}"
-        )
-    return np.array(items, np.int64)
-
-
-@kernel
-def _pay_quorums(quorums: Quorums, t: int, states: Ints, paid: Earnings) -> None:
-    """Add what the quorums pay, in time and memory that do not grow with their number."""
-    heads, counted_in = np.zeros(len(quorums.state), np.int64), np.full(len(quorums.state), -1)
-    for row in range(states.shape[0]):
-        for paying in range(2):
-            for agent in range(states.shape[1]):
-                q = np.int64(quorums.first_at[states[row, agent]])
-                while q >= 0:
-                    member = quorums.members[quorums.team[q], agent] and quorums.scored[t, q]
-                    if member and not paying:
-                        heads[q], counted_in[q] = heads[q] * (counted_in[q] == row) + 1, row
-                    elif member and heads[q] >= quorums.size[q]:
-                        reward, each = quorums.reward[t, q], quorums.each[q]
-                        paid.team[row] += reward if each or counted_in[q] == row else 0.0
-                        paid.own[row, agent] += reward
-                        paid.shares[row, agent] += reward if each else reward / heads[q]
-                        paid.in_quorum[row, agent], counted_in[q] = True, -1
-                    q = quorums.next_at[q]
+def _paid_at(table: Table, t: int) -> Floats | float:
+    return table.values[table.row[t]] if table.row[t] >= 0 else 0.0
 
 
 @kernel
-def _count_heads(quorums: Quorums, states: Ints, counts: Ints) -> None:
-    for row in range(states.shape[0]):
-        for agent in range(states.shape[1]):
-            q = np.int64(quorums.first_at[states[row, agent]])
+def _pay_own(lookup: _Lookup, times: Ints, agents: Ints, states: Ints, earned: Floats) -> None:
+    values, start, first, items = lookup
+    for k in range(len(earned)):
+        t, agent, state = times[k], agents[k], states[k]
+        for item in range(first[agent], first[agent + 1]):
+            at = start[t, items[item]]
+            if at >= 0:
+                earned[k] += values[at + state]
+
+
+@kernel
+def _pay(
+    terms: tuple[Any, ...], t: int, states: Ints, with_own: bool, out: tuple[Any, ...]
+) -> None:
+    """Add up each row's rewards. Only the quorums on its states are looked at."""
+    values, start, first, items = terms[:4]
+    size, each, scored, reward, team_of, members, first_at, next_at = terms[4:]
+    team, own, shares, in_quorum, met = out
+    (n_rows, n_agents), by_agent = states.shape, len(own) > 0
+    for agent in range(n_agents if with_own else 0):
+        for item in range(first[agent], first[agent + 1]):
+            at = start[t, items[item]]
+            for row in range(n_rows if at >= 0 else 0):
+                paid = values[np.uint64(at + states[row, agent])]
+                team[row] += paid
+                if by_agent:
+                    own[row, agent] += paid
+                    shares[row, agent] += paid
+
+    for table in range(len(first) - n_agents - 1):
+        lo, hi = first[n_agents + table], first[n_agents + table + 1]
+        for row in range(n_rows if start[t, table] >= 0 else 0):
+            entry = 0
+            for k in range(lo, hi, 2):
+                entry = entry * items[k + 1] + states[row, items[k]]
+            paid = values[start[t, table] + entry]
+            team[row] += paid
+            for k in range(lo, hi if by_agent else lo, 2):
+                own[row, items[k]] += paid
+                shares[row, items[k]] += paid / ((hi - lo) // 2)
+
+    heads, counted_in = np.zeros(len(size), np.int64), np.full(len(size), -1)
+    for row in range(n_rows if len(size) else 0):
+        any_met = False
+        for agent in range(n_agents):
+            q = np.int64(first_at[np.uint64(states[row, agent])])
             while q >= 0:
-                counts[row, q] += quorums.members[quorums.team[q], agent]
-                q = quorums.next_at[q]
+                if members[team_of[q], agent]:
+                    heads[q], counted_in[q] = heads[q] * (counted_in[q] == row) + 1, row
+                    any_met |= heads[q] == size[q]
+                q = next_at[q]
+        for agent in range(n_agents if any_met else 0):
+            q = np.int64(first_at[np.uint64(states[row, agent])])
+            while q >= 0:
+                if members[team_of[q], agent] and heads[q] >= size[q]:
+                    paid = reward[t, q]
+                    if each[q] or counted_in[q] == row:  # else a partner has collected it
+                        team[row], counted_in[q] = team[row] + paid, -1
+                    if len(met):
+                        met[row, q] = True
+                    if by_agent and scored[t, q]:
+                        own[row, agent] += paid
+                        shares[row, agent] += paid if each[q] else paid / heads[q]
+                        in_quorum[row, agent] = True
+                q = next_at[q]

@@ -23,6 +23,7 @@ from klcontrol.model.passive import Passive
 from klcontrol.model.payoffs import Payoffs
 from klcontrol.model.regime import Regime
 from klcontrol.model.rewards import Reward
+from klcontrol.model.terms import Terms
 
 MAX_HORIZON = 10_000
 MAX_AGENTS = 100_000
@@ -111,9 +112,13 @@ class Problem:
         self.starts = read_only(np.array(numbers))
         self.passive = Passive(self.dynamics, self.starts)
         self.rewards = tuple(listed("rewards", rewards, ordered=False))
-        self.payoffs = Payoffs(
-            self.rewards, self.horizon, self.dynamics.n_states, self.state_index, self.nodes
-        )
+        terms = Terms(self.horizon, self.dynamics.n_states, self.state_index, self.nodes)
+        for reward in self.rewards:
+            if not isinstance(reward, Reward):
+                kinds = ", ".join(kind.__name__ for kind in Reward.__subclasses__())
+                raise ValueError(f"a reward must be one of {kinds}; got {type(reward).__name__}")
+            reward.lay_out(terms)
+        self.payoffs = Payoffs(terms)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Solutions and scores are cached by problem.

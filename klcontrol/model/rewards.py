@@ -4,15 +4,22 @@ In each, ``times`` lists the steps that are scored, from 1 to the horizon; -1 is
 and the default is every step. ``agents`` defaults to all. States are numbers, or node names where
 the dynamics are a networkx graph. A Series or DataFrame is read by its labels: states, and steps on
 the time axis. A reward keeps its own copy of what it is given.
+
+A new kind is a subclass of ``Reward`` that lays itself out as the terms of ``Terms``.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set, ValuesView
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
+
+from inference.support.inputs import as_dict, as_floats, is_labelled, listed
+from klcontrol.model.terms import Terms
 
 
 def _copied(value: Any) -> Any:
@@ -26,17 +33,22 @@ def _copied(value: Any) -> Any:
     return value.copy() if hasattr(value, "copy") else deepcopy(value)
 
 
-class _OwnsItsArguments:
-    """A buffer may be refilled, or an iterator used up, before a problem reads the reward."""
+class Reward(ABC):
+    """A kind of reward."""
+
+    @abstractmethod
+    def lay_out(self, terms: Terms) -> None:
+        """Add the own tables, shared tables and quorums that this reward is made of."""
 
     def __post_init__(self) -> None:
+        # A buffer may be refilled, or an iterator used up, before a problem reads the reward.
         for name, value in vars(self).items():
             if value is not None and type(value) not in (int, float, bool):
                 object.__setattr__(self, name, _copied(value))
 
 
 @dataclass(frozen=True, eq=False)
-class StateReward(_OwnsItsArguments):
+class StateReward(Reward):
     """Pays each agent by its own state.
 
     ``values`` is ``{state: reward}``, an array (state,), or an array (time, state) with a row for
@@ -48,9 +60,25 @@ class StateReward(_OwnsItsArguments):
     agents: Sequence[int] | None = None
     times: Sequence[int] | None = None
 
+    def lay_out(self, terms: Terms) -> None:
+        name, values = "a StateReward's values", self.values
+        if _by_state(values):
+            given = as_dict(name, values)
+            if (paid := as_floats(name, list(given.values()))).ndim != 1:
+                raise ValueError(f"{name} must give each state one number")
+            values = terms.by_state(name, list(given), paid, self.agents)
+        terms.add_own(name, values, self.agents, self.times)
+
+
+def _by_state(values: Any) -> bool:
+    """Whether these are ``{state: reward}``. SciPy's DOK matrices are mappings too."""
+    return (isinstance(values, Mapping) and not hasattr(values, "toarray")) or (
+        is_labelled(values) and values.ndim == 1
+    )
+
 
 @dataclass(frozen=True, eq=False)
-class Forbidden(_OwnsItsArguments):
+class Forbidden(Reward):
     """States that the agents must not be in: a reward of -inf."""
 
     states: Sequence[Hashable]
@@ -58,9 +86,15 @@ class Forbidden(_OwnsItsArguments):
     agents: Sequence[int] | None = None
     times: Sequence[int] | None = None
 
+    def lay_out(self, terms: Terms) -> None:
+        name = "Forbidden's states"
+        states = listed(name, self.states, ordered=False)
+        values = terms.by_state(name, states, -np.inf, self.agents)
+        terms.add_own(name, values, self.agents, self.times)
+
 
 @dataclass(frozen=True, eq=False)
-class QuorumReward(_OwnsItsArguments):
+class QuorumReward(Reward):
     """Pays ``reward`` when at least ``quorum`` of the agents are in ``state``.
 
     ``reward`` is a number, or one for each of ``times``. With ``each``, it is paid once for every
@@ -75,9 +109,13 @@ class QuorumReward(_OwnsItsArguments):
     agents: Sequence[int] | None = None
     times: Sequence[int] | None = None
 
+    def lay_out(self, terms: Terms) -> None:
+        rule = self.state, self.reward, self.quorum, self.each
+        terms.add_quorum("a QuorumReward", *rule, self.agents, self.times)
+
 
 @dataclass(frozen=True, eq=False)
-class TableReward(_OwnsItsArguments):
+class TableReward(Reward):
     """Pays by the joint state of a few agents; -inf forbids that joint state.
 
     ``table`` has an axis for each of ``agents``, and may have a leading one for ``times``.
@@ -88,5 +126,5 @@ class TableReward(_OwnsItsArguments):
     _: KW_ONLY
     times: Sequence[int] | None = None
 
-
-Reward: TypeAlias = StateReward | Forbidden | QuorumReward | TableReward
+    def lay_out(self, terms: Terms) -> None:
+        terms.add_table("a TableReward's table", self.table, self.agents, self.times)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.support.arrays import Ints
-from klcontrol.model.payoffs import Table
 from klcontrol.model.problem import Problem
+from klcontrol.model.terms import Table
 
 Hashes: TypeAlias = NDArray[np.uint64]
 
