@@ -1,7 +1,7 @@
 """Factor graphs over discrete variables, with dense and sparse factors in the log domain."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from inference.packed import Packed
 from inference.support.arrays import Floats, Ints, checked_count, log_of, offsets, read_only
-from inference.support.errors import TooLargeError
+from inference.support.errors import check_limit
 from inference.support.inputs import as_array, as_dict, as_floats, as_label, is_labelled, listed
 
 Evidence: TypeAlias = Mapping[Any, Any]
@@ -40,11 +40,7 @@ class Factor:
         """Lay one value per stored weight out as a full table."""
         if self.entries is None:
             return values.reshape(self.shape)
-        if (size := math.prod(self.shape)) > MAX_DENSE_ENTRIES:
-            raise TooLargeError(
-                f"the factor on {self.scope} has {size:.3g} entries as a full table; "
-                f"the limit is {MAX_DENSE_ENTRIES:.3g}"
-            )
+        check_limit(f"the full table on {self.scope}", math.prod(self.shape), MAX_DENSE_ENTRIES)
         table = np.full(self.shape, elsewhere)
         table[tuple(self.entries.T)] = values
         return table
@@ -153,8 +149,7 @@ class FactorGraph:
                 raise ValueError(f"variable {name!r} needs distinct states, got {named}")
         else:
             named = range(checked_count(f"the number of states of variable {name!r}", states))
-        if "packed" in self.__dict__:
-            self._unpack()
+        self._unpack()
         self._index[name] = len(self._states)
         self._states.append(named)
 
@@ -187,7 +182,7 @@ class FactorGraph:
             raise ValueError(f"the factor on {scope} names a variable twice")
         rows = None if entries is None else _checked_entries(entries, scope, shape)
         if rows is not None:
-            axes = [_row_labels(entries, len(rows))]
+            axes = [list(entries.index) if is_labelled(entries) else range(len(rows))]
         values = _as_weights(weights, scope, axes, log)
         if not (values <= MAX_LOG_WEIGHT if log else (values >= 0) & (values < np.inf)).all():
             wanted = (
@@ -228,27 +223,25 @@ class FactorGraph:
     def observed(self, evidence: Evidence | None = None) -> Ints:
         """Return each variable's observed state number, or -1. ``evidence`` adds to the graph's."""
         states = np.full(len(self._states), -1, np.int64)
-        for variable, state in self._observations(evidence):
-            index = self.index(variable)
-            if states[index] not in (-1, state):
+        for variable, state in (*self.evidence.items(), *as_dict("evidence", evidence).items()):
+            index, number = self.index(variable), self._state_number(variable, as_label(state))
+            if states[index] not in (-1, number):
                 raise ValueError(
                     f"the evidence on {variable!r} contradicts the graph's own, "
                     f"{self.evidence[variable]!r}; change graph.evidence instead"
                 )
-            states[index] = state
+            states[index] = number
         return states
 
-    def _observations(self, evidence: Evidence | None) -> Iterator[tuple[Hashable, int]]:
-        for variable, state in (*self.evidence.items(), *as_dict("evidence", evidence).items()):
-            states, state = self.states(variable), as_label(state)
-            try:
-                number = states.index(state)
-            except (ValueError, TypeError):
-                shown = f"0 to {len(states) - 1}" if isinstance(states, range) else states
-                raise ValueError(
-                    f"evidence: variable {variable!r} has no state {state!r}; it has {shown}"
-                ) from None
-            yield variable, number
+    def _state_number(self, variable: Hashable, state: Hashable) -> int:
+        states = self.states(variable)
+        try:
+            return states.index(state)
+        except (ValueError, TypeError):
+            shown = f"0 to {len(states) - 1}" if isinstance(states, range) else states
+            raise ValueError(
+                f"evidence: variable {variable!r} has no state {state!r}; it has {shown}"
+            ) from None
 
     def __repr__(self) -> str:
         observed = f", {len(self.evidence)} observed" if self.evidence else ""
@@ -268,10 +261,6 @@ def _as_weights(
         rows, columns = weights.index.name, weights.columns.name
         weights = weights.T if rows == scope[1] or columns == scope[0] else weights
     return as_floats("weights", weights, axes)
-
-
-def _row_labels(entries: Any, count: int) -> Sequence[Hashable]:
-    return list(entries.index) if is_labelled(entries) else range(count)
 
 
 def _checked_entries(

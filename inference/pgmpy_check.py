@@ -17,8 +17,8 @@ import numpy as np
 from inference.exchange.pgmpy_models import Table, dense_tables, markov_network, merge_tables
 from inference.graph import FactorGraph
 from inference.support.arrays import Floats
-from inference.support.errors import TooLargeError, ZeroWeightError
-from inference.support.limits import Limits, format_bytes
+from inference.support.errors import ZeroWeightError, check_limit
+from inference.support.limits import Limits
 
 MAX_OPERATIONS = 1e12
 _SMALLEST_TRUSTED = 1e-280  # 1e-307 × MAX_OPERATIONS is still 1e-15 of it
@@ -31,8 +31,7 @@ def pgmpy_log_z(graph: FactorGraph, *, memory_limit: float | str | None = None) 
     Raises ``ValueError`` where doubles cannot hold the answer, and ``TooLargeError`` where
     pgmpy's elimination order would pass the memory limit.
     """
-    constant, parts = _split(graph, memory_limit)
-    return constant + sum(part.log_z for part in parts)
+    return _split(graph, Limits(memory_limit))[0]
 
 
 def pgmpy_marginals(
@@ -47,8 +46,8 @@ def pgmpy_marginals(
     """
     wanted = graph.variables if variables is None else list(variables)
     indices = [graph.index(variable) for variable in wanted]
-    constant, parts = _split(graph, memory_limit)
-    if constant + sum(part.log_z for part in parts) == -math.inf:
+    log_z, parts = _split(graph, Limits(memory_limit))
+    if log_z == -math.inf:
         raise ZeroWeightError("every assignment has weight zero, so there are no marginals")
     part_of = {index: part for part in parts for index in part.states}
     observed = graph.observed()
@@ -63,15 +62,15 @@ def pgmpy_marginals(
     return marginals
 
 
-def _split(graph: FactorGraph, memory_limit: float | str | None) -> tuple[float, list["_Part"]]:
-    """Fix the observed and one-state variables. Returns a log constant and the connected parts."""
+def _split(graph: FactorGraph, limits: Limits) -> tuple[float, list["_Part"]]:
+    """Fix the observed and one-state variables. Returns log Z and the connected parts."""
     from networkx.utils import UnionFind
 
-    limit, sizes = Limits(memory_limit).memory, graph.packed.cardinalities
+    sizes = graph.packed.cardinalities
     fixed = np.where(sizes == 1, 0, graph.observed())
     tables: list[Table] = [((v,), np.zeros(sizes[v])) for v in np.flatnonzero(fixed < 0).tolist()]
     constant, connected = 0.0, UnionFind()
-    for names, table in dense_tables(graph, limit):
+    for names, table in dense_tables(graph, limits):
         scope = [graph.index(name) for name in names]
         table = table[tuple(slice(None) if fixed[v] < 0 else fixed[v] for v in scope)]
         if free := tuple(v for v in scope if fixed[v] < 0):
@@ -82,7 +81,8 @@ def _split(graph: FactorGraph, memory_limit: float | str | None) -> tuple[float,
     groups: dict[int, list[Table]] = {}
     for free_scope, table in tables:
         groups.setdefault(connected[free_scope[0]], []).append((free_scope, table))
-    return constant, [_Part(merge_tables(group), limit) for group in groups.values()]
+    parts = [_Part(merge_tables(group), limits) for group in groups.values()]
+    return constant + sum(part.log_z for part in parts), parts
 
 
 def _scaled(tables: list[Table]) -> tuple[float, list[Table]]:
@@ -114,8 +114,8 @@ def _scaled(tables: list[Table]) -> tuple[float, list[Table]]:
 class _Part:
     """A connected part of a graph, scaled for pgmpy."""
 
-    def __init__(self, tables: list[Table], limit: float) -> None:
-        self._tables, self._limit = tables, limit
+    def __init__(self, tables: list[Table], limits: Limits) -> None:
+        self._tables, self._limits = tables, limits
         self.states: dict[Any, Any] = {
             v: range(size) for scope, t in tables for v, size in zip(scope, t.shape, strict=True)
         }
@@ -164,13 +164,6 @@ class _Part:
             operands += [factor.values, [number[v] for v in factor.variables]]
         _, path = contract_path(*operands, [number[variable]], optimize="greedy")
         size = 8 * _COPIES * float(path.largest_intermediate)
-        if size > self._limit:
-            raise TooLargeError(
-                f"pgmpy's elimination order needs about {format_bytes(size)}, and the memory "
-                f"limit is {format_bytes(self._limit)}; use the junction tree (method='exact')"
-            )
-        if path.opt_cost > MAX_OPERATIONS:
-            raise TooLargeError(
-                f"pgmpy's elimination order needs {path.opt_cost:.1e} operations, and the limit "
-                f"is {MAX_OPERATIONS:.0e}; use the junction tree (method='exact')"
-            )
+        advice = "use the junction tree (method='exact')"
+        self._limits.check(size, "pgmpy's elimination order", advice)
+        check_limit("operations in pgmpy's elimination", path.opt_cost, MAX_OPERATIONS, advice)

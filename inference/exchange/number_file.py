@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from inference.support.arrays import Floats, Ints, log_of
-from inference.support.errors import TooLargeError
+from inference.support.files import read_text
 
 MAX_FILE_BYTES = 250 * 10**6
 _WIDE = Context(Emax=MAX_EMAX, Emin=MIN_EMIN)
@@ -27,12 +27,7 @@ class NumberFile:
 
     def __init__(self, path: str | Path, titles: tuple[str, ...] = ()) -> None:
         self._path = Path(path).expanduser()
-        if (size := self._path.stat().st_size) > MAX_FILE_BYTES:
-            raise TooLargeError(f"{path} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
-        try:
-            text = self._path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise ValueError(f"{path} is not UTF-8 text; unpack it, or save it as UTF-8") from None
+        text = read_text(self._path, MAX_FILE_BYTES, str(path))
         self._text = (re.sub("#.*", "", text) if "#" in text else text).encode()
         self.title = self._remove_title(titles) if titles else ""
         self.numbers = self._parse()

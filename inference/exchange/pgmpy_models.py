@@ -9,9 +9,8 @@ import numpy as np
 from inference.exchange.doubles import as_doubles
 from inference.graph import FactorGraph
 from inference.support.arrays import Floats, log_of
-from inference.support.errors import TooLargeError
 from inference.support.inputs import label_key
-from inference.support.limits import Limits, format_bytes
+from inference.support.limits import Limits
 
 Table = tuple[tuple[Hashable, ...], Floats]
 
@@ -95,7 +94,7 @@ def to_pgmpy(graph: FactorGraph) -> Any:
     """
     if not graph.variables:
         raise ValueError("pgmpy cannot hold a graph without variables")
-    tables = dense_tables(graph, Limits().memory)
+    tables = dense_tables(graph, Limits())
     for variable, state in zip(graph.variables, graph.observed(), strict=True):
         if state >= 0:
             tables.append(((variable,), log_of(np.arange(len(graph.states(variable))) == state)))
@@ -107,14 +106,10 @@ def to_pgmpy(graph: FactorGraph) -> Any:
     return markov_network({variable: graph.states(variable) for variable in graph.variables}, plain)
 
 
-def dense_tables(graph: FactorGraph, limit: float) -> list[Table]:
+def dense_tables(graph: FactorGraph, limits: Limits) -> list[Table]:
     """Return every factor as a full table of log weights, if a few copies of them all fit."""
     size = 40 * sum(np.prod(factor.shape, dtype=np.float64) for factor in graph.factors)
-    if size > limit:
-        raise TooLargeError(
-            f"pgmpy has no sparse factors, and full tables need {format_bytes(size)}; "
-            f"the memory limit is {format_bytes(limit)}"
-        )
+    limits.check(size, "full tables", "pgmpy has no sparse factors, so use the junction tree")
     return [(factor.scope, factor.dense()) for factor in graph.factors]
 
 
@@ -135,11 +130,9 @@ def markov_network(states: dict[Hashable, Sequence[Hashable]], tables: list[Tabl
     from pgmpy.models import DiscreteMarkovNetwork
 
     network = DiscreteMarkovNetwork()
-    for variable in states:
-        network.add_node(variable)
+    network.add_nodes_from(states)
     for scope, table in tables:
-        for pair in combinations(scope, 2):
-            network.add_edge(*pair)
+        network.add_edges_from(list(combinations(scope, 2)))
         names = {variable: list(states[variable]) for variable in scope}
         # add_factors would go through all nodes for each factor.
         network.factors.append(DiscreteFactor(list(scope), table.shape, table, names))

@@ -18,7 +18,7 @@ from inference.exchange.number_file import NumberFile
 from inference.graph import FactorGraph
 from inference.packed import Packed
 from inference.support.arrays import Floats, Ints, offsets, ranges
-from inference.support.errors import TooLargeError
+from inference.support.errors import check_limit
 from inference.support.files import atomic_write
 
 MAX_ENTRIES = 10**8
@@ -42,13 +42,13 @@ def read_uai(path: str | Path, evidence: str | Path | None = None) -> FactorGrap
     file = NumberFile(path, titles=("MARKOV", "BAYES"))
     n_variables = int(file.take(1, "the number of variables")[0])
     cardinalities = file.take(n_variables, f"the sizes of {n_variables} variables", least=1)
-    _check_size(path, cardinalities.sum(dtype=np.float64), "states")
+    check_limit(f"states in {path}", cardinalities.sum(dtype=np.float64), MAX_ENTRIES)
     arities, scopes = _read_scopes(file, n_variables)
     scope_start = offsets(arities)
     with np.errstate(over="ignore"):
         products = np.multiply.reduceat(np.append(cardinalities[scopes], 1.0), scope_start)
         sizes = np.where(arities > 0, products[:-1], 1.0)
-        _check_size(path, sizes.sum(), "table entries")
+        check_limit(f"table entries in {path}", sizes.sum(), MAX_ENTRIES)
     sizes = sizes.astype(np.int64)
     packed = Packed(
         cardinalities=cardinalities,
@@ -67,13 +67,6 @@ def read_uai(path: str | Path, evidence: str | Path | None = None) -> FactorGrap
     if evidence is not None:
         graph.evidence = _read_evidence(NumberFile(evidence), cardinalities)
     return graph
-
-
-def _check_size(path: str | Path, size: float, what: str) -> None:
-    if size > MAX_ENTRIES:
-        raise TooLargeError(
-            f"{path}: the model has {size:.3g} {what}; the limit is {MAX_ENTRIES:,}"
-        )
 
 
 def _read_scopes(file: NumberFile, n_variables: int) -> tuple[Ints, Ints]:
@@ -200,7 +193,7 @@ def write_uai(graph: FactorGraph, path: str | Path, *, wide: bool = False) -> No
         ``read_uai`` reads them; most other programs would take them for 0 or inf.
     """
     factors, observed = graph.factors, graph.observed()
-    _check_size(path, sum(math.prod(map(float, f.shape)) for f in factors), "table entries")
+    check_limit(f"table entries in {path}", sum(math.prod(f.shape) for f in factors), MAX_ENTRIES)
     if not wide:
         for factor in factors:
             as_doubles(factor.log_weights, factor.scope, "wide=True writes it all the same")

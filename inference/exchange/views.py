@@ -8,7 +8,7 @@ import numpy as np
 
 from inference.graph import FactorGraph
 from inference.support.arrays import Floats
-from inference.support.errors import TooLargeError
+from inference.support.errors import check_limit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,11 +95,8 @@ def _label(variable: Hashable) -> str:
 def _spring_layout(graph: FactorGraph) -> tuple[Floats, Floats]:
     import networkx as nx
 
-    if (count := len(graph.variables) + graph.packed.n_factors) > MAX_LAID_OUT:
-        raise TooLargeError(
-            f"{count:,} variables and factors are past the {MAX_LAID_OUT:,} that can be laid out; "
-            "give positions="
-        )
+    count = len(graph.variables) + graph.packed.n_factors
+    check_limit("variables and factors to lay out", count, MAX_LAID_OUT, "give positions=")
     layout = nx.spring_layout(to_networkx(graph), seed=0)
     points = np.array(list(layout.values())).reshape(-1, 2)
     return points[: len(graph.variables)], points[len(graph.variables) :]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from decimal import Decimal
 from difflib import get_close_matches
 
 MAX_LOG_Z = 1e10
@@ -20,6 +21,13 @@ class ZeroWeightError(ValueError):
         "contradict each other",
     ) -> None:
         super().__init__(reason)
+
+
+def check_limit(what: str, size: float, limit: float, advice: str = "") -> None:
+    """Refuse a size past its limit."""
+    if size > limit:  # a Decimal also holds the integers that a float cannot
+        complaint = f"{what}: {Decimal(size):,.13g} is past the limit of {limit:,.0f}"
+        raise TooLargeError(f"{complaint}; {advice}" if advice else complaint)
 
 
 def check_log_z(log_z: float) -> None:

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Reading a text file, and writing a file whole or not at all."""
 
 import os
 import shutil
@@ -7,6 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from inference.support.errors import check_limit
+
+
+def read_text(path: Path, max_bytes: int, name: str = "the file") -> str:
+    """Return a UTF-8 file's text, without any byte-order mark. Errors call the file ``name``."""
+    check_limit(f"bytes in {name}", path.stat().st_size, max_bytes)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{name} is not UTF-8 text; unpack it, or save it as UTF-8") from None
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """The keys of a stag hunt, their checks, and game files in TOML or JSON."""
 
 import json
-import math
 import re
 import tomllib
 from collections.abc import Iterable
@@ -14,11 +13,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    FiniteFloat,
     ValidationError,
     model_validator,
 )
 
-from inference.support.errors import TooLargeError, unknown
+from inference.support.errors import check_limit, unknown
+from inference.support.files import read_text
 from inference.support.inputs import as_array, is_labelled, listed
 from klcontrol.model.problem import MAX_AGENTS, MAX_HORIZON
 
@@ -38,8 +39,6 @@ def _a_number(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, bool):
         raise ValueError("must be a number")
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError("must be a finite number")
     return value
 
 
@@ -49,9 +48,7 @@ def _folded(value: Any) -> Any:
 
 _Whole = Annotated[int, BeforeValidator(_a_number)]
 _Count = Annotated[_Whole, Field(ge=1)]
-_Reward = Annotated[
-    float, BeforeValidator(_a_number), Field(ge=0, le=MAX_REWARD, allow_inf_nan=False)
-]
+_Reward = Annotated[FiniteFloat, Field(ge=0, le=MAX_REWARD), BeforeValidator(_a_number)]
 _Cells = tuple[tuple[_Whole, _Whole], ...]
 
 
@@ -75,7 +72,7 @@ class GameKeys(BaseModel):
     @model_validator(mode="after")
     def _check_layout(self) -> Self:
         rows, columns = self.shape
-        check_grid_size(rows, columns)
+        check_limit("cells in the shape", rows * columns, MAX_CELLS)
         if not self.hunters:
             raise ValueError("hunters: a game needs at least one")
         check_limit("hunters", len(self.hunters), MAX_AGENTS)
@@ -97,20 +94,6 @@ class GameKeys(BaseModel):
                 raise ValueError(f"two prey are on the cell {list(cell)}; a cell holds one at most")
             taken.add(cell)
         return self
-
-
-def check_limit(what: str, size: int, limit: int) -> None:
-    """Refuse a size past its limit."""
-    if size > limit:
-        raise TooLargeError(f"{what}: {size:,} is past the limit of {limit:,}")
-
-
-def check_grid_size(rows: int, columns: int) -> None:
-    """Refuse a grid past the limit."""
-    if rows * columns > MAX_CELLS:
-        raise TooLargeError(
-            f"shape: a {rows:,}×{columns:,} grid is past the limit of {MAX_CELLS:,} cells"
-        )
 
 
 def checked_keys(given: dict[str, Any]) -> GameKeys:
@@ -175,7 +158,7 @@ def _add_map(keys: dict[str, Any], drawing: Any) -> None:
     rows = ["".join(line.split()) for line in drawing.splitlines() if line.strip()]
     if not rows:
         raise ValueError("map is empty")
-    check_grid_size(len(rows), len(rows[0]))
+    check_limit("cells in the map", len(rows) * len(rows[0]), MAX_CELLS)
     drawn: dict[str, Any] = {"shape": [len(rows), len(rows[0])]}
     for r, row in enumerate(rows):
         if len(row) != len(rows[0]):
@@ -232,13 +215,7 @@ def _excerpt(text: str, message: str) -> str:
 
 def read_keys(path: Path) -> dict[str, Any]:
     """Parse a game file: JSON if its name ends in ``.json``, else TOML."""
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise TooLargeError(f"a game file may have {MAX_FILE_BYTES:,} bytes, this has {size:,}")
-    is_json = path.suffix.lower() == ".json"
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError("not UTF-8 text; save it as UTF-8") from None
+    text, is_json = read_text(path, MAX_FILE_BYTES), path.suffix.lower() == ".json"
     if not text.strip():
         raise ValueError("the file is empty")
     try:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,18 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from inference.support.arrays import Bools, Ints, Rng, checked_count, read_only
+from inference.support.errors import check_limit
 from inference.support.files import atomic_write
 from klcontrol.model.problem import MAX_AGENTS, Problem
 from klcontrol.model.regime import Regime
 from klcontrol.model.rewards import QuorumReward, StateReward
-from klcontrol.stag_hunt.files import (
-    CELL_AXES,
-    check_limit,
-    checked_keys,
-    find_game,
-    read_keys,
-    without_layout,
-)
+from klcontrol.stag_hunt.files import CELL_AXES, checked_keys, find_game, read_keys, without_layout
 from klcontrol.stag_hunt.grid import MOVES, grid_walk
 from klcontrol.stag_hunt.pictures import html_picture, rgb_picture
 from klcontrol.stag_hunt.regimes import hunt_regime
@@ -83,13 +78,8 @@ class StagHunt(Problem):
         map: str | Sequence[str] | None = None,
         name: str = "stag hunt",
     ) -> None:
-        layout: dict[str, Any] = {
-            "shape": shape,
-            "horizon": horizon,
-            "hunters": hunters,
-            "hares": hares,
-        }
-        layout |= {"stags": stags, "walls": walls, "map": map}
+        cells = {"hunters": hunters, "hares": hares, "stags": stags, "walls": walls}
+        layout = {"shape": shape, "horizon": horizon, **cells, "map": map}
         rules = {"cost": cost, "hare_reward": hare_reward, "stag_reward": stag_reward}
         rules |= {"stag_pays": stag_pays, "quorum": quorum}
         keys = checked_keys({k: v for k, v in layout.items() if v is not None} | rules)
@@ -262,7 +252,7 @@ class StagHunt(Problem):
         return hash(self._keys)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_keys, (self.to_dict(), self.name)
+        return partial(StagHunt, **self.to_dict(), name=self.name), ()
 
     def __repr__(self) -> str:
         return (
@@ -273,7 +263,3 @@ class StagHunt(Problem):
 
     def _repr_html_(self) -> str:
         return html_picture(self._keys, self.name)
-
-
-def _from_keys(keys: dict[str, Any], name: str) -> StagHunt:
-    return StagHunt(**keys, name=name)

@@ -6,6 +6,7 @@ from inference.support.arrays import Bools
 from klcontrol.model.dynamics import Dynamics
 
 MOVES = ("stay", "up", "down", "left", "right")
+"""The moves' names, in the order of every table of moves."""
 STEPS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
 
 

@@ -146,7 +146,7 @@ def test_a_dense_graph_is_refused_before_allocation():
     graph = FactorGraph(dict.fromkeys(range(40), 2))
     for pair in itertools.combinations(range(40), 2):
         graph.add_factor(pair, [2, 1, 1, 2])
-    with pytest.raises(TooLargeError, match="elimination order needs"):
+    with pytest.raises(TooLargeError, match="elimination order would need"):
         pgmpy_log_z(graph)
 
 

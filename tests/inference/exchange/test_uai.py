@@ -106,7 +106,7 @@ def test_errors_name_the_line_and_the_cause(read, old, new, message):
     "header", ["MARKOV 2 1000000 1000000 1 2 0 1 1000000000000 1", "MARKOV 1 1000000000000 0"]
 )
 def test_a_huge_promise_is_refused(read, header):
-    with pytest.raises(TooLargeError, match=r"1e\+12"):
+    with pytest.raises(TooLargeError, match="1,000,000,000,000 is past the limit"):
         read(header)
 
 
