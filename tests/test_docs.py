@@ -1,11 +1,14 @@
 """The manual's examples run, its links lead somewhere, and it lists every public name."""
 
+import graphlib
 import importlib
+import pkgutil
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import pytest
 from matplotlib import pyplot
 
@@ -58,6 +61,22 @@ def test_public_names_are_documented(package):
             # Dataclasses and NamedTuples make one up from their signature.
             assert public.__doc__, name
             assert not public.__doc__.startswith(f"{name}("), name
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_listed_names_exist(package):
+    section = text_of(ROOT / "docs" / "api.md").split(f"## [{package}]")[1].split("\n## ")[0]
+    names = re.findall(r"`(.*?)`", " ".join(re.findall(r"^\|(.*?)\|", section, re.MULTILINE)))
+    assert names
+    for name in names:
+        pkgutil.resolve_name(f"{package}.{name}")
+
+
+def test_no_module_imports_itself_in_a_circle():
+    # import-linter compares siblings, and misses a circle through a package's __init__.
+    graph = grimp.build_graph(*PACKAGES, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == graph.modules
 
 
 def test_the_manual_gives_the_moves_in_their_order():
