@@ -21,11 +21,13 @@ def read_text(path: Path, max_bytes: int, name: str = "the file") -> str:
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str], *, follow_links: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(
+    path: str | os.PathLike[str], *, follow_links: bool = True, mode: int = 0o666
+) -> Iterator[BinaryIO]:
     """Open a binary file that takes the place of ``path`` if the block ends without an error.
 
-    An older file keeps its permissions. A symbolic link is written through, or with
-    ``follow_links=False`` replaced, which suits a folder that may come from anyone.
+    An older file keeps its permissions, and a new one has at most ``mode``. A symbolic link is
+    written through, or with ``follow_links=False`` replaced, which suits a folder from anyone.
     """
     target = Path(path).expanduser()
     older = target.exists() and (follow_links or not target.is_symlink())
@@ -42,7 +44,7 @@ def atomic_write(path: str | os.PathLike[str], *, follow_links: bool = True) -> 
         )
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if older:
                 shutil.copymode(target, partial)
             yield file

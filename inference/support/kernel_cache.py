@@ -21,6 +21,7 @@ from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
+from inference.support.files import atomic_write
 from inference.support.kernel_sources import compiled_from
 
 _USER = 0 if sys.platform == "win32" else os.geteuid()
@@ -55,11 +56,10 @@ class KernelCache(NullCache):  # type: ignore[misc]
             return
         content = dumps(compiled._reduce())
         for path in self._files(signature, compiled.codegen):
-            with suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                draft = Path(scratch, "draft")
-                draft.write_bytes(self._digest(signature, path, content) + content)
-                draft.chmod(0o644)
-                draft.replace(path)
+            with suppress(OSError):
+                path.unlink(missing_ok=True)  # its permissions may be why it was passed over
+                with atomic_write(path, follow_links=False, mode=0o644) as file:
+                    file.write(self._digest(signature, path, content) + content)
 
     def _digest(self, signature: Any, path: Path, content: bytes) -> bytes:
         sources = path.name + compiled_from(self._kernel, signature)

@@ -145,6 +145,15 @@ def test_machine_code_that_others_can_write_is_not_loaded(toy, tmp_path, exposed
 
 
 @posix_only
+def test_machine_code_is_protected_under_any_umask(toy):
+    before = os.umask(0)
+    try:
+        assert [toy(), toy()] == [(1010, False), (1010, True)]
+    finally:
+        os.umask(before)
+
+
+@posix_only
 def test_another_users_machine_code_is_not_loaded(toy, tmp_path, monkeypatch):
     toy()
     if os.geteuid() == 0:
