@@ -19,14 +19,16 @@ from filelock import FileLock, Timeout
 
 from comparisons.machine import versions
 from comparisons.text import builtin, csv_text
+from inference.support.files import atomic_write
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
 RESULTS_ROOT = Path("results")
-MANIFEST, TABLE, REPORT = "run.json", "results.csv", "report.html"
+MANIFEST, TABLE, REPORT, FIGURES = "run.json", "results.csv", "report.html", "figures"
 _JOURNAL, _LOCK = "finished.jsonl", ".lock"
+_PARTIAL = f".{'[0-9a-f]' * 32}.partial"  # as atomic_write names an unfinished file
 
 
 class FolderError(ValueError):
@@ -190,11 +192,20 @@ def _locked(path: Path) -> Iterator[None]:
     except Timeout:
         raise FolderError(f"another run is writing to {str(path)!r} right now") from None
     with lock:
+        for file in _litter(path):
+            file.unlink()
         yield
 
 
+def _litter(path: Path) -> list[Path]:
+    """The files that a killed run was in the middle of writing."""
+    folders = [path] + [path / FIGURES] * (not (path / FIGURES).is_symlink())
+    return [file for folder in folders for file in folder.glob(_PARTIAL)]
+
+
 def _is_unused(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and all(f.name == _LOCK for f in path.iterdir()))
+    leftovers = {path / _LOCK, *_litter(path)}
+    return not path.exists() or (path.is_dir() and leftovers.issuperset(path.iterdir()))
 
 
 def _new_manifest(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -251,9 +262,6 @@ def _delete_run(folder: RunFolder) -> None:
 
 def _write_whole(path: Path, content: str | bytes) -> Path:
     path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
+    with atomic_write(path, follow_links=False) as file:
         file.write(content.encode() if isinstance(content, str) else content)
-        file.flush()
-        os.fsync(file.fileno())
-    return partial.replace(path)
+    return path

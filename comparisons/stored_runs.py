@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from comparisons.comparing.results import check_has_rows, stored_comparison
+from comparisons.failures import reason_of
 from comparisons.run_folder import MANIFEST, TABLE, FolderError, RunFolder, read_run, reopen_run
 from comparisons.sweep import task_stem
-from comparisons.sweep.failures import reason_of
 from inference.support.errors import unknown
 
 PARTS = ("thesis", "bp")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from comparisons.text import plain
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES = 10  # often enough to show life, and seldom enough for a log
 
 
 def remark(message: str) -> None:
@@ -17,17 +17,20 @@ def remark(message: str) -> None:
 
 def table_text(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """Lay out a table; the first ``left`` columns are flush left. No cell is ever cut short."""
-    from rich.cells import cell_len
+    from rich.box import SIMPLE_HEAD, Box
+    from rich.console import Console
+    from rich.table import Table
 
-    cells = [[plain(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-
-    def padded(column: int, cell: str) -> str:
-        padding = " " * (widths[column] - cell_len(cell))
-        return cell + padding if column < left else padding + cell
-
-    return "\n".join("  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells)
+    dashes = Box(str(SIMPLE_HEAD).replace("─", "-"))  # any terminal can show these
+    table = Table(box=dashes, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for column, name in enumerate(header):
+        table.add_column(plain(name), justify="left" if column < left else "right")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console = Console(width=sys.maxsize, height=1, markup=False, emoji=False)
+    return "\n".join(
+        "".join(s.text for s in line).rstrip() for line in console.render_lines(table, pad=False)
+    )
 
 
 @contextmanager

@@ -15,11 +15,11 @@ from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.style import (
     BLUE,
     GREY,
-    METHOD_COLORS,
     ORANGE,
     RED,
     kl_axis,
     lam_axis,
+    method_colors,
     new_figure,
     paper_style,
     plot_curve,
@@ -30,7 +30,7 @@ from klcontrol import StagHunt
 from klcontrol.model.regime import UNCERTIFIED
 from policy_gradient import METHODS as LEARNERS
 
-_EXACT, _BP = METHOD_COLORS["exact"], METHOD_COLORS["bp"]
+_EXACT, _BP = method_colors()["exact"], method_colors()["bp"]
 
 
 @paper_style()
@@ -135,7 +135,7 @@ def versus(table: pd.DataFrame) -> Figure:
         for method in ("exact", *VERSUS_METHODS, *LEARNERS):
             if method not in here.index:
                 continue
-            line, color = here.xs(method), METHOD_COLORS[method]
+            line, color = here.xs(method), method_colors()[method]
             marker = "s" if method in LEARNERS else "o"
             ax.plot(line.seconds, line.reverse_kl, color=color, linewidth=0.8)
             ax.plot([], [], marker, color=color, markersize=4, label=method)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from comparisons.comparing.methods import Budget, run_method
+from comparisons.comparing.methods import Budget
+from comparisons.comparing.tasks import run_method
 from comparisons.grading.scoring import evaluate
 from comparisons.sweep import stopwatch, task_seed
 from comparisons.sweep.backends import Task

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,15 +11,13 @@ from comparisons.cli import options as takes
 from comparisons.cli.running import exit_if_failed, show, working
 from comparisons.terminal import table_text
 from comparisons.text import number, records
-
-if TYPE_CHECKING:
-    from comparisons.comparing.request import Contest
-    from comparisons.comparing.results import Comparison
+from klcontrol.solvers.table import compared_solvers
 
 _TRY_AGAIN = "The rest is written. The same command tries these again."
 _METHODS_HELP = (
-    "Any of exact, bp, bp-coordinated, passive, reinforce, ce, natural, with commas; a learner "
-    "may end in -distributed. Default: all but bp-coordinated."
+    f"Any of {', '.join(compared_solvers())}, passive, reinforce, ce, natural, with commas; a "
+    "learner may end in -distributed. Default: all but "
+    f"{', '.join(n for n, solver in compared_solvers().items() if not solver.compared_by_default)}."
 )
 _POLICY_HELP = "Your own: [LABEL=]FILE.py:NAME, a saved policy or a .npy table. May be repeated."
 
@@ -51,14 +49,17 @@ def compare(
     """Grade methods against p* across λ (0.1 to 2), and write a report."""
     with working(resumable=True):
         from comparisons.comparing.methods import Budget
-        from comparisons.comparing.request import GROWING, checked_contest
-        from comparisons.comparing.run import run_contest
+        from comparisons.comparing.request import GROWING, Request
+        from comparisons.comparing.run import run_request
         from comparisons.policy_sources import labelled_sources
-        from comparisons.run_folder import default_folder
+        from comparisons.reports.summaries import approximations, few_lams, legend, summary_table
+        from comparisons.run_folder import REPORT, TABLE, default_folder
         from comparisons.sweep import SweepOptions
+        from inference.support.limits import Limits
 
         options = SweepOptions(jobs, scheduler, overwrite, progress=not quiet)
-        contest = checked_contest(
+        limits = Limits(memory_limit, work_limit)
+        request = Request(
             takes.loaded_game(game),
             takes.parsed_lams(lam),
             None if methods is None else takes.listed(methods),
@@ -66,41 +67,31 @@ def compare(
             policies=labelled_sources(policy or []),
             log=log,
             control=control,
-            budget=Budget(
-                iterations, rollouts, learning_rate, vision, samples, memory_limit, work_limit
-            ),
+            budget=Budget(iterations, rollouts, learning_rate, vision, samples, limits),
             floors=floors,
             rng=rng,
         )
-        out = out or default_folder(f"compare-{contest.problem.name}", contest.settings(), GROWING)
-        comparison = run_contest(contest, out, options)
+        out = out or default_folder(f"compare-{request.problem.name}", request.settings(), GROWING)
+        comparison = run_request(request, out, options)
     fields = {
-        "game": contest.problem.name,
+        "game": request.problem.name,
         "critical_lambda": comparison.transition,
         "left_out": comparison.left_out,
         "failed": comparison.failed,
         "out": out,
         "results": records(comparison.table) if as_json else None,
     }
-    written = f"Results: {out / 'results.csv'}\nReport:  {out / 'report.html'}"
-    show(as_json, fields, *_comparison_texts(contest, comparison), written)
-    exit_if_failed(comparison.failed, _TRY_AGAIN)
-
-
-def _comparison_texts(contest: "Contest", comparison: "Comparison") -> list[str]:
-    from comparisons.reports.summaries import few_lams, legend, summary_table
-
     summary = summary_table(comparison.table, few_lams(comparison.lams))
-    notes = legend(summary)
-    if {"bp", "bp-coordinated"} & set(contest.methods):
-        notes.append("BP is approximate: its rows score the policy that it gives.")
-    notes += comparison.absences()
-    return [
-        f"{contest.problem.name}: means over seeds ({contest.seeds}); KL to p* in nats",
+    show(
+        as_json,
+        fields,
+        f"{request.problem.name}: means over seeds ({seeds}); KL to p* in nats",
         table_text(list(summary.columns), summary.to_numpy().tolist(), left=3),
-        "\n".join(notes),
-        comparison.transition["text"] if comparison.transition else "",
-    ]
+        "\n".join([*legend(summary), *approximations(comparison.table), *comparison.absences()]),
+        comparison.transition and comparison.transition["text"],
+        f"Results: {out / TABLE}\nReport:  {out / REPORT}",
+    )
+    exit_if_failed(comparison.failed, _TRY_AGAIN)
 
 
 def tournament(

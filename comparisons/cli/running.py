@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from comparisons.sweep.failures import TRACEBACK_VARIABLE, explained, failure_lines
+from comparisons.failures import TRACEBACK_VARIABLE, explained, failure_lines
 from comparisons.terminal import compilation_announced, remark
 from comparisons.text import plain, strict_json
 

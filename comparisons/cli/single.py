@@ -7,17 +7,18 @@ from typer import Option
 
 from comparisons.cli import options as takes
 from comparisons.cli.running import show, working
+from klcontrol.solvers.table import SOLVERS
 
 
 def solve(
     game: takes.Game,
     lam: takes.Lams = None,
-    method: Annotated[str, Option(help="exact, bp, bp-coordinated or pgmpy.")] = "exact",
+    method: Annotated[str, Option(help=f"One of {', '.join(SOLVERS)}.")] = "exact",
     critical: Annotated[
         bool, Option("--critical", help="Find the λ at which p* changes regime.")
     ] = False,
     warm_start: Annotated[
-        bool, Option("--warm-start", help="Start BP at each λ from its messages at the last.")
+        bool, Option("--warm-start", help="Iterate at each λ from where the last one ended.")
     ] = False,
     memory_limit: takes.MemoryLimit = None,
     work_limit: takes.WorkLimit = None,
@@ -86,32 +87,26 @@ def evaluate(
         from klcontrol.model.problem import checked_lam
 
         problem, lam, rng = takes.loaded_game(game), checked_lam(lam), root_seed(rng)
+        limits: dict[str, Any] = {"memory_limit": memory_limit, "work_limit": work_limit}
         result: Any
         if trajectories is not None and policy is None:
             if log or diagnose or samples is not None:
                 raise ValueError("--log, --diagnose and --samples go with --policy")
             from comparisons.logs.scoring import evaluate_log
 
-            result = evaluate_log(
-                trajectories,
-                problem,
-                lam,
-                memory_limit=memory_limit,
-                work_limit=work_limit,
-                rng=rng,
-            )
+            result = evaluate_log(trajectories, problem, lam, rng=rng, **limits)
         elif policy is not None and trajectories is None:
-            from comparisons.comparing.methods import METHODS, Budget, policy_of
+            from comparisons.comparing.methods import Budget, method_names, policy_maker
             from comparisons.grading import diagnosis, scoring
             from comparisons.policy_sources import user_policy
+            from inference.support.limits import Limits
 
-            budget = Budget(memory_limit=memory_limit, work_limit=work_limit)
-            if policy in METHODS and not Path(policy).is_file():
-                graded, _ = policy_of(problem, lam, policy, rng, budget)
+            if policy in method_names() and not Path(policy).is_file():
+                graded, _ = policy_maker(policy)(problem, lam, rng, Budget(limits=Limits(**limits)))
             else:
                 graded = user_policy(policy, problem, log)
             grade = diagnosis.diagnose if diagnose else scoring.evaluate
-            result = grade(graded, problem, lam, samples=samples, rng=rng, **budget.limits)
+            result = grade(graded, problem, lam, samples=samples, rng=rng, **limits)
         else:
             raise ValueError("give either --policy FILE.py:NAME or --trajectories FILE")
     show(as_json, result.summary(), result)

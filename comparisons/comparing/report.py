@@ -13,6 +13,7 @@ from comparisons.plots.comparison import plot_comparison
 from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.style import (
     BANDS,
+    LINEAR_BELOW,
     PAGE_WIDTH,
     label_text,
     mark_transition,
@@ -23,6 +24,7 @@ from comparisons.plots.style import (
 )
 from comparisons.reports.page import Block, Bullets, Chart, Section, Table, write_page
 from comparisons.reports.summaries import (
+    approximations,
     count_range,
     few_lams,
     legend,
@@ -33,7 +35,8 @@ from comparisons.run_folder import REPORT, RunFolder
 from klcontrol import StagHunt, presets
 
 _REGIMES = "Payoff goes for a stag, risk settles for hares, and none reaches no prey."
-_MOST_LAMS_LISTED = 100
+_MOST_LAMS_LISTED = 100  # a longer table is better read from results.csv
+_SMALL_GRID, _MOST_ACROSS = 8, 7  # cells a side, and grids in a row, that a page shows legibly
 
 
 def write_report(comparison: Comparison, folder: RunFolder) -> None:
@@ -94,10 +97,10 @@ def _summary(comparison: Comparison) -> Iterator[Block]:
     summary = summary_table(table, few_lams(lams))
     meaning = (
         "Means over seeds. KL is in nats, over whole joint trajectories. The cost is "
-        "C(p) = λ KL(p ‖ q) − E[reward]. BP only approximates p*: its rows score the policy that "
-        "it gives, and use no Bethe estimate."
+        "C(p) = λ KL(p ‖ q) − E[reward]."
     )
-    yield Table(summary, " ".join([meaning, *(f"{line}." for line in legend(summary))]))
+    marks = [f"{line}." for line in legend(summary)]
+    yield Table(summary, " ".join([meaning, *approximations(table), *marks]))
     if len(few_lams(lams)) < len(lams) <= _MOST_LAMS_LISTED:
         everything = summary_table(table, lams)
         yield Table(everything, "; ".join(["Every λ", *legend(everything)]), folded=True)
@@ -113,13 +116,14 @@ def _distances(comparison: Comparison) -> Iterator[Block]:
     table = comparison.table
     if table["reverse_kl"].notna().any():
         caption = f"KL between each method's trajectories and p*'s. {BANDS} The axis is linear "
-        caption += "below 0.01; ∞ marks an infinite KL."
+        caption += f"below {LINEAR_BELOW}; ∞ marks an infinite KL."
         if "floor_class" in table:
+            members = table.groupby("floor_class", sort=False)["method"].unique()
+            classes = [f"{name} for {' and '.join(methods)}" for name, methods in members.items()]
             caption += (
                 " Each broken black line scores one policy, the one with the least forward KL in a "
-                "class: independent agents for bp and natural-distributed, the thesis's features "
-                "for reinforce and ce. On the right that is a floor under the class. On the left "
-                "it is no bound: other policies of the class may have a lower reverse KL."
+                f"class: {'; '.join(classes)}. On the right that is a floor under the class. On "
+                "the left it is no bound: other policies of the class may have a lower reverse KL."
             )
         yield Chart("kl", partial(_curves, comparison, "reverse_kl", "forward_kl"), caption)
     else:
@@ -154,10 +158,6 @@ def _regimes(comparison: Comparison, game: StagHunt) -> Iterator[Block]:
         )
 
 
-def _label_flip(comparison: Comparison) -> float | None:
-    return comparison.transition["label_flip"] if comparison.transition else None
-
-
 @paper_style()
 def _curves(comparison: Comparison, *measures: str) -> Figure:
     wide = len(measures) > 1
@@ -165,7 +165,7 @@ def _curves(comparison: Comparison, *measures: str) -> Figure:
     for ax, measure in zip(axes[0], measures, strict=True):
         plot_comparison(comparison.table, measure, ax=ax)
         if measure != "seconds":
-            mark_transition(ax, _label_flip(comparison))
+            mark_transition(ax, comparison.label_flip)
     shared_legend(figure, 4 if wide else 3)
     return figure
 
@@ -179,7 +179,7 @@ def _regime_figure(comparison: Comparison) -> Figure:
     figure, axes = new_figure(rows, columns, height=1.35 * rows + 0.45, width=width, sharey=True)
     for ax, (method, runs) in zip(axes.flat, groups, strict=False):
         plot_regimes(runs, ax=ax)
-        mark_transition(ax, _label_flip(comparison))
+        mark_transition(ax, comparison.label_flip)
         stuck = "" if runs["converged"].all() else " (not converged at some λ)"
         ax.set_title(label_text(method) + stuck)
     for ax in axes.flat[len(groups) :]:
@@ -198,7 +198,7 @@ def _trajectories(comparison: Comparison, game: StagHunt) -> Figure:
     ends = {method: sorted({min(lams), max(lams)}) for method, lams in drawn.items()}
     methods, panels = list(ends), max(map(len, ends.values()))
     # Small grids stand side by side with a row for each λ; large ones get a row for each method.
-    across = max(game.shape) <= 8 and len(methods) <= 7
+    across = max(game.shape) <= _SMALL_GRID and len(methods) <= _MOST_ACROSS
     rows, columns = (panels, len(methods)) if across else (len(methods), panels)
     side = min(PAGE_WIDTH / columns, 1.9 if across else 3.2)
     tall = side * min(max(game.shape[0] / game.shape[1], 0.3), 1.5)

@@ -1,4 +1,4 @@
-"""A comparison's table, gathered from the results of its tasks, and what a report shows beside it.
+"""A comparison's results: its table, gathered from its tasks, and what a report shows beside it.
 
 A request is the settings of one call of ``compare``. A folder's table covers all of its requests.
 """
@@ -35,6 +35,11 @@ class Comparison:
     def lams(self) -> list[float]:
         """The values of λ that have rows, rising."""
         return sorted(set(self.table["lam"]))
+
+    @property
+    def label_flip(self) -> float | None:
+        """The λ at which p* changes regime, if that is known."""
+        return self.transition["label_flip"] if self.transition else None
 
     def absences(self) -> list[str]:
         """Say which rows are not there, apart from those that failed."""

@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 
 from comparisons.comparing.methods import Budget
-from comparisons.comparing.request import GROWING, Contest, checked_contest
+from comparisons.comparing.request import GROWING, Request
 from comparisons.comparing.results import Comparison, check_has_rows, gathered, stored_comparison
+from comparisons.failures import failure_lines
 from comparisons.machine import versions
 from comparisons.run_folder import TABLE, open_run
 from comparisons.sweep import SweepOptions, attempt_sweep
-from comparisons.sweep.failures import failure_lines
 from inference.support.arrays import Rng
 from inference.support.limits import Limits
 from klcontrol import Problem, StagHunt
@@ -55,9 +55,9 @@ def compare(
     lam
         One λ or several; by default 0.1, 0.2 … 2.0.
     methods
-        Any of ``exact``, ``bp``, ``bp-coordinated``, ``passive``, ``reinforce``, ``ce`` and
-        ``natural``; a learner's name may end in ``-distributed``. An item that is no string is a
-        policy of your own.
+        Names of solvers (the methods of ``solve``, but for its independent check), ``passive``,
+        and learners (the methods of ``train``), whose names may end in ``-distributed``. An item
+        that is no string is a policy of your own.
     seeds
         How often each learner is trained at each λ. Other methods run once, and their row is
         repeated for every seed.
@@ -92,7 +92,8 @@ def compare(
         Whatever raised is named in a warning too, and in ``attrs["failed"]``.
     """
     options = SweepOptions(jobs, scheduler, overwrite, progress)
-    contest = checked_contest(
+    limits = Limits(memory_limit, work_limit)
+    request = Request(
         StagHunt.load(game) if isinstance(game, str | Path) else game,
         lam,
         methods,
@@ -100,23 +101,19 @@ def compare(
         policies=policies,
         log=log,
         control=control,
-        budget=Budget(
-            iterations, rollouts, learning_rate, vision, samples, memory_limit, work_limit
-        ),
+        budget=Budget(iterations, rollouts, learning_rate, vision, samples, limits),
         floors=out is not None if floors is None else floors,
         rng=rng,
     )
-    comparison = run_contest(contest, out, options)
-    for method, reason in comparison.left_out.items():
-        warnings.warn(f"{method} is left out: {reason}", stacklevel=2)
-    for line in failure_lines(comparison.failed):
+    comparison = run_request(request, out, options)
+    for line in (*comparison.absences(), *failure_lines(comparison.failed)):
         warnings.warn(line, stacklevel=2)
     return comparison.annotated_table()
 
 
-def run_contest(contest: Contest, out: str | Path | None, options: SweepOptions) -> Comparison:
+def run_request(request: Request, out: str | Path | None, options: SweepOptions) -> Comparison:
     """Run a comparison. With ``out``, write the table and the report of all that is there."""
-    settings = contest.settings()
+    settings = request.settings()
     opened = (
         nullcontext()
         if out is None
@@ -124,24 +121,24 @@ def run_contest(contest: Contest, out: str | Path | None, options: SweepOptions)
     )
     with opened as folder:
         reported = folder is not None
+        budget, options = _for_workers(request, replace(options, keep_going=True))
         # Users' policies stay in this process, as they may not survive pickling. They are scored
         # on every run, as their code or weights may have changed.
         own = attempt_sweep(
-            contest.policy_tasks(reported),
+            request.policy_tasks(reported),
             folder,
             SweepOptions(jobs=1, progress=options.progress, keep_going=True),
             title="Your policies",
-            provisional=partial(_can_be_scored_again, contest),
+            provisional=partial(_can_be_scored_again, request),
         )
-        shared, options = _sharing_memory(contest, replace(options, keep_going=True))
-        lams = [lam for request in folder.requests for lam in request["lam"]] if folder else []
+        lams = [lam for asked in folder.requests for lam in asked["lam"]] if folder else []
         ours = attempt_sweep(
-            shared.tasks(lams),
+            request.tasks(budget, lams),
             folder,
             options,
             title="Comparing",
-            warm_up=partial(contest.warm_up, reported),
-            provisional=contest.is_provisional,
+            warm_up=partial(request.warm_up, reported),
+            provisional=request.is_provisional,
         )
         results, failed = own.results | ours.results, own.failed | ours.failed
         comparison = gathered([settings], results, failed, versions()["klcontrol"])
@@ -155,18 +152,19 @@ def run_contest(contest: Contest, out: str | Path | None, options: SweepOptions)
     return comparison
 
 
-def _can_be_scored_again(contest: Contest, row: Mapping[str, Any]) -> bool:
+def _can_be_scored_again(request: Request, row: Mapping[str, Any]) -> bool:
     """A row that has its KLs is not given up for one that a lower limit leaves without them."""
-    return row["reverse_kl"] is None or contest.exact_plan is not None
+    return row["reverse_kl"] is None or request.exact_plan is not None
 
 
-def _sharing_memory(contest: Contest, options: SweepOptions) -> tuple[Contest, SweepOptions]:
+def _for_workers(request: Request, options: SweepOptions) -> tuple[Budget, SweepOptions]:
     """Settle the memory limit for all local workers, and start no more than fit within it."""
+    budget, jobs = request.budget, options.workers
     if options.scheduler is not None:
-        return contest, options
-    limit = Limits(contest.budget.memory_limit).memory
-    budget, jobs = replace(contest.budget, memory_limit=limit), options.workers
-    if (exact := contest.exact_plan) is not None:
+        # A copy has not read this machine's default, so each Dask worker reads its own.
+        return replace(budget, limits=replace(budget.limits)), options
+    limits = replace(budget.limits, memory_limit=budget.limits.memory)
+    if (exact := request.exact_plan) is not None:
         # A worker may hold the p* that it scores against, and a solution of its own.
-        jobs = max(1, min(jobs, int(limit // (2 * exact.memory + 1))))
-    return replace(contest, budget=budget), replace(options, jobs=jobs)
+        jobs = max(1, min(jobs, int(limits.memory // (2 * exact.memory + 1))))
+    return replace(budget, limits=limits), replace(options, jobs=jobs)

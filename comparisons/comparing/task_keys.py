@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from comparisons.comparing.methods import Budget, learner_of
+from comparisons.floors.classes import CLASSES
+from klcontrol.solvers.table import compared_solvers
 
 TRANSITION = "transition"  # followed by #LOW:HIGH if only that range was searched
-# The narrowest class with a floor that holds each method's policies. The centralized natural
+# The narrowest class with a floor that holds each learner's policies. The centralized natural
 # learner has none: it depends on time and chooses jointly.
-FLOOR_CLASSES = {
-    "bp": "independent",
+_LEARNERS_CLASSES = {
     "reinforce": "centralized",
     "ce": "centralized",
     "reinforce-distributed": "distributed",
@@ -31,7 +32,9 @@ def floor_key(policy_class: str, lam: float) -> str:
 
 def floor_class(method: str, vision: Any) -> str | None:
     """Return the class of policies whose floor stands beside a method, if there is one."""
-    name = FLOOR_CLASSES.get(method)
+    if solver := compared_solvers().get(method):
+        return solver.policy_class
+    name = _LEARNERS_CLASSES.get(method)
     if name == "distributed" and not np.all(np.equal(vision, Budget.vision)):
         return "independent"  # the thesis's features have the default vision
     return name
@@ -40,7 +43,7 @@ def floor_class(method: str, vision: Any) -> str | None:
 def task_name(key: str) -> str:
     """Put a key in words."""
     match key.rsplit("|", 2):
-        case ["floor", policy_class, lam] if policy_class in FLOOR_CLASSES.values():
+        case ["floor", policy_class, lam] if policy_class in CLASSES:
             return f"the {policy_class} floor at λ = {lam}"
         case [method, lam, seed]:
             return f"{method} at λ = {lam}" + f", seed {seed}" * bool(learner_of(method))

@@ -17,6 +17,7 @@ from comparisons.plots.style import (
     plot_curve,
 )
 from inference.support.errors import unknown
+from klcontrol.solvers.table import is_exact
 
 MEASURES = {
     "reverse_kl": "reverse KL(p ‖ p*), nats",
@@ -43,9 +44,9 @@ def plot_comparison(
 
     Any table with the columns ``method``, ``lam`` and ``measure`` will do, such as rows of
     ``Score.summary()`` with the first two added. Where the table tells, sampled values are marked
-    with rings, lower bounds with triangles and unconverged BP with crosses. Broken lines show each
-    class's policy of least forward KL: a floor under the forward KL, and no bound on the reverse.
-    On your own ``ax``, the lines are labelled and the legend is left to you.
+    with rings, lower bounds with triangles and unconverged solvers with crosses. Broken lines show
+    each class's policy of least forward KL: a floor under the forward KL, and no bound on the
+    reverse. On your own ``ax``, the lines are labelled and the legend is left to you.
     """
     if measure not in MEASURES:
         raise ValueError(unknown("measure", measure, MEASURES))
@@ -57,7 +58,7 @@ def plot_comparison(
     known = table[table[measure].notna()].groupby("method", sort=False)
     for method, rows in known:
         plot_curve(rows, measure, color=colors[str(method)], label=label_text(method), ax=ax)
-        if method == "exact":  # wide, so that it shows behind a method that matches it
+        if is_exact(str(method)):  # wide, so that it shows behind a method that matches it
             ax.lines[-1].set(linewidth=2.4, zorder=1.9)
     if {"floor_class", f"floor_{measure}"} <= set(table):
         _plot_floors(ax, table, f"floor_{measure}")
@@ -95,13 +96,12 @@ def _mark_inexact(ax: Axes, rows: pd.DataFrame, measure: str, color: str) -> Non
     sampled = kind.isin(["estimate"]) | (kind.isna() & sampled)
     bound = kind.isin(["lower bound"]).groupby(rows["lam"]).any()
     marks = (
-        ("sampled estimate", "o", sampled.groupby(rows["lam"]).any() & ~bound),
-        ("lower bound", "^", bound),
-        ("BP not converged", "x", denied["converged"].groupby(rows["lam"]).any()),
+        ("sampled estimate", "o", 3.2, sampled.groupby(rows["lam"]).any() & ~bound),
+        ("lower bound", "^", 5, bound),
+        ("not converged", "x", 7, denied["converged"].groupby(rows["lam"]).any()),
     )
-    for label, marker, chosen in marks:
+    for label, marker, size, chosen in marks:
         if len(points := mean[chosen.astype(bool) & np.isfinite(mean)]):
-            size = {"o": 3.2, "^": 5, "x": 7}[marker]
             look: Any = {"marker": marker, "ms": size, "mfc": "white", "mew": 0.8, "ls": ""}
             ax.plot(points.index, points, color=color, **look)
             ax.plot([], [], color=GREY, label=label, **look)

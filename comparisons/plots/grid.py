@@ -12,7 +12,7 @@ from comparisons.plots.style import BLUE, GREEN, INK, ORANGE, PINK, RED, SKY, ax
 from klcontrol import StagHunt
 
 HUNTER_COLORS = ("#882255", GREEN, RED, SKY, "#332288", "#999933", PINK, "#44aa99", "#8c564b", INK)
-_MOST_GRID_LINES = 40
+_MOST_GRID_LINES = 40  # more would merge into grey
 
 
 def hunter_colors(game: StagHunt) -> list[str]:

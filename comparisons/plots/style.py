@@ -1,11 +1,9 @@
-"""The look of every figure, and the plots that reports share.
-
-Plot functions take ``ax=``, return it, and neither show nor save.
-"""
+"""The look of every figure, and the plots that reports share."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib as mpl
@@ -16,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from comparisons.text import plain
+from klcontrol.solvers.table import compared_solvers
 
 PAGE_WIDTH = 7.2  # inches: the text width of a two-column paper
 INK, GREY = "#1c2024", "#8a929a"
@@ -24,11 +23,8 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY = (
     "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9",
 )  # fmt: skip
 REGIME_COLORS = {"payoff": BLUE, "risk": ORANGE, "none": "#d4d8dc"}
-METHOD_COLORS = {
-    "exact": INK,
+_COLORS_BESIDE_SOLVERS = {
     "passive": GREY,
-    "bp": PINK,
-    "bp-coordinated": SKY,
     "reinforce": RED,
     "ce": BLUE,
     "natural": GREEN,
@@ -38,7 +34,10 @@ METHOD_COLORS = {
 }
 BANDS = "Lines are means over seeds, and bands hold the middle 80% of the seeds."
 _OTHER_COLORS = ("#882255", "#44aa99", "#8c564b", "#aa4499", "#117733", "#bcbd22")
-_LONGEST_LABEL = 28
+LINEAR_BELOW = 0.01  # nats; a smaller KL is as good as none
+_LONGEST_LABEL = 28  # characters that a legend's column holds
+_LOG_SPAN = 30  # λ that span a greater factor would crowd at the left of a linear axis
+_FEW_POINTS = 8  # a line through fewer needs its points marked
 _STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 8.5,
@@ -100,11 +99,12 @@ def label_text(name: object) -> str:
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
-def method_colors(methods: Sequence[str]) -> dict[str, str]:
-    """Give each method its colour, which for a built-in one is the same in every figure."""
-    others = [method for method in methods if method not in METHOD_COLORS]
-    spare = {name: _OTHER_COLORS[k % len(_OTHER_COLORS)] for k, name in enumerate(others)}
-    return {method: (METHOD_COLORS | spare)[method] for method in methods}
+def method_colors(methods: Iterable[str] = ()) -> dict[str, str]:
+    """Return each built-in method's fixed colour, and spare ones for other ``methods``."""
+    solvers = {name: str(solver.color) for name, solver in compared_solvers().items()}
+    colors = solvers | _COLORS_BESIDE_SOLVERS
+    others = [method for method in methods if method not in colors]
+    return colors | dict(zip(others, cycle(_OTHER_COLORS)))
 
 
 def shared_legend(figure: Figure, columns: int = 6) -> None:
@@ -121,16 +121,16 @@ def shared_legend(figure: Figure, columns: int = 6) -> None:
 
 
 def lam_axis(ax: Axes, lams: Any) -> None:
-    """Label the x axis as λ, on a log scale if the values span more than a factor of 30."""
+    """Label the x axis as λ, on a log scale if the values span a wide range."""
     ax.set_xlabel("λ")
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    if np.max(lams) > 30 * np.min(lams):
+    if np.max(lams) > _LOG_SPAN * np.min(lams):
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         ax.xaxis.set_minor_formatter(NullFormatter())
 
 
-def kl_axis(ax: Axes, linear_below: float = 0.01) -> None:
+def kl_axis(ax: Axes, linear_below: float = LINEAR_BELOW) -> None:
     """Give the y axis a log scale that turns linear near zero, so that it can show 0."""
     ax.set_yscale("symlog", linthresh=linear_below, linscale=0.5)
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -163,7 +163,7 @@ def plot_curve(
     mean = values.groupby(table[x]).mean()
     finite = mean.where(np.isfinite(mean))
     # Where the line is too short or broken to be seen, points show the values.
-    marker = "o" if len(mean) < 8 or finite.isna().any() else ""
+    marker = "o" if len(mean) < _FEW_POINTS or finite.isna().any() else ""
     ax.plot(mean.index, finite, color=color, label=label, linestyle=linestyle, marker=marker)
     if band and len(mean) < len(table):
         spread = values.where(np.isfinite(values)).groupby(table[x])

@@ -17,10 +17,10 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from comparisons.failures import failure_lines, reason_of
 from comparisons.machine import versions
 from comparisons.plots.style import paper_style
-from comparisons.run_folder import REPORT, RunFolder, read_run
-from comparisons.sweep.failures import failure_lines, reason_of
+from comparisons.run_folder import FIGURES, REPORT, RunFolder, read_run
 from comparisons.text import number, plain
 
 
@@ -169,7 +169,7 @@ def _shown(block: Block, folder: RunFolder) -> dict[str, Any]:
             figure = drawing if isinstance(drawing, Figure) else drawing()
             svg = _saved(figure, "svg", {"Date": None, "Creator": None})
             figure.set_layout_engine("none")  # the layout is settled
-            folder.write(f"figures/{name}.pdf", _saved(figure, "pdf", {"CreationDate": None}))
+            folder.write(f"{FIGURES}/{name}.pdf", _saved(figure, "pdf", {"CreationDate": None}))
             image = {"svg": base64.b64encode(svg).decode(), "inches": figure.get_figwidth()}
             return {"kind": "chart", "caption": caption, "label": label} | image
 

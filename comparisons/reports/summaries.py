@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from comparisons.text import number
+from klcontrol.solvers.table import compared_solvers, is_exact
 
 MARKS = {
     "~": "~ estimated from samples (standard errors are in results.csv)",
     "≥": "≥ only a lower bound: rare moves may carry more",
-    "†": "† BP did not converge",
+    "†": "† the solver did not converge",
 }
 _ROUNDING = 1e-8  # a KL below this is shown as 0
 
@@ -48,6 +49,13 @@ def legend(summary: pd.DataFrame) -> list[str]:
     return [meaning for mark, meaning in MARKS.items() if mark in cells]
 
 
+def approximations(table: pd.DataFrame) -> list[str]:
+    """Say which solvers in the table only approximate p*, if any do."""
+    names = [m for m in table["method"].unique() if m in compared_solvers() and not is_exact(m)]
+    meaning = "Each row scores the policy that the solver gives, and uses no estimate of log Z."
+    return [f"Approximate: {', '.join(names)}. {meaning}"] if names else []
+
+
 def _summary(rows: pd.DataFrame) -> dict[str, str]:
     def mean(column: str) -> str:
         value = float(np.mean(rows[column].to_numpy(float)))
@@ -75,9 +83,10 @@ def _summary(rows: pd.DataFrame) -> dict[str, str]:
 
 def regime_shares(table: pd.DataFrame) -> pd.DataFrame:
     """Return, as text, each method's regimes where p* is in each of its own. Needs p*'s rows."""
-    best = table[table["method"] == "exact"].groupby("lam")["regime"].first().dropna()
+    exact = table["method"].map(is_exact)
+    best = table[exact].groupby("lam")["regime"].first().dropna()
     rows = []
-    for _, runs in table[table["method"] != "exact"].groupby("method", sort=False):
+    for _, runs in table[~exact].groupby("method", sort=False):
         row = {"method": _marked_name(runs)}
         for regime, lams in best.groupby(best, sort=False):
             shares = runs[runs["lam"].isin(lams.index)]["regime"].value_counts(normalize=True)

@@ -17,16 +17,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from comparisons.failures import failure_lines, reason_of
 from comparisons.machine import cpu
 from comparisons.run_folder import RunFolder
 from comparisons.sweep.backends import Finished, Task, cluster_client, on_cluster, on_cores
-from comparisons.sweep.failures import failure_lines, reason_of
 from comparisons.terminal import progress_bar, remark
 from comparisons.text import builtin
 from inference.support.arrays import Rng, checked_count
 
 WARM_UP = "the warm-up"
-_SECONDS_OF_TRIAL = 0.3
+_SECONDS_OF_TRIAL = 0.3  # of tasks run here, before their pace is trusted
 _SECONDS_ALONE = 3.0  # a sweep that ends sooner would not win back its workers' start
 
 

@@ -20,8 +20,8 @@ from typing import Any, TypeAlias
 Task: TypeAlias = Callable[[], Any]
 Finished: TypeAlias = Generator[tuple[str, Any], None, None]
 
-_CONNECT_SECONDS = 5
-_TASKS_IN_FLIGHT = 4096
+_CONNECT_SECONDS = 5  # Dask's own 30 are a long wait for a mistyped address
+_TASKS_IN_FLIGHT = 4096  # enough to keep a cluster busy, without flooding its scheduler
 
 
 def on_cores(tasks: Mapping[str, Task], jobs: int) -> Finished:

@@ -11,7 +11,6 @@ from comparisons.plots.style import (
     GREEN,
     GREY,
     INK,
-    METHOD_COLORS,
     ORANGE,
     PINK,
     RED,
@@ -19,6 +18,7 @@ from comparisons.plots.style import (
     kl_axis,
     lam_axis,
     mark_transition,
+    method_colors,
     new_figure,
     paper_style,
     plot_curve,
@@ -141,7 +141,7 @@ def kl_figure(results: Results, control: str) -> Figure:
     for ax, (cost, kl) in zip(axes.flat, product(COSTS, ("reverse_kl", "forward_kl")), strict=True):
         for method in (*THESIS_METHODS, "natural"):
             runs = where(policies, control=control, method=method, cost=cost)
-            plot_curve(runs, kl, color=METHOD_COLORS[method], label=NAMES[method], ax=ax)
+            plot_curve(runs, kl, color=method_colors()[method], label=NAMES[method], ax=ax)
         best = where(results.optimum, control=control, cost=cost)
         plot_curve(
             best, f"floor_{kl}", label="least forward KL, thesis's features", linestyle="--", ax=ax
@@ -211,7 +211,7 @@ def stag_figure(results: Results) -> Figure:
         for study, method, label, dashes in entrants:
             played, color = (
                 where(matches, study=study, method=method),
-                METHOD_COLORS.get(method, INK),
+                method_colors().get(method, INK),
             )
             plot_curve(
                 played, column, color=color, label=label, linestyle=dashes, band=False, ax=ax

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from comparisons.comparing.methods import Budget, task_reference
-from comparisons.comparing.request import find_transition, floor_row
+from comparisons.comparing.methods import Budget
+from comparisons.comparing.tasks import find_transition, floor_row, task_reference
 from comparisons.grading.scoring import evaluate
 from comparisons.sweep import task_seed
 from comparisons.sweep.backends import Task

@@ -1,8 +1,7 @@
 """``solve``: the optimal control of a problem, by any method in the table of solvers."""
 
 from collections.abc import Iterable
-from pkgutil import resolve_name
-from typing import overload
+from typing import TypedDict, Unpack, overload
 
 from inference.support.errors import unknown
 from inference.support.limits import Limits
@@ -11,31 +10,22 @@ from klcontrol.solvers.solution import Options, Solution
 from klcontrol.solvers.table import SOLVERS
 
 
+class _Keywords(TypedDict, total=False):
+    memory_limit: float | str | None
+    work_limit: float | None
+    damping: float | None
+    max_iterations: int | None
+    tolerance: float
+    warm_start: bool
+
+
 @overload
 def solve(
-    problem: Problem,
-    lam: float,
-    method: str = ...,
-    *,
-    memory_limit: float | str | None = ...,
-    work_limit: float | None = ...,
-    damping: float | None = ...,
-    max_iterations: int | None = ...,
-    tolerance: float = ...,
-    warm_start: bool = ...,
+    problem: Problem, lam: float, method: str = ..., **options: Unpack[_Keywords]
 ) -> Solution: ...
 @overload
 def solve(
-    problem: Problem,
-    lam: Iterable[float],
-    method: str = ...,
-    *,
-    memory_limit: float | str | None = ...,
-    work_limit: float | None = ...,
-    damping: float | None = ...,
-    max_iterations: int | None = ...,
-    tolerance: float = ...,
-    warm_start: bool = ...,
+    problem: Problem, lam: Iterable[float], method: str = ..., **options: Unpack[_Keywords]
 ) -> list[Solution]: ...
 def solve(
     problem: Problem,
@@ -75,5 +65,5 @@ def solve(
         raise ValueError(unknown("method", method, SOLVERS))
     limits = Limits(memory_limit, work_limit)
     options = Options(limits, damping, max_iterations, tolerance, warm_start)
-    solutions: list[Solution] = list(resolve_name(SOLVERS[method].function)(problem, lams, options))
+    solutions: list[Solution] = list(SOLVERS[method].load()(problem, lams, options))
     return solutions if is_sweep(lam) else solutions[0]

@@ -3,7 +3,8 @@
 It names each solver's function and imports none, so that the command line's help comes at once.
 """
 
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 
 class Solver(NamedTuple):
@@ -14,6 +15,10 @@ class Solver(NamedTuple):
     color: str | None  # in plots; a check of another method has none, and is not compared
     compared_by_default: bool = False
     policy_class: str | None = None  # the narrowest class with a floor that holds its policies
+
+    def load(self) -> Any:
+        """Import the function, and return it."""
+        return resolve_name(self.function)
 
 
 _EXACT, _BP = "klcontrol.solvers.exact", "klcontrol.solvers.bp.solution"
@@ -27,11 +32,11 @@ SOLVERS = {
 }
 
 
-def compared_solvers() -> list[str]:
+def compared_solvers() -> dict[str, Solver]:
     """Return the solvers that ``compare`` takes."""
-    return [name for name, solver in SOLVERS.items() if solver.color]
+    return {name: solver for name, solver in SOLVERS.items() if solver.color}
 
 
-def default_solvers() -> list[str]:
-    """Return the solvers that ``compare`` runs unless it is told which."""
-    return [name for name, solver in SOLVERS.items() if solver.compared_by_default]
+def is_exact(method: str) -> bool:
+    """Whether a method in a comparison gives p* itself."""
+    return method in compared_solvers() and SOLVERS[method].exact

@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 
 from comparisons import compare, load_results
 from comparisons.cli import app
-from comparisons.comparing import methods
+from comparisons.comparing import methods, request, tasks
 from comparisons.comparing import report as comparison_report
-from comparisons.comparing import request as contest
 from comparisons.machine import cpu, versions
 from klcontrol import StagHunt
+from policy_gradient import LearnedPolicy
 
 RELEASED = Path(__file__).parent / "released_runs"
 POND = StagHunt((2, 3), 2, [(0, 0), (1, 2)], hares=[(1, 0)], stags=[(0, 1)])
@@ -75,7 +75,7 @@ def test_a_folder_runs_only_what_is_missing_and_loses_nothing(tmp_path, monkeypa
         before = tasks_run(tmp_path) if (tmp_path / "run.json").exists() else []
         with monkeypatch.context() as patch:
             if more.pop("nothing", False):
-                patch.setattr(contest, "run_method", boom)
+                patch.setattr(request, "run_method", boom)
             table = compare(POND, *asked, out=tmp_path, **BRIEF, **more)
         assert (table.attrs["failed"], set(table["lam"])) == ({}, set(asked[0]))
         return set(tasks_run(tmp_path)[len(before) :])
@@ -119,10 +119,10 @@ def test_what_a_limit_kept_out_is_run_once_it_fits(tmp_path):
 @pytest.mark.parametrize(
     ("module", "name", "what", "rows"),
     [
-        (contest, "floor", "the centralized floor at λ = 0.3", 4),
-        (contest, "critical_lambda", "the search for p*'s change of regime", 4),
-        (contest.Contest, "warm_up", "the warm-up", 4),
-        (methods, "find_regime", "the trajectories of ce at λ = 1", 4),
+        (tasks, "floor", "the centralized floor at λ = 0.3", 4),
+        (tasks, "critical_lambda", "the search for p*'s change of regime", 4),
+        (request.Request, "warm_up", "the warm-up", 4),
+        (LearnedPolicy, "sample", "the trajectories of ce at λ = 1", 4),
         (methods, "train", "ce at λ = 0.3, seed 0", 2),
         (comparison_report, "plot_regimes", "the figure regimes under “Regimes”", 4),
         (comparison_report, "regime_shares", "the rest of “Summary”", 4),
@@ -149,10 +149,10 @@ def test_what_raises_costs_only_itself_and_is_tried_again(tmp_path, module, name
 
 
 def test_a_users_policy_that_raises_at_one_lam_costs_only_that_row(monkeypatch):
-    def evaluate(policy, problem, lam, real=methods.evaluate, **options):
+    def evaluate(policy, problem, lam, real=tasks.evaluate, **options):
         return (boom if lam == 1 else real)(policy, problem, lam, **options)
 
-    monkeypatch.setattr(methods, "evaluate", evaluate)
+    monkeypatch.setattr(tasks, "evaluate", evaluate)
     with pytest.warns(UserWarning, match="boom"):
         table = compare(POND, [0.3, 1, 2], [restless], 1)
     assert table["lam"].tolist() == [0.3, 2]
@@ -161,7 +161,7 @@ def test_a_users_policy_that_raises_at_one_lam_costs_only_that_row(monkeypatch):
 
 @pytest.mark.parametrize("name", ["hunt", "problem"])
 def test_a_released_comparison_opens_whole(released, name, monkeypatch):
-    monkeypatch.setattr(methods, "evaluate", boom)
+    monkeypatch.setattr(tasks, "evaluate", boom)
     folder = released / name
     saved = {file: file.read_bytes() for file in folder.iterdir()}
     table = load_results(folder)
@@ -253,9 +253,9 @@ def test_a_figure_that_raises_costs_a_reproduction_only_its_section(released, mo
 
 
 def test_a_reproduction_grows_and_outlives_a_failure(tmp_path, monkeypatch):
-    from comparisons.thesis import tasks
+    from comparisons.thesis import tasks as thesis_tasks
 
-    def train(*given, real=tasks.train, **options):
+    def train(*given, real=thesis_tasks.train, **options):
         broken = (options["method"], options["control"], given[1]) == ("ce", "distributed", 0.3)
         return (boom if broken else real)(*given, **options)
 
@@ -263,10 +263,10 @@ def test_a_reproduction_grows_and_outlives_a_failure(tmp_path, monkeypatch):
         brief = f"--part thesis --iterations 2 --rollouts 50 --jobs 1 --seeds {seeds} --lam {lams}"
         return run("reproduce", "--out", tmp_path / out, *brief.split())
 
-    monkeypatch.setattr(tasks, "GAMES_PER_MATCH", 2)
+    monkeypatch.setattr(thesis_tasks, "GAMES_PER_MATCH", 2)
     monkeypatch.setattr("comparisons.thesis.reproduction.write_report", lambda *_: None)
     with monkeypatch.context() as patch:
-        patch.setattr(tasks, "train", train)
+        patch.setattr(thesis_tasks, "train", train)
         failed = reproduce("grown", 1, 0.3)
     assert failed.exit_code == 3
     assert "boom" in failed.stderr

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -147,7 +148,8 @@ def test_compare_writes_its_folder_and_runs_again_without_new_work(monkeypatch):
     again = run(line, f"={name}=mine.py:stay")
     assert (out / "results.csv").read_bytes() == before  # the timings too
     assert "[red]\\x1b[2J" in again.stdout
-    assert f"{first['critical_lambda']['label_flip']:.2f}"[:3] in again.stdout
+    flip = float(re.search(r"p\* changes from payoff to risk at λ = ([\d.]+)\.", again.stdout)[1])
+    assert [solve(DUO, flip + step).regime for step in (-1e-3, 1e-3)] == ["payoff", "risk"]
 
     other = "compare game.json --lam 1 --methods passive --seeds 1 --iterations 3"
     assert fields(other, "--rng", "1")["out"] != first["out"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from comparisons import diagnose, evaluate, evaluate_log, floor, occupancy_of
-from comparisons.comparing.methods import task_reference
+from comparisons.comparing.tasks import task_reference
 from comparisons.grading import reference
 from inference.support.errors import TooLargeError
 from inference.support.limits import ENVIRONMENT_VARIABLE, Limits

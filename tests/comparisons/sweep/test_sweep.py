@@ -99,6 +99,25 @@ def test_a_killed_parallel_sweep_resumes_with_nothing_lost_or_doubled(tmp_path, 
     assert rerun == set(results) - set(saved)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="uses signals")
+@pytest.mark.parametrize("name", ["results.csv", "figures/kl.pdf"])
+def test_a_run_killed_while_it_writes_leaves_no_litter(tmp_path, name):
+    program = f"""
+import os
+from comparisons.run_folder import open_run
+with open_run({str(tmp_path)!r}, {SETTINGS}) as folder:
+    folder.write({name!r}, "old")
+    os.fsync = lambda _: os.kill(os.getpid(), 9)
+    folder.write({name!r}, "new")
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == -9
+    (mine := tmp_path / ".mine.partial").touch()
+    assert len(list(tmp_path.rglob("*.partial"))) == 2
+    with open_run(tmp_path, SETTINGS):
+        assert list(tmp_path.rglob("*.partial")) == [mine]
+    assert (tmp_path / name).read_text() == "old"
+
+
 @pytest.fixture
 def cluster(tmp_path):
     """A real scheduler and two workers, all on loopback."""

@@ -1,16 +1,21 @@
 import itertools
+import pickle
 import threading
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from comparisons import compare, evaluate
+from comparisons import compare, evaluate, sweep
+from comparisons.comparing import methods, tasks
+from comparisons.grading import reference
 from comparisons.plots.comparison import plot_comparison
 from comparisons.plots.style import new_figure
 from comparisons.reports.summaries import legend, summary_table
 from inference.support.errors import TooLargeError
-from klcontrol import Problem, StagHunt
+from klcontrol import Problem, StagHunt, passive_policy
 from klcontrol.model.rewards import StateReward
 from policy_gradient import train
 
@@ -35,16 +40,63 @@ def test_rows_agree_with_enumeration():
     assert list(table[["method", "lam", "seed"]].itertuples(index=False)) == list(keys)
     for row in table.itertuples():
         log_z = np.log(np.exp(rewards / row.lam).mean())
+        best = np.exp(rewards / row.lam - log_z) / len(rewards)
         assert row.reverse_kl == pytest.approx(row.expected_cost / row.lam + log_z, abs=1e-9)
         if row.method == "exact":
             assert (row.log_z, row.log_z_kind) == (pytest.approx(log_z), "exact")
-            assert row.forward_kl == pytest.approx(0, abs=1e-9)
+            assert row.expected_reward == pytest.approx(best @ rewards)
+            assert row.control_cost == pytest.approx(best @ np.log(best * len(rewards)))
         elif row.method == "passive":
             assert row.expected_cost == pytest.approx(-rewards.mean())
+            assert row.forward_kl == pytest.approx(best @ np.log(best * len(rewards)))
         else:
             assert row.log_z_kind == "Bethe estimate"
     assert table["converged"].notna().tolist() == (table["method"] == "bp").tolist()
-    assert (table["seconds"] >= 0).all()
+
+
+def test_seconds_time_the_method_and_not_its_score(monkeypatch):
+    clock = [1.0]
+
+    def taking(seconds, function):
+        def slowed(*given, **options):
+            clock[0] += seconds
+            return function(*given, **options)
+
+        return slowed
+
+    compare(PAIR, 1.0, "passive", 1)  # loads the kernels, which the real clock times
+    monkeypatch.setattr(sweep, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(methods, "passive_policy", taking(3, passive_policy))
+    monkeypatch.setattr(tasks, "evaluate", taking(40, evaluate))
+    table = compare(PAIR, 1.0, ["passive", uniform], 1, jobs=1)
+    np.testing.assert_equal(table["seconds"].to_numpy(), [3, np.nan])
+
+
+@pytest.mark.parametrize("limits", [{}, {"work_limit": 1e8, "memory_limit": "1GB"}])
+def test_a_worker_solves_the_reference_once_for_each_lam(monkeypatch, limits):
+    solved, real = [], reference.ExactSolution.__init__
+
+    def counted(self, shared, lam):
+        solved.extend([lam] * (shared.plan.problem == game))
+        real(self, shared, lam)
+
+    game = PAIR.replace(stag_reward=4 + len(limits))
+    monkeypatch.setattr(reference.ExactSolution, "__init__", counted)
+    compare(game, [0.5, 1, 2], ["bp", "passive", "ce"], 2, floors=True, jobs=1, **BRIEF, **limits)
+    assert solved == [0.5, 1, 2]
+
+
+def test_a_dask_worker_reads_its_own_default_memory_limit(monkeypatch):
+    def on_a_small_worker(waiting, client):
+        sent = pickle.dumps(waiting)
+        monkeypatch.setenv("KLCONTROL_MEMORY_LIMIT", "10kB")
+        yield from ((key, task()) for key, task in pickle.loads(sent).items())
+
+    monkeypatch.setenv("KLCONTROL_MEMORY_LIMIT", "1GB")
+    monkeypatch.setattr(sweep, "cluster_client", MagicMock())
+    monkeypatch.setattr(sweep, "on_cluster", on_a_small_worker)
+    with pytest.warns(UserWarning, match="exact is left out.*10 [kK]B"):
+        compare("duo", 1.0, ["exact", uniform], 1, scheduler="a stand-in")
 
 
 def test_a_row_depends_only_on_its_own_labels_and_can_be_trained_again():
@@ -62,8 +114,8 @@ def test_a_row_depends_only_on_its_own_labels_and_can_be_trained_again():
 def test_workers_do_not_change_the_results(monkeypatch):
     monkeypatch.setattr("comparisons.sweep._SECONDS_OF_TRIAL", 0)
     monkeypatch.setattr("comparisons.sweep._SECONDS_ALONE", 0)
-    methods = ["bp", "reinforce", "ce-distributed", "natural"]
-    one, two = (compare("duo", [0.2, 1], methods, 2, jobs=jobs, **BRIEF) for jobs in (1, 2))
+    names = ["bp", "reinforce", "ce-distributed", "natural"]
+    one, two = (compare("duo", [0.2, 1], names, 2, jobs=jobs, **BRIEF) for jobs in (1, 2))
     pd.testing.assert_frame_equal(untimed(one), untimed(two), check_exact=True)
 
 
@@ -134,7 +186,7 @@ def test_inexact_numbers_are_marked():
     assert (marked["method"], marked["reverse KL"][0], marked["forward KL"][0]) == ("bp †", *"~≥")
     assert len(legend(summary)) == 3
     ax = plot_comparison(table, "forward_kl", ax=new_figure()[1][0, 0])
-    assert {"lower bound", "BP not converged"} <= set(ax.get_legend_handles_labels()[1])
+    assert {"lower bound", "not converged"} <= set(ax.get_legend_handles_labels()[1])
 
 
 @pytest.mark.parametrize(

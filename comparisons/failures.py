@@ -8,7 +8,7 @@ from pathlib import Path
 from comparisons.python_files import USERS_CODE
 
 TRACEBACK_VARIABLE = "KLCONTROL_TRACEBACK"
-_MOST_NAMED, _MOST_REASONS = 3, 20
+_MOST_NAMED, _MOST_REASONS = 3, 20  # so that a run in which all fails still fits a screen
 
 
 def explained(error: BaseException) -> str:

@@ -1,0 +1,105 @@
+"""What a comparison's workers run: a method's row, a floor, the search for the change of regime."""
+
+import threading
+from dataclasses import asdict
+from typing import Any
+
+from comparisons.comparing.methods import Budget, has_learners, learner_of, policy_maker
+from comparisons.failures import reason_of
+from comparisons.floors.classes import floor
+from comparisons.grading.reference import Reference, reference_for
+from comparisons.grading.scoring import evaluate
+from comparisons.machine import cpu
+from comparisons.sweep import stopwatch, task_seed
+from inference.support.errors import TooLargeError
+from inference.support.limits import Limits
+from klcontrol import Problem, StagHunt, TrajectoryDistribution, critical_lambda
+
+_AGENT_PATHS_DRAWN = 40  # more lines would hide the grid
+_FLOOR_DECIMALS = 9  # later digits depend on the number of BLAS threads, which workers differ in
+_worker = threading.local()
+
+
+def task_reference(problem: Problem, lam: float, limits: Limits) -> Reference:
+    """Return p* for a task. Tasks come λ by λ, but one at a time, so each worker holds its last."""
+    held: Reference | None = vars(_worker).pop("reference", None)
+    if held and (held.problem, held.limits) != (problem, limits):
+        held = None
+    if held and held.refusal and limits.memory > held.limits.memory:
+        held = None  # it may fit by now
+    reference = _worker.reference = held.at(lam) if held else reference_for(problem, lam, limits)
+    return reference
+
+
+def run_method(
+    problem: Problem, lam: float, method: str, seed: int, budget: Budget, *, pictured: bool = False
+) -> dict[str, Any]:
+    """Return a method's row of results, or ``{"left_out": reason}`` if it cannot fit the problem.
+
+    The row has the score's fields and ``seconds``, the time taken to get the policy. A solver adds
+    what it says of log Z and of its convergence, a learner the ``rng`` that trains it again.
+    """
+    if learner_of(method) and not has_learners(problem):
+        return {"left_out": "the learners' features are made for a StagHunt"}
+    make = policy_maker(method)
+    try:
+        with stopwatch() as seconds:
+            policy, facts = make(problem, lam, seed, budget)
+        row = score_row(policy, problem, lam, seed, budget, pictured=pictured)
+    except TooLargeError as error:
+        return {"left_out": str(error)}
+    return row | {"seconds": seconds()} | facts
+
+
+def score_row(
+    policy: TrajectoryDistribution,
+    problem: Problem,
+    lam: float,
+    seed: int,
+    budget: Budget,
+    *,
+    pictured: bool = False,
+) -> dict[str, Any]:
+    """Score a policy. If ``pictured``, add under "picture" some of its trajectories to draw.
+
+    A picture that fails does not cost the score: it is ``{"failed": reason}``.
+    """
+    reference, rng = task_reference(problem, lam, budget.limits), task_seed(seed, "score")
+    score = evaluate(policy, problem, lam, samples=budget.samples, reference=reference, rng=rng)
+    row = score.summary() | {"cpu": cpu()}
+    try:
+        if pictured and (regime := problem.regime(policy, ties=False)):
+            count = _AGENT_PATHS_DRAWN // problem.n_agents
+            samples = policy.sample(count, rng=task_seed(seed, "picture")) if count else None
+            row["picture"] = {"greedy": problem.to_positions(regime.path), "samples": samples}
+    except Exception as error:
+        row["picture"] = {"failed": reason_of(error)}
+    return row
+
+
+def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -> dict[str, Any]:
+    """Return the columns that a class's floor adds to a row; none if it cannot be had."""
+    if policy_class != "independent" and not has_learners(problem):
+        return {}
+    try:
+        reference = task_reference(problem, lam, budget.limits)
+        best = floor(problem, lam, policy_class, reference=reference)
+    except TooLargeError:
+        return {}
+    return {
+        "floor_class": policy_class,
+        "floor_forward_kl": round(best.forward_kl, _FLOOR_DECIMALS),
+        "floor_reverse_kl": round(best.reverse_kl, _FLOOR_DECIMALS),
+    }
+
+
+def find_transition(
+    game: StagHunt, budget: Budget, low: float | None = None, high: float | None = None
+) -> dict[str, Any]:
+    """Return where p* changes regime, as numbers and as a sentence."""
+    try:
+        found = critical_lambda(game, low=low, high=high, **asdict(budget.limits))
+    except TooLargeError:
+        text = "Where p* changes regime is unknown, since no exact plan fits."
+        return {"label_flip": None, "half_probability": None, "text": text, "too_large": True}
+    return found.summary() | {"text": str(found)}
