@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from klcontrol import StagHunt
-from policy_gradient import centralized_features, distributed_features
-from policy_gradient.training import DEFAULT_RATES
+from policy_gradient import DEFAULT_RATES, centralized_features, distributed_features
 
 
 def make_learner(

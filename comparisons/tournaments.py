@@ -15,7 +15,8 @@ from comparisons.sweep import root_seed, task_seed
 from inference.support.arrays import Floats, Ints, Rng, checked_count
 from inference.support.logspace import log_softmax
 from klcontrol import StagHunt, as_policy, passive_policy
-from klcontrol.policies.protocol import draw, of_moves
+from klcontrol.policies.protocol import draw
+from klcontrol.policies.rollout import Decision, paths_of, roll_out
 from policy_gradient import Fit, LearnedPolicy
 from policy_gradient.features.terms import Terms
 from policy_gradient.features.thesis import WindowFeatures
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 GAMES_PER_MATCH = 100
-_TIE = 1e-9
+_TIE = 1e-9  # a lead this small is rounding
 
 
 def tournament_game(*, cost: str = "path", rng: Rng = None) -> StagHunt:
@@ -109,16 +110,15 @@ def play_match(
     drawing = np.random.default_rng(task_seed(seed, "games"))
     if not isinstance(games, Sequence):
         games = [tournament_game(rng=drawing) for _ in range(games)]
-    squad = _Squad(entrants)
-    rewards, stags = np.empty((2, len(games), len(entrants) + 1))
+    players = _Entrants(entrants)
+    rewards, stags = np.empty((2, len(games), len(entrants) + 1))  # the random walk is last
     for k, game in enumerate(games):
         walk = passive_policy(game).sample_states(1, drawing)
-        paths = np.concatenate([squad.play(game, task_seed(seed, "play", k)), walk])
-        on_hares, on_stags = hunters_on_prey(game, paths)
-        scored = slice(-1, None) if game.cost == "end" else slice(None)
-        earned = on_hares * game.hare_reward + on_stags * game.stag_reward
-        rewards[k] = earned[:, scored].sum(axis=1) / game.n_agents
-        stags[k] = on_stags[:, scored].any(axis=1)
+        paths = np.concatenate([players.play(game, task_seed(seed, "play", k)), walk])
+        scored = paths[:, -1:] if game.cost == "end" else paths[:, 1:]
+        paid = game.payoffs.earnings(game.horizon, scored.reshape(-1, game.n_agents))
+        rewards[k] = paid.own.reshape(len(paths), -1).sum(axis=1) / game.n_agents
+        stags[k] = paid.in_quorum.reshape(len(paths), -1).any(axis=1)
     leads = rewards[:, :-1] - rewards[:, -1:]
     return [
         {
@@ -135,15 +135,7 @@ def play_match(
     ]
 
 
-def hunters_on_prey(game: StagHunt, paths: Ints) -> tuple[Ints, Ints]:
-    """Count the hunters on hares, and those on caught stags, in x_1 … x_T: each (path, time)."""
-    states = paths[:, 1:]
-    caught = game.payoffs.earnings(game.horizon, states.reshape(-1, game.n_agents)).in_quorum
-    on_stags = caught.sum(axis=1).reshape(states.shape[:2])
-    return game.has_hare.ravel()[states].sum(axis=2), on_stags
-
-
-class _Squad:
+class _Entrants:
     """Entrants that play a game side by side.
 
     A reproduction has a million episodes, each of another policy or game. So policies with the
@@ -178,14 +170,13 @@ class _Squad:
 def _episodes(features: WindowFeatures, tables: Floats, seed: int) -> Ints:
     """One episode for each row of ``tables``, which holds a policy's weight of every term."""
     game, generator = features.game, np.random.default_rng(seed)
-    path = [np.tile(game.starts, (len(tables), 1))]
     table_starts = np.arange(0, tables.size, tables.shape[1], dtype=np.int32)
-    for _ in range(game.horizon):
-        targets, log_passive = game.passive.moves(path[-1])
-        start, ids = features.terms(path[-1])
-        terms_per_policy = np.diff(start[:: targets[0].size])
+
+    def act(t: int, states: Ints, _: Any) -> Decision[None]:
+        log_q, (start, ids) = game.passive.log_moves(states), features.terms(states)
+        terms_per_policy = np.diff(start[:: log_q[0].size])
         own_terms = Terms(start, ids + np.repeat(table_starts, terms_per_policy))
-        logits = log_passive + own_terms.sums(tables.ravel()).reshape(targets.shape)
-        moves = draw(log_softmax(logits), generator.random((1, game.n_agents)))
-        path.append(of_moves(targets, moves))
-    return np.stack(path, axis=1)
+        logits = log_q + own_terms.sums(tables.ravel()).reshape(log_q.shape)
+        return Decision(draw(log_softmax(logits), generator.random((1, game.n_agents))), None)
+
+    return paths_of(roll_out(game, len(tables), act))

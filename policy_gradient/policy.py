@@ -14,8 +14,8 @@ from inference.support.logspace import log_softmax
 from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import Policy
 from klcontrol.stag_hunt.game import StagHunt
-from policy_gradient.features.thesis import FeatureSet
-from policy_gradient.learners.options import options_in
+from policy_gradient.features.actions import actions_in
+from policy_gradient.features.base import FeatureSet
 from policy_gradient.storage import read_policy, write_policy
 
 MAX_WEIGHT = 1e100  # so that no sum of them overflows
@@ -68,10 +68,10 @@ class LearnedPolicy(Policy):
     def log_moves(self, t: int, states: Ints) -> Floats:
         shape = (self.problem.n_agents, self.problem.n_moves) if self.independent else ()
         log_probs = np.empty((len(states), *(shape or [self.table_width])))
-        # An option's terms take far more room than its probability.
+        # An action's terms take far more room than its probability.
         for rows in batches(len(states), 32 * self.table_width):
-            options = options_in(self.features, np.array(states[rows], np.int64, order="C"))
-            log_probs[rows] = log_softmax(options.logits(self._tables[t])).reshape(
+            actions = actions_in(self.features, np.array(states[rows], np.int64, order="C"))
+            log_probs[rows] = log_softmax(actions.logits(self._tables[t])).reshape(
                 -1, *log_probs.shape[1:]
             )
         return log_probs

@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
@@ -14,17 +13,16 @@ from numpy.lib import format as npy
 
 from inference.support.arrays import Floats
 from inference.support.errors import TooLargeError, unknown
+from inference.support.files import atomic_write
 from klcontrol.stag_hunt.files import MAX_FILE_BYTES
 from klcontrol.stag_hunt.game import StagHunt
-from policy_gradient.features.indicators import MAX_WEIGHTS, OccupancyFeatures, SightFeatures
-from policy_gradient.features.thesis import FeatureSet, GridFeatures, WindowFeatures, checked_vision
+from policy_gradient.features.base import MAX_WEIGHTS, FeatureSet, checked_vision
+from policy_gradient.learners.table import LEARNERS
 
 FORMAT = "klcontrol policy"
 VERSION = 1
 _HEADER, _WEIGHTS = "policy.json", "theta.npy"
-_FEATURE_SETS: dict[str, type[FeatureSet]] = {
-    kind.name: kind for kind in (GridFeatures, WindowFeatures, OccupancyFeatures, SightFeatures)
-}
+_FEATURE_SETS = {method.features.name: method.features for method in LEARNERS.values()}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, RuntimeError, OSError)
 
 _Policy = TypeVar("_Policy")
@@ -37,12 +35,7 @@ def _blocks(features: FeatureSet) -> list[list[Any]]:
 def write_policy(
     path: str | os.PathLike[str], features: FeatureSet, theta: Floats, settings: Mapping[str, Any]
 ) -> None:
-    """Write beside ``path``, then take its place. Equal policies give equal bytes."""
-    target = Path(path)
-    if target.is_dir():
-        raise IsADirectoryError(f"cannot save a policy as {str(target)!r}, which is a folder")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot save a policy: there is no folder {str(target.parent)!r}")
+    """Write the file whole or not at all. Equal policies give equal bytes."""
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -52,27 +45,18 @@ def write_policy(
         "game": features.game.to_dict() | {"name": features.game.name},
         "trained_with": dict(settings),
     }
-    target = target.resolve()  # write through a link, not over it
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-                with archive.open(_HEADER, "w") as member:
-                    member.write(json.dumps(header).encode())
-                with archive.open(_WEIGHTS, "w") as member:
-                    npy.write_array(member, theta, version=(1, 0), allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        with archive.open(_HEADER, "w") as member:
+            member.write(json.dumps(header).encode())
+        with archive.open(_WEIGHTS, "w") as member:
+            npy.write_array(member, theta, version=(1, 0), allow_pickle=False)
 
 
 def read_policy(
     path: str | os.PathLike[str], make: Callable[[FeatureSet, Floats, Mapping[str, Any]], _Policy]
 ) -> _Policy:
     """Check a file, and return ``make(features, theta, settings)``."""
-    with Path(path).open("rb") as file:
+    with Path(path).expanduser().open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 header = _read_header(archive)

@@ -14,55 +14,18 @@ from inference.support.errors import TooLargeError, unknown
 from inference.support.limits import Limits
 from klcontrol.model.problem import checked_lam
 from klcontrol.stag_hunt.game import StagHunt
-from policy_gradient.features.indicators import MAX_WEIGHTS, OccupancyFeatures, SightFeatures
-from policy_gradient.features.thesis import (
-    FeatureSet,
-    GridFeatures,
-    Vision,
-    WindowFeatures,
-    checked_game,
-    checked_vision,
-)
-from policy_gradient.learners.natural import CentralizedNatural, DistributedNatural
-from policy_gradient.learners.rollouts import N_MEANS, rollout_bytes
-from policy_gradient.learners.thesis import (
-    INITIAL_SPREAD,
-    Course,
-    CrossEntropy,
-    Learner,
-    Reinforce,
-    is_tabulated,
-)
+from policy_gradient.features.base import MAX_WEIGHTS, Vision, checked_game, checked_vision
+from policy_gradient.learners.base import Learner, Settings
+from policy_gradient.learners.table import CONTROLS, LEARNERS, METHODS
 from policy_gradient.policy import LearnedPolicy
-from policy_gradient.tabulated.arena import slot_bound
-from policy_gradient.tabulated.gradient import BYTES_PER_SLOT
+from policy_gradient.rollouts.batch import BatchMeans
 
 if TYPE_CHECKING:
     import pandas as pd
 
-METHODS = ("reinforce", "ce", "natural")
-CONTROLS = ("centralized", "distributed")
 MAX_ITERATIONS = 10**7
 MAX_ROLLOUTS = 10**8
 _MAX_SPREAD = 1e6
-_MAX_RATE = {"reinforce": 1e6, "ce": 1e6, "natural": 1.0}
-# Those of the thesis's learners are chosen by benchmarks/learning_rates.py.
-DEFAULT_RATES = {
-    ("reinforce", "centralized"): 10.0,
-    ("reinforce", "distributed"): 1.0,
-    ("ce", "centralized"): 1.0,
-    ("ce", "distributed"): 0.2,
-    ("natural", "centralized"): 1.0,
-    ("natural", "distributed"): 1.0,
-}
-_LEARNERS: dict[tuple[str, str], tuple[type[Learner], type[FeatureSet]]] = {
-    ("reinforce", "centralized"): (Reinforce, GridFeatures),
-    ("reinforce", "distributed"): (Reinforce, WindowFeatures),
-    ("ce", "centralized"): (CrossEntropy, GridFeatures),
-    ("ce", "distributed"): (CrossEntropy, WindowFeatures),
-    ("natural", "centralized"): (CentralizedNatural, OccupancyFeatures),
-    ("natural", "distributed"): (DistributedNatural, SightFeatures),
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,15 +46,15 @@ class Fit:
         """
         import pandas as pd
 
-        log_ratios, rewards, hares, stags = self._means.T
+        means = BatchMeans(*self._means.T)
         return pd.DataFrame(
             {
-                "iteration": np.arange(1, len(rewards) + 1),
+                "iteration": np.arange(1, len(self._means) + 1),
                 "step_norm": self._step_norms,
-                "mean_reward": rewards,
-                "mean_cost": self.policy.trained_with["lam"] * log_ratios - rewards,
-                "hare_share": hares,
-                "stag_share": stags,
+                "mean_reward": means.reward,
+                "mean_cost": self.policy.trained_with["lam"] * means.log_ratio - means.reward,
+                "hare_share": means.hare_share,
+                "stag_share": means.stag_share,
             }
         )
 
@@ -149,40 +112,41 @@ def train(
     for kind, given, choices in (("method", method, METHODS), ("control", control, CONTROLS)):
         if not isinstance(given, str) or given not in choices:
             raise ValueError(unknown(kind, given, choices))
-    learner_type, feature_type = _LEARNERS[method, control]
+    if (method, control) not in LEARNERS:
+        raise ValueError(f"the {method} learner has no {control} control")
+    learner_type, feature_type, own_rate = LEARNERS[method, control]
     first, *others = _checked_games(game)
     features = feature_type(first, checked_vision(vision))
-    if learning_rate is None:
-        learning_rate = DEFAULT_RATES[method, control]
-    course = Course(
+    rate = own_rate if learning_rate is None else learning_rate
+    settings = Settings(
         games=[features, *map(features.on, others)],
         lam=checked_lam(lam),
         iterations=checked_count("iterations", iterations),
         rollouts=checked_count("rollouts", rollouts),
-        rate=_checked_rate(learning_rate, method),
-        spread=_checked_spread(initial_spread, method),
+        rate=_checked_rate(rate, method, learner_type.max_rate),
+        spread=_checked_spread(initial_spread, method, learner_type.default_spread),
     )
-    generator = _checked_generator(rng)
-    _check_size(course, memory_limit)
+    generator, learner = _checked_generator(rng), learner_type(settings)
+    _check_size(learner, method, Limits(memory_limit))
 
-    learner = learner_type(course)
     theta = learner.initial(generator)
-    squares, means = np.empty(course.iterations), np.empty((course.iterations, N_MEANS))
-    for iteration in range(course.iterations):
+    squares = np.empty(settings.iterations)
+    means = np.empty((settings.iterations, len(BatchMeans._fields)))
+    for iteration in range(settings.iterations):
         before = theta
         theta, means[iteration] = learner.step(generator, before, iteration)
         squares[iteration] = _squared_distance(theta.ravel(), before.ravel())
-    settings = {
+    trained_with = {
         "method": method,
-        "lam": course.lam,
-        "iterations": course.iterations,
-        "rollouts": course.rollouts,
-        "learning_rate": course.rate,
-        "games": len(course.games),
+        "lam": settings.lam,
+        "iterations": settings.iterations,
+        "rollouts": settings.rollouts,
+        "learning_rate": settings.rate,
+        "games": len(settings.games),
     }
     if initial_spread is not None:
-        settings["initial_spread"] = course.spread
-    return Fit(LearnedPolicy(features, theta, settings), np.sqrt(squares), read_only(means))
+        trained_with["initial_spread"] = settings.spread
+    return Fit(LearnedPolicy(features, theta, trained_with), np.sqrt(squares), read_only(means))
 
 
 @kernel
@@ -201,20 +165,19 @@ def _checked_games(game: object) -> list[StagHunt]:
     return games
 
 
-def _checked_rate(rate: object, method: str) -> float:
-    if not _is_number(rate) or not 0 < float(rate) <= _MAX_RATE[method]:
+def _checked_rate(rate: object, method: str, most: float) -> float:
+    if not _is_number(rate) or not 0 < float(rate) <= most:
         raise ValueError(
-            f"learning_rate for {method} must be above 0 and at most {_MAX_RATE[method]:g}, "
-            f"got {rate!r}"
+            f"learning_rate for {method} must be above 0 and at most {most:g}, got {rate!r}"
         )
     return float(rate)
 
 
-def _checked_spread(spread: object, method: str) -> float:
+def _checked_spread(spread: object, method: str, default: float) -> float:
     if spread is None:
-        return INITIAL_SPREAD
-    if method == "natural":
-        raise ValueError("initial_spread is for reinforce and ce; natural has no random start")
+        return default
+    if not default:
+        raise ValueError(f"initial_spread is for reinforce and ce; {method} has no random start")
     if not _is_number(spread) or not 0 <= float(spread) <= _MAX_SPREAD:
         raise ValueError(f"initial_spread must be from 0 to {_MAX_SPREAD:g}, got {spread!r}")
     return float(spread)
@@ -231,32 +194,24 @@ def _checked_generator(rng: Rng) -> np.random.Generator:
         raise ValueError(f"rng must be a seed of at least 0, or a generator; got {rng!r}") from None
 
 
-def _check_size(course: Course, memory_limit: float | str | None) -> None:
-    games, n = course.games, course.rollouts_each
-    if course.iterations > MAX_ITERATIONS:
-        raise TooLargeError(f"iterations is at most {MAX_ITERATIONS:,}, got {course.iterations:,}")
-    if course.rollouts > MAX_ROLLOUTS:
+def _check_size(learner: Learner, method: str, limits: Limits) -> None:
+    settings, games = learner.settings, learner.settings.games
+    iterations, rollouts = settings.iterations, settings.rollouts
+    if iterations > MAX_ITERATIONS:
+        raise TooLargeError(f"iterations is at most {MAX_ITERATIONS:,}, got {iterations:,}")
+    if rollouts > MAX_ROLLOUTS:
         raise TooLargeError(f"an iteration takes {MAX_ROLLOUTS:,} at most; use fewer rollouts")
-    if not n:
+    if not settings.rollouts_each:
         raise ValueError(
-            f"{course.iterations} iterations of {course.rollouts} rollouts cannot play each of "
-            f"{len(games)} games"
+            f"{iterations} iterations of {rollouts} rollouts cannot play each of {len(games)} games"
         )
     timed = games[0].timed
     n_weights = games[0].size * (max(features.game.horizon for features in games) if timed else 1)
     if n_weights > MAX_WEIGHTS:
         advice = "lower the vision" if games[0].independent else "use distributed control"
         raise TooLargeError(
-            f"the natural learner would need {n_weights:,} weights on this game, and takes "
+            f"the {method} learner would need {n_weights:,} weights on this game, and takes "
             f"{MAX_WEIGHTS:,} at most; {advice}, or the method ce"
         )
-    kept, passing = 32.0 * (n_weights + games[0].n_terms), [0.0]
-    for features in games:
-        game = features.game
-        if not timed and is_tabulated(course, features):
-            kept += BYTES_PER_SLOT * slot_bound(game) + 4 * n * (game.horizon + 10) * game.n_agents
-        else:
-            passing.append(rollout_bytes(features, n))
-    # The distributed natural learner also holds the regressions of all the games of an iteration.
-    size = kept + max(passing) * (1 + course.games_at_once * (timed and games[0].independent))
-    Limits(memory_limit).check(size, f"{course.rollouts:,} rollouts", "use fewer rollouts")
+    size = 32.0 * (n_weights + games[0].n_terms) + learner.bytes_needed()
+    limits.check(size, f"{rollouts:,} rollouts", "use fewer rollouts")

@@ -13,7 +13,7 @@ from klcontrol.solvers.solution import Options
 from klcontrol.solvers.table import SOLVERS, compared_solvers
 from policy_gradient import CONTROLS, train
 from policy_gradient import METHODS as LEARNERS
-from policy_gradient.features.thesis import checked_vision
+from policy_gradient.features.base import checked_vision
 
 PolicyAndColumns: TypeAlias = tuple[TrajectoryDistribution, dict[str, Any]]
 

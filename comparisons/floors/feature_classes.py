@@ -19,7 +19,8 @@ from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import Policy
 from klcontrol.solvers.exact.policy import OptimalPolicy
 from klcontrol.stag_hunt.game import StagHunt
-from policy_gradient.features.thesis import GridFeatures, WindowFeatures, checked_vision
+from policy_gradient.features.base import checked_vision
+from policy_gradient.features.thesis import GridFeatures, WindowFeatures
 from policy_gradient.policy import LearnedPolicy
 
 Features: TypeAlias = Callable[[int, Ints, Ints], Any]

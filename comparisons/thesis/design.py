@@ -11,8 +11,7 @@ from comparisons.comparing.request import DEFAULT_LAMS, MAX_ROWS, checked_lams
 from inference.support.arrays import checked_count
 from inference.support.errors import TooLargeError
 from klcontrol import StagHunt
-from policy_gradient import CONTROLS
-from policy_gradient.training import DEFAULT_RATES
+from policy_gradient import CONTROLS, DEFAULT_RATES
 
 THESIS_METHODS = ("reinforce", "ce")
 COSTS = ("end", "path")

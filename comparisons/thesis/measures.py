@@ -1,11 +1,14 @@
 """The thesis's measures of a policy, taken as it takes them: over sampled games."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
-from comparisons.tournaments import hunters_on_prey
-from inference.support.arrays import Floats, Ints
+from inference.support.arrays import Floats
 from klcontrol import StagHunt
 from klcontrol.policies.protocol import Policy, drawn, given, of_moves
+from klcontrol.policies.rollout import Transition
 from klcontrol.stag_hunt.regimes import find_regime
 
 GAMES = 1000
@@ -21,38 +24,32 @@ def thesis_measures(
     counts toward ``mean_reward``, whichever cost the policy was trained with.
     """
     greedy = find_regime(policy, ties=False).path
-    paths, log_probs = _play(policy, game, games, np.random.default_rng(seed), greedy)
-    on_hares, on_stags = hunters_on_prey(game, paths)
-    if control == "centralized":
-        probabilities = np.exp(log_probs.sum(axis=2))
-        states = paths[:, 1:].reshape(-1, game.n_agents)
-        rewards = game.payoffs.total(game.horizon, states).reshape(
-            on_hares.shape
-        )  # T is always scored
-    else:
-        probabilities = np.exp(log_probs).mean(axis=2)
-        rewards = (on_hares * game.hare_reward + on_stags * game.stag_reward) / game.n_agents
+    moves, _ = game.passive.moves_between(greedy[:-1], greedy[1:])
+    rng, shape = np.random.default_rng(seed), (games, game.n_agents)
+    sampled = _measured(game, control, policy.play(games, lambda t: drawn(rng.random(shape))))
+    along_greedy = _measured(game, control, policy.play(1, lambda t: given(moves[None, t])))
     return {
-        "action_probability": probabilities[1:].mean(),
-        "end_reward": rewards[1:, -1].mean(),
-        "mean_reward": rewards[1:].mean(),
-        "map_reward": rewards[0].max(),
-        "map_action_probability": probabilities[0].mean(),
-        "hare_share": on_hares[1:].mean() / game.n_agents,
-        "stag_share": on_stags[1:].mean() / game.n_agents,
+        "action_probability": sampled["probability"].mean(),
+        "end_reward": sampled["reward"][-games:].mean(),
+        "mean_reward": sampled["reward"].mean(),
+        "map_reward": along_greedy["reward"].max(),
+        "map_action_probability": along_greedy["probability"].mean(),
+        "hare_share": sampled["on_hare"].mean(),
+        "stag_share": sampled["on_stag"].mean(),
     }
 
 
-def _play(
-    policy: Policy, game: StagHunt, games: int, rng: np.random.Generator, first: Ints
-) -> tuple[Ints, Floats]:
-    """Follow the path ``first``, then sample games. Also returns each move's log-probability."""
-    paths = np.tile(first, (games + 1, 1, 1))
-    log_probs = np.empty((games + 1, game.horizon, game.n_agents))
-    for t in range(game.horizon):
-        moves, tables = policy.decide(t, paths[1:, t], drawn(rng.random((games, game.n_agents))))
-        paths[1:, t + 1] = game.passive.step(paths[1:, t], moves)
-        log_probs[1:, t] = of_moves(tables, moves)
-        moves, _ = game.passive.moves_between(paths[:1, t], paths[:1, t + 1])
-        log_probs[:1, t] = of_moves(policy.decide(t, paths[:1, t], given(moves))[1], moves)
-    return paths, log_probs
+def _measured(
+    game: StagHunt, control: str, rollout: Iterable[Transition[Floats]]
+) -> dict[str, Any]:
+    """By name, arrays with a row for each step and episode, step by step."""
+    steps = list(rollout)
+    states = np.concatenate([step.next_states for step in steps])
+    log_probs = np.concatenate([of_moves(step.details, step.moves) for step in steps])
+    paid, central = game.payoffs.earnings(game.horizon, states), control == "centralized"
+    return {
+        "probability": np.exp(log_probs.sum(axis=1) if central else log_probs),
+        "reward": paid.team if central else paid.own.mean(axis=1),
+        "on_hare": game.has_hare.take(states),
+        "on_stag": paid.in_quorum,
+    }

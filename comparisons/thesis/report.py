@@ -1,6 +1,7 @@
 """The report of the reproduction. Figures 1 to 12 have the numbers of the thesis's own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 import pandas as pd
@@ -47,8 +48,8 @@ def write_report(results: Results, conclusions: Sequence[Conclusion], folder: Ru
     write_page(folder, "The thesis, against the exact optimum", lead, sections)
 
 
-def _chart(count: int, name: str, figure: Figure, caption: str) -> Chart:
-    return Chart(f"{count:02}-{name}", figure, caption, f"Figure {count}")
+def _chart(count: int, name: str, caption: str, draw: Callable[..., Figure], *of: object) -> Chart:
+    return Chart(f"{count:02}-{name}", partial(draw, *of), caption, f"Figure {count}")
 
 
 def _interval(estimate: Estimate) -> str:
@@ -111,34 +112,34 @@ def _transitions(results: Results) -> pd.DataFrame:
 
 
 def _setup(results: Results) -> Iterator[Block]:
-    yield _chart(
-        1, "game", setup.game_figure(results),
+    caption = (
         "The game: two hunters, four hares worth 1, a stag worth 3, and four steps. The start "
-        "cells are inferred from the thesis's text. Beside it, "
-        "p* with end cost: its greedy path in bold, and samples.",
-    )  # fmt: skip
-    yield _chart(2, "basis", setup.basis_figure(), "The nine radial basis functions on the cells.")
-    yield _chart(3, "vision", setup.vision_figure(), "What each hunter sees from its start.")
+        "cells are inferred from the thesis's text. Beside it, p* with end cost: its greedy "
+        "path in bold, and samples."
+    )
+    yield _chart(1, "game", caption, setup.game_figure, results)
+    yield _chart(2, "basis", "The nine radial basis functions on the cells.", setup.basis_figure)
+    yield _chart(3, "vision", "What each hunter sees from its start.", setup.vision_figure)
 
 
 def _learning(results: Results) -> Iterator[Block]:
     caption = "The size of the update of θ at each iteration. Each line is one seed."
-    yield _chart(4, "convergence", drawn.convergence_figure(results), caption)
+    yield _chart(4, "convergence", caption, drawn.convergence_figure, results)
     caption = "The share of moves that end on prey while CE learns with path cost, a line a seed. "
     caption += "No prey is within one move, so 0.75 is the most possible."
-    yield _chart(5, "prey", drawn.prey_figure(results), caption)
+    yield _chart(5, "prey", caption, drawn.prey_figure, results)
 
 
 def _control(results: Results, control: str, first: int) -> Iterator[Block]:
     action = "joint move" if control == "centralized" else "move of one hunter (for p*, given "
     action += "the moves of the hunters before it)" * (control != "centralized")
     caption = f"How deterministic the policies are. An action is a {action}. {BANDS}"
-    yield _chart(first, f"{control}-actions", drawn.probability_figure(results, control), caption)
+    yield _chart(first, f"{control}-actions", caption, drawn.probability_figure, results, control)
     caption = f"Rewards. The dotted lines are the best reward along the greedy path. {BANDS}"
-    yield _chart(first + 1, f"{control}-rewards", drawn.reward_figure(results, control), caption)
+    yield _chart(first + 1, f"{control}-rewards", caption, drawn.reward_figure, results, control)
     caption = "The share of policies whose greedy path catches the stag (payoff), a hare (risk) "
     caption += "or nothing. Left of the vertical line p* is payoff; right of it, risk."
-    yield _chart(first + 2, f"{control}-regimes", drawn.regime_figure(results, control), caption)
+    yield _chart(first + 2, f"{control}-regimes", caption, drawn.regime_figure, results, control)
 
 
 def _tournament(results: Results) -> Iterator[Block]:
@@ -148,12 +149,12 @@ def _tournament(results: Results) -> Iterator[Block]:
         "each game anew for the team's reward, with full sight, and plays fewer matches. It gives "
         "up reward to save control cost, so at large λ a learned policy can earn more."
     )
-    yield _chart(12, "tournament", drawn.tournament_figure(results), caption)
+    yield _chart(12, "tournament", caption, drawn.tournament_figure, results)
     caption = (
         "The tournament with path cost: rewards, and how often a stag is caught. A set of games "
         f"is {TRAINING_SET_SIZE} from the tournament's generator, drawn apart from those played."
     )
-    yield _chart(13, "stags", drawn.stag_figure(results), caption)
+    yield _chart(13, "stags", caption, drawn.stag_figure, results)
     caption = (
         "The tournament with path cost: rewards with 95% intervals, and shares of matches won. "
         "The thesis has a reward of 1.5 to 2 at "
@@ -183,18 +184,18 @@ def _beyond(results: Results) -> Iterator[Block]:
             "REINFORCE and CE on the right, and no bound on the left. The natural learner has "
             f"richer features, and {results.design.side_seeds} seeds."
         )
-        yield _chart(count, f"{control}-kl", drawn.kl_figure(results, control), caption)
+        yield _chart(count, f"{control}-kl", caption, drawn.kl_figure, results, control)
     yield Table(_reverse_kls(results), "Mean reverse KL in nats, with its 95% interval.", True)
     caption = (
         "The learned weights with path cost, averaged over seeds. Centralized: the logit of both "
         "hunters standing on a cell, less its mean. Distributed: the weight of a hare at each "
         "place around the cell moved to, which is the centre; a stag counts double."
     )
-    yield _chart(16, "weights", setup.weights_figure(results), caption)
+    yield _chart(16, "weights", caption, setup.weights_figure, results)
     caption = "The share of policies in the payoff regime, by multiple of the learning rate."
-    yield _chart(17, "learning-rates", drawn.rate_figure(results, "payoff"), caption)
+    yield _chart(17, "learning-rates", caption, drawn.rate_figure, results, "payoff")
     caption = "The mean reverse KL, by multiple of the learning rate."
-    yield _chart(18, "learning-rates-kl", drawn.rate_figure(results, "reverse_kl"), caption)
+    yield _chart(18, "learning-rates-kl", caption, drawn.rate_figure, results, "reverse_kl")
 
 
 def _reverse_kls(results: Results) -> pd.DataFrame:

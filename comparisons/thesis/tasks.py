@@ -124,13 +124,14 @@ def _match_seed(root: int, seed: int) -> int:
 
 def tournament_tasks(design: Design, rows: Sequence[Row], root: int) -> dict[str, Task]:
     """Every task returns the outcomes of a match, each under its entrant's ``match_labels``."""
-    squads: dict[int, list[Row]] = {}
+    by_seed: dict[int, list[Row]] = {}
     for row in rows:
         if "theta" in row and row["control"] == "distributed":
-            squads.setdefault(row["seed"], []).append(row)
+            by_seed.setdefault(row["seed"], []).append(row)
     tasks: dict[str, Task] = {}
-    for seed, squad in squads.items():
-        labels, thetas = list(map(match_labels, squad)), np.array([row["theta"] for row in squad])
+    for seed, entrants in by_seed.items():
+        labels = list(map(match_labels, entrants))
+        thetas = np.array([row["theta"] for row in entrants])
         key = f"match|{seed}#{task_seed(root, *map(str, labels))}"  # other entrants, another task
         tasks[key] = partial(_match, labels, thetas, _match_seed(root, seed))
     for seed in range(max(design.side_seeds // 2, 1)):

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from inference.support.arrays import Floats, Ints, log_of
 from inference.support.logspace import log_sum
+from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import checked_lam
 from klcontrol.policies.adapters import SUM_TOLERANCE
 from klcontrol.policies.move_tables import plain_numbers
@@ -114,7 +115,7 @@ def control_penalty(
             f"got shapes {taken.shape} and {legal.shape}"
         )
     effects = np.arange(len(MOVES)) * legal
-    alike = effects == np.take_along_axis(effects, taken[..., None], axis=-1)
+    unlike = effects != np.take_along_axis(effects, taken[..., None], axis=-1)
     log_passive = -np.log(legal.sum(axis=-1))
     if table.shape != legal.shape:
         if not taken.ndim or table.shape != (*taken.shape[:-1], len(MOVES) ** taken.shape[-1]):
@@ -122,19 +123,12 @@ def control_penalty(
                 f"probabilities must have shape {legal.shape}, or (..., 5**M) over joint moves; "
                 f"got {table.shape}"
             )
-        alike, log_passive = _jointly(alike), log_passive.sum(axis=-1)
+        unlike = joint_sums(unlike.reshape(-1, *unlike.shape[-2:])).reshape(table.shape)  # by any
+        log_passive = log_passive.sum(axis=-1)
     weights = np.exp(table) if log else table
     totals = weights.sum(axis=-1)
     if not ((weights >= 0).all() and (abs(totals - 1) <= SUM_TOLERANCE).all()):
         raise ValueError("probabilities must be at least 0 and sum to one; are they logits?")
-    log_taken = log_sum(np.where(alike, table if log else log_of(table), -np.inf))
+    log_taken = log_sum(np.where(unlike, -np.inf, table if log else log_of(table)))
     penalties: Floats = lam * (log_taken - np.log(totals) - log_passive)
     return penalties
-
-
-def _jointly(marks: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """From each hunter's marked moves (..., hunter, move), mark the joint moves."""
-    joint = marks[..., 0, :]
-    for hunter in range(1, marks.shape[-2]):
-        joint = (joint[..., None] & marks[..., hunter, None, :]).reshape(*marks.shape[:-2], -1)
-    return joint

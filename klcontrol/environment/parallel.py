@@ -1,6 +1,5 @@
 """The stag hunt as a PettingZoo ``ParallelEnv``, for training with other libraries."""
 
-from collections import Counter
 from collections.abc import Mapping
 from operator import index
 from pathlib import Path
@@ -11,10 +10,7 @@ from numpy.typing import NDArray
 
 from inference.support.arrays import Ints
 from inference.support.errors import TooLargeError, unknown
-from klcontrol.environment.observations import (
-    Observation,
-    observe,
-)
+from klcontrol.environment.observations import Observation, observe
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
 
@@ -78,8 +74,6 @@ class StagHuntEnv(ParallelEnv):  # type: ignore[misc]
         self.possible_agents = [f"hunter_{hunter}" for hunter in range(game.n_agents)]
         self.agents: list[str] = []
         self._t, self._states = 0, game.starts
-        self._hares = set(np.flatnonzero(game.has_hare).tolist())
-        self._stags = set(np.flatnonzero(game.has_stag).tolist())
 
         last_cell = [size - 1 for size in game.shape]
         self.state_space = _counts_up_to([game.horizon, *last_cell * game.n_agents])
@@ -130,11 +124,11 @@ class StagHuntEnv(ParallelEnv):  # type: ignore[misc]
         agents = self.possible_agents
         self._states = self.game.passive.step(self._states, np.array(self._moves(actions)))
         self._t += 1
-        team, own = self._pay()
-        over = self._t == self.game.horizon
+        earned = self.game.payoffs.earnings(self._t, self._states[None])
+        team, over = earned.team.item(), self._t == self.game.horizon
         if over:
             self.agents = []
-        paid = [team] * len(agents) if self.reward_mode == "team" else own
+        paid = [team] * len(agents) if self.reward_mode == "team" else earned.own[0].tolist()
         return (
             self._observations(),
             dict(zip(agents, paid, strict=True)),
@@ -163,21 +157,6 @@ class StagHuntEnv(ParallelEnv):  # type: ignore[misc]
                     f"({', '.join(MOVES)}), got {actions[agent]!r}"
                 )
         return moves
-
-    def _pay(self) -> tuple[float, list[float]]:
-        """The team's reward and each hunter's, on plain numbers, which is quicker."""
-        game, states = self.game, self._states.tolist()
-        if game.cost == "end" and self._t < game.horizon:
-            return 0.0, [0.0] * len(states)
-        team, pay = 0.0, {}
-        for state, heads in Counter(states).items():
-            if state in self._hares:
-                pay[state] = game.hare_reward
-                team += heads * game.hare_reward
-            elif state in self._stags and heads >= game.quorum:
-                pay[state] = game.stag_reward
-                team += (heads if game.stag_pays == "each" else 1) * game.stag_reward
-        return team, [pay.get(state, 0.0) for state in states]
 
     def _observations(self) -> _Observations:
         vectors, masks = observe(self.game, self._t, self._states)

@@ -1,1 +1,1 @@
-"""What a learned policy sees of its options."""
+"""What a learned policy sees of its actions."""

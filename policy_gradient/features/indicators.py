@@ -7,11 +7,9 @@ import numpy as np
 
 from inference.support.arrays import Ints
 from inference.support.compiled import kernel
-from policy_gradient.features.sight import HARE, HUNTER, STAG, reachable, window_shape, window_terms
+from policy_gradient.features.base import FeatureSet
+from policy_gradient.features.sight import HARE, HUNTER, STAG, moves_from, window_terms
 from policy_gradient.features.terms import Terms
-from policy_gradient.features.thesis import FeatureSet
-
-MAX_WEIGHTS = 20_000_000  # over all time steps
 
 
 class OccupancyFeatures(FeatureSet):
@@ -29,7 +27,7 @@ class OccupancyFeatures(FeatureSet):
 
     @cached_property
     def _numbers(self) -> Ints:
-        cells = reachable(self.game, self.game.starts)
+        cells = np.flatnonzero(moves_from(self.game, self.game.starts) <= self.game.horizon)
         numbers = np.full(self.game.is_open.size, len(cells), np.int32)
         numbers[cells] = np.arange(len(cells))
         return numbers
@@ -95,8 +93,8 @@ class SightFeatures(FeatureSet):
 
     @property
     def blocks(self) -> dict[str, tuple[int, ...]]:
-        window, distances = window_shape(self.vision), sum(self.vision) + 1
-        seen = dict.fromkeys(("hares", "stags", "hunters"), window)
+        distances = sum(self.vision) + 1
+        seen = dict.fromkeys(("hares", "stags", "hunters"), self.window)
         hunts = (2, distances, distances + 1)
         return {**seen, "nearest_hare": (distances + 1,), "stag_hunts": hunts}
 
@@ -104,7 +102,7 @@ class SightFeatures(FeatureSet):
         seen = window_terms(self.game, self.vision, states)
         start = np.zeros_like(seen.start)
         index = np.empty(2 * len(seen.ids) + len(start), np.int32)
-        kinds, rows, columns = np.indices((3, *window_shape(self.vision))).reshape(3, -1)
+        kinds, rows, columns = np.indices((3, *self.window)).reshape(3, -1)
         places = kinds, rows - self.vision[0], columns - self.vision[1]
         _add_relations(*seen, *places, self.game.quorum, sum(self.vision) + 1, start, index)
         return Terms(start, index[: start[-1]].copy())

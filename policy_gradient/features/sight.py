@@ -25,16 +25,6 @@ def moves_from(game: StagHunt, starts: ArrayLike) -> Ints:
     return moves
 
 
-def reachable(game: StagHunt, starts: ArrayLike) -> Ints:
-    """The cells within the horizon's reach of any of ``starts``, in order."""
-    return np.flatnonzero(moves_from(game, starts) <= game.horizon)
-
-
-def window_shape(vision: tuple[int, int]) -> tuple[int, int]:
-    """The rows and columns that a hunter sees."""
-    return 2 * vision[0] + 1, 2 * vision[1] + 1
-
-
 def window_terms(game: StagHunt, vision: tuple[int, int], states: Ints) -> Terms:
     """One row for each state, hunter and move, with a term (kind, row, column) per thing seen."""
     start = np.zeros(states.size * len(STEPS) + 1, np.int64)
@@ -58,7 +48,7 @@ def _look(
     seen = np.empty((room, 3), np.int64)  # kind, row, column
     rows, columns = np.empty(n_hunters, np.int64), np.empty(n_hunters, np.int64)
     index = np.empty(4 * len(start) + len(STEPS) * room, np.int32)
-    option = end = 0
+    action = end = 0
     for state in range(len(states)):
         for hunter in range(n_hunters):
             rows[hunter] = states[state, hunter] // n_columns
@@ -88,6 +78,6 @@ def _look(
                     y, x = seen[k, 1] - r + tall, seen[k, 2] - c + wide
                     index[end] = (seen[k, 0] * height + y) * width + x
                     end += (y >= 0) & (y < height) & (x >= 0) & (x < width)
-                option += 1
-                start[option] = end
+                action += 1
+                start[action] = end
     return index[:end]

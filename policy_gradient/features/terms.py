@@ -1,6 +1,6 @@
 """Sparse features. A logit is a sum of a few *terms*, each an entry of one table of weights.
 
-"A hare two cells to the left" is a term. A feature set says which terms each option has, and how
+"A hare two cells to the left" is a term. A feature set says which terms each action has, and how
 the table follows, linearly, from θ.
 """
 

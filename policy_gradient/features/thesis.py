@@ -1,57 +1,24 @@
-"""The thesis's features, and what every feature set offers to policies and learners.
+"""The features of the thesis's learners.
 
 The thesis's vector is concat(φ(x′), φ(x)). The φ(x) half is the same for every move and cancels
 in the softmax, so only φ(x′) is kept: 14 weights on ``duo``, and 34 under distributed control.
 """
 
 import math
-from abc import ABC, abstractmethod
 from functools import cached_property, lru_cache
-from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from inference.support.arrays import Floats, Ints, checked_count, read_only
+from inference.support.arrays import Floats, Ints, read_only
 from inference.support.compiled import kernel
-from inference.support.errors import TooLargeError
 from klcontrol.model.problem import Problem
 from klcontrol.stag_hunt.game import StagHunt
-from klcontrol.stag_hunt.grid import MOVES
-from policy_gradient.features.sight import window_shape, window_terms
+from policy_gradient.features.base import N_MOVES, FeatureSet, Vision, checked_game, checked_vision
+from policy_gradient.features.sight import window_terms
 from policy_gradient.features.terms import Terms
 
-Vision: TypeAlias = int | tuple[int, int] | list[int]
-
-N_MOVES = len(MOVES)
-RBF_OVERLAP = 3.0
-MAX_VISION = 20
-MAX_CENTRALIZED_HUNTERS = 4
-MAX_DISTRIBUTED_HUNTERS = 5000  # each looks for all the others
-_UNORDERED = ("hunters", "walls")
-
-
-def checked_game(game: object) -> StagHunt:
-    """Return the game, or say why a learner cannot play it."""
-    if not isinstance(game, StagHunt):
-        got = "a general Problem" if isinstance(game, Problem) else type(game).__name__
-        hint = f"; use StagHunt.load({game!r})" if isinstance(game, str) else ""
-        raise ValueError(
-            "learned policies play a StagHunt, whose grid and prey their features describe; "
-            f"got {got}{hint}"
-        )
-    return game
-
-
-def checked_vision(vision: object) -> tuple[int, int]:
-    """Return the vision radius along rows and along columns."""
-    radii = vision if isinstance(vision, tuple | list) else (vision, vision)
-    if len(radii) != 2:
-        raise ValueError(f"vision must be a radius or a pair (rows, columns), got {vision!r}")
-    rows, columns = (checked_count("vision", radius, 0) for radius in radii)
-    if max(rows, columns) > MAX_VISION:
-        raise TooLargeError(f"vision is at most {MAX_VISION}, got {vision!r}")
-    return rows, columns
+RBF_OVERLAP = 3.0  # the thesis gives none; this makes σ two thirds of the spacing
 
 
 @lru_cache(maxsize=64)
@@ -78,113 +45,6 @@ def _on_functions(amounts: Floats, shape: tuple[int, int]) -> Floats:
 
 def _radial_shape(shape: tuple[int, int]) -> tuple[int, ...]:
     return tuple(radial_basis(length).shape[1] for length in shape)
-
-
-class FeatureSet(ABC):
-    """Features of the options that a policy chooses among, on one game.
-
-    Attributes
-    ----------
-    name
-        What a saved policy calls this set.
-    independent
-        Whether each hunter chooses among its 5 moves, or one controller among all joint moves.
-    timed
-        Whether each time step has a θ of its own.
-    needs
-        The keys that another game must share for the weights to keep their meaning.
-    """
-
-    name: ClassVar[str]
-    independent: ClassVar[bool]
-    timed: ClassVar[bool] = False
-    needs: ClassVar[tuple[str, ...]] = ()
-
-    def __init__(self, game: StagHunt, vision: tuple[int, int]) -> None:
-        self.game, self.vision = game, vision
-        if not self.independent and game.n_agents > MAX_CENTRALIZED_HUNTERS:
-            raise TooLargeError(
-                f"a centralized learner weighs all 5^{game.n_agents} joint moves of "
-                f"{game.n_agents} hunters at every step, and takes {MAX_CENTRALIZED_HUNTERS} "
-                "hunters at most; use distributed control"
-            )
-        if game.n_agents > MAX_DISTRIBUTED_HUNTERS:
-            raise TooLargeError(
-                f"a learned policy takes {MAX_DISTRIBUTED_HUNTERS:,} hunters at most, "
-                f"got {game.n_agents:,}"
-            )
-
-    @property
-    @abstractmethod
-    def blocks(self) -> dict[str, tuple[int, ...]]:
-        """The name and shape of each run of weights in θ, in order."""
-
-    @abstractmethod
-    def terms(self, states: Ints) -> Terms:
-        """The terms of each next joint state; if ``independent``, of each hunter's 5 moves."""
-
-    def on(self, game: object) -> Self:
-        """Return these features on another game, or say why their meaning would change."""
-        other = checked_game(game)
-        for key in self.needs:
-            ours, theirs = getattr(self.game, key), getattr(other, key)
-            same = sorted(ours) == sorted(theirs) if key in _UNORDERED else ours == theirs
-            if not same:
-                raise ValueError(
-                    f"a centralized policy is tied to its game: it was made for {key} = "
-                    f"{ours!r:.80}, and this game has {theirs!r:.80}; a distributed policy plays "
-                    "any game"
-                )
-        return type(self)(other, self.vision)
-
-    @cached_property
-    def size(self) -> int:
-        """How many weights θ has, per time step if ``timed``."""
-        return sum(map(math.prod, self.blocks.values()))
-
-    @cached_property
-    def n_terms(self) -> int:
-        """The length of the table of terms."""
-        return self.size
-
-    def expand(self, theta: Floats) -> Floats:
-        """The weight of every term."""
-        return theta
-
-    def contract(self, amounts: Floats) -> Floats:
-        """Turn amounts per term into amounts per feature: the transpose of ``expand``."""
-        return amounts
-
-    def split(self, theta: Floats) -> dict[str, Floats]:
-        """Views of θ's ``blocks``, each in its shape."""
-        named, first = {}, 0
-        for name, shape in self.blocks.items():
-            run = theta[..., first : first + math.prod(shape)]
-            named[name], first = run.reshape(*run.shape[:-1], *shape), first + run.shape[-1]
-        return named
-
-    def tables(self, theta: Floats) -> list[Floats]:
-        """The weight of every term at each time step.
-
-        Rows of a timed θ are matched by the steps that are left; the first serves for any more.
-        """
-        horizon = self.game.horizon
-        if not self.timed:
-            return [self.expand(theta)] * horizon
-        return [self.expand(theta[max(len(theta) - left, 0)]) for left in range(horizon, 0, -1)]
-
-    def basis(self, terms: Terms) -> tuple[Terms, Floats]:
-        """Number the terms in use from 0, and return each one's feature vector with them."""
-        used, ids = np.unique(terms.ids, return_inverse=True)
-        vectors = np.zeros((len(used), self.size))
-        for row, term in enumerate(used):
-            vectors[row] = self.contract(np.eye(1, self.n_terms, term)[0])
-        return Terms(terms.start, ids.astype(np.int32)), vectors
-
-    def dense(self, states: Ints) -> Floats:
-        """The feature vector of each row of ``terms(states)``."""
-        terms, vectors = self.basis(self.terms(states))
-        return np.asarray(terms.matrix(len(vectors)) @ vectors)
 
 
 class GridFeatures(FeatureSet):
@@ -251,11 +111,6 @@ class WindowFeatures(FeatureSet):
 
     name = "window"
     independent = True
-
-    @cached_property
-    def window(self) -> tuple[int, int]:
-        """The rows and columns that a hunter sees."""
-        return window_shape(self.vision)
 
     @property
     def blocks(self) -> dict[str, tuple[int, ...]]:

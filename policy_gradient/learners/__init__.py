@@ -1,1 +1,1 @@
-"""The learners, and the rollouts that they learn from."""
+"""The learners, and the table that names them."""

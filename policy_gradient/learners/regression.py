@@ -32,17 +32,18 @@ def stacked(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
     start = offsets(np.concatenate([np.diff(part.terms.start) for part in parts]))
-    index = np.concatenate([part.terms.ids for part in parts])
-    return Rows(Terms(start, index), *(np.concatenate([p[k] for p in parts]) for k in (1, 2, 3)))
+    arrays = [(part.terms.ids, part.values, part.counts, part.totals) for part in parts]
+    ids, values, counts, totals = map(np.concatenate, zip(*arrays, strict=True))
+    return Rows(Terms(start, ids), values, counts, totals)
 
 
 def ridge(rows: Rows, damping: float, rounds: int) -> Ridge:
     """Approach the x that minimises Σ (target − row·x)² + damping |x|², starting from 0."""
-    start, index = rows.terms
+    (start, index), values, counts, totals = rows
     used = np.zeros(index.max(initial=0) + 1, np.uint32)
     columns, numbers = np.empty_like(index), np.empty(len(index), np.uint32)
     x = np.zeros(_renumber(index, used, columns, numbers))
-    explained = _conjugate_gradients(start, numbers, *rows[1:], damping, rounds, x)
+    explained = _conjugate_gradients(start, numbers, values, counts, totals, damping, rounds, x)
     return Ridge(columns[: len(x)], x, explained)
 
 
@@ -82,7 +83,7 @@ def _conjugate_gradients(
         for j in range(len(x)):
             image[j] = residual[j] / (diagonal[j] + damping)
             size += residual[j] * image[j]
-        if size < 1e-20:
+        if size < 1e-20:  # solved, to rounding
             break
         for j in range(len(x)):
             direction[j] = image[j] + size / previous * direction[j]

@@ -121,7 +121,7 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
 def test_bad_paths_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="no folder"):
         quick().save(tmp_path / "missing" / "policy")
-    with pytest.raises(IsADirectoryError, match="is a folder"):
+    with pytest.raises(IsADirectoryError, match=tmp_path.name):
         quick().save(tmp_path)
     with pytest.raises(FileNotFoundError, match="missing"):
         load_policy(tmp_path / "missing")

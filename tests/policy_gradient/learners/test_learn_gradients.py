@@ -14,10 +14,11 @@ from policy_gradient import LearnedPolicy, centralized_features, distributed_fea
 from policy_gradient.features.indicators import OccupancyFeatures, SightFeatures
 from policy_gradient.features.terms import Terms
 from policy_gradient.features.thesis import GridFeatures, WindowFeatures
-from policy_gradient.learners.credit import hunter_rows
+from policy_gradient.learners.advantages import hunter_rows
+from policy_gradient.learners.base import Settings
 from policy_gradient.learners.regression import Rows, ridge, stacked
-from policy_gradient.learners.rollouts import Rollouts
-from policy_gradient.learners.thesis import Course, CrossEntropy, Reinforce
+from policy_gradient.learners.thesis import CrossEntropy, Reinforce
+from policy_gradient.rollouts.batch import Rollouts
 from policy_gradient.tabulated.gradient import TabulatedGradient
 
 STEPS = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]
@@ -163,9 +164,9 @@ def test_sampled_gradients_match_enumeration(learner, kind, cost, hunters):
     shares = [p @ (own == prize).mean(axis=(1, 2)) for prize in (1.0, 3.0)]
     means = np.array([p @ log_ratios.sum(axis=1), p @ paid[:, 0], *shares])
 
-    weighting = learner(Course([features], LAM, 1, n, 1.0)).weighting(features)
+    weighting = learner(Settings([features], LAM, 1, n, 1.0)).weighting(features)
     tabulated = TabulatedGradient(features, LAM, n, weighting)
-    batches = (Rollouts(features, features.tables(theta), LAM, n, rng) for _ in range(60))
+    batches = (Rollouts(features, theta, LAM, n, rng) for _ in range(60))
     for runs in (
         [tabulated(theta, rng) for _ in range(60)],
         [(batch.gradient(weighting), batch.means) for batch in batches],
@@ -189,7 +190,7 @@ def test_hunters_advantages_give_the_slope_of_the_team_cost(cost):
     slopes = np.array([objective(theta + h) - objective(theta - h) for h in nudges]) / 2e-5
     samples = []
     for _ in range(40):
-        by_time = hunter_rows(Rollouts(features, features.tables(theta), LAM, n, rng))
+        by_time = hunter_rows(Rollouts(features, theta, LAM, n, rng))
         samples.append(np.ravel([as_matrix(r, features.size).T @ r.totals / n for r in by_time]))
     assert_agree(samples, slopes)
 

@@ -10,7 +10,7 @@ from comparisons import evaluate
 from klcontrol import Problem, StagHunt, TooLargeError, passive_policy, solve
 from policy_gradient import CONTROLS, METHODS, centralized_features, train
 from policy_gradient.features.thesis import GridFeatures
-from policy_gradient.learners.thesis import Course
+from policy_gradient.learners.base import Settings
 
 DUO, DUO_PATH, FIELD = map(StagHunt.load, ("duo", "duo-path", "field"))
 every_learner = pytest.mark.parametrize(
@@ -115,9 +115,9 @@ def test_training_on_a_set_carries_over_to_fresh_games(method):
     ("count", "iterations", "rollouts"), [(3, 1, 2000), (50, 4, 300), (9, 9, 1)]
 )
 def test_every_game_is_played_within_the_budget(count, iterations, rollouts):
-    course = Course([GridFeatures(DUO, (2, 2))] * count, 1.0, iterations, rollouts, 1.0)
-    assert {game for k in range(iterations) for game in course.turn(k)} == set(range(count))
-    assert 0 < len(course.turn(0)) * course.rollouts_each <= rollouts
+    settings = Settings([GridFeatures(DUO, (2, 2))] * count, 1.0, iterations, rollouts, 1.0)
+    assert {game for k in range(iterations) for game in settings.turn(k)} == set(range(count))
+    assert 0 < len(settings.turn(0)) * settings.rollouts_each <= rollouts
 
 
 @every_learner

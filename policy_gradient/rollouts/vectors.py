@@ -46,8 +46,8 @@ def absolute_sum(values: Floats) -> float:
     return total
 
 
-def _levels_passed(context: Any, levels: Any, row: Any, value: Any) -> Any:
-    """How many of ``levels[4 * row : 4 * row + 4]`` are at most ``value``; all are uint32."""
+def _thresholds_passed(context: Any, thresholds: Any, row: Any, value: Any) -> Any:
+    """How many of ``thresholds[4 * row : 4 * row + 4]`` are at most ``value``, all uint32."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         four = ir.VectorType(ir.IntType(32), 4)
@@ -58,10 +58,10 @@ def _levels_passed(context: Any, levels: Any, row: Any, value: Any) -> Any:
         passed = builder.icmp_unsigned("<=", builder.load(address, align=4), copies)
         return builder.ctpop(builder.zext(builder.bitcast(passed, ir.IntType(4)), ir.IntType(64)))
 
-    return types.uint64(levels, types.uint64, types.uint32), emit
+    return types.uint64(thresholds, types.uint64, types.uint32), emit
 
 
-levels_passed = intrinsic(_levels_passed)
+thresholds_passed = intrinsic(_thresholds_passed)
 
 
 @subkernel

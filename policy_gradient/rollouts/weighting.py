@@ -5,7 +5,8 @@ from typing import NamedTuple
 from inference.support.arrays import Floats
 from inference.support.compiled import kernel
 from inference.support.logspace import exp_in_place
-from policy_gradient.tabulated.vectors import absolute_sum, largest
+from klcontrol.model.payoffs import Earnings
+from policy_gradient.rollouts.vectors import absolute_sum, largest
 
 
 class Weighting(NamedTuple):
@@ -15,11 +16,16 @@ class Weighting(NamedTuple):
     baseline: float = 0.0
 
 
+def controller_rewards(paid: Earnings, independent: bool) -> Floats:
+    """What each controller learns from, (controller, state): a hunter's own, or the team's."""
+    return paid.own.T if independent else paid.team[None]
+
+
 @kernel
 def weigh(returns: Floats, exponential: bool, baseline: float) -> None:
-    """Turn returns (chooser, rollout) into weights whose magnitudes sum to 1 for each chooser."""
-    for chooser in range(len(returns)):
-        row = returns[chooser]
+    """Turn returns (controller, rollout) into weights whose magnitudes sum to 1 in each row."""
+    for controller in range(len(returns)):
+        row = returns[controller]
         shift = -largest(row) if exponential else baseline
         for i in range(len(row)):
             row[i] += shift

@@ -1,0 +1,65 @@
+"""The shape of a learner, and what it is asked to do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from inference.support.arrays import Floats
+from policy_gradient.features.base import FeatureSet
+from policy_gradient.rollouts.batch import BatchMeans
+
+ROLLOUTS_PER_GAME = 250  # fewer would bias weights that are normalised within a game
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a learner is asked to do: the games, as feature sets, and the budget."""
+
+    games: Sequence[FeatureSet]
+    lam: float
+    iterations: int
+    rollouts: int
+    rate: float
+    spread: float = 0.0  # the standard deviation of the first θ
+
+    @property
+    def games_at_once(self) -> int:
+        """How many games share an iteration's rollouts. Every game gets its turn."""
+        count = len(self.games)
+        return min(count, max(self.rollouts // ROLLOUTS_PER_GAME, -(-count // self.iterations)))
+
+    @property
+    def rollouts_each(self) -> int:
+        """The rollouts that a game gets on its turn."""
+        return self.rollouts // self.games_at_once
+
+    def turn(self, iteration: int) -> Sequence[int]:
+        """The games that this iteration plays."""
+        at_once, count = self.games_at_once, len(self.games)
+        return [(iteration * at_once + k) % count for k in range(at_once)]
+
+
+@dataclass
+class Learner(ABC):
+    """A step takes randomness and θ, and returns the next θ and the batch's means."""
+
+    settings: Settings
+    max_rate: ClassVar[float]
+    default_spread: ClassVar[float] = 0.0  # 0 if it has no random start
+
+    @abstractmethod
+    def bytes_needed(self) -> float:
+        """A generous estimate of the memory that a step takes, beside that of θ."""
+
+    @abstractmethod
+    def initial(self, rng: np.random.Generator) -> Floats:
+        """The θ to start from."""
+
+    @abstractmethod
+    def step(
+        self, rng: np.random.Generator, theta: Floats, iteration: int
+    ) -> tuple[Floats, BatchMeans]:
+        """Draw one iteration's rollouts, and learn from them."""

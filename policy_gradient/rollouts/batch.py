@@ -1,0 +1,169 @@
+"""Rollouts of any learned policy on any game. Those that share a joint state share its softmax."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from inference.support.arrays import Floats, Ints
+from inference.support.compiled import kernel
+from inference.support.logspace import normalise_blocks
+from klcontrol.model.payoffs import Earnings
+from klcontrol.policies.rollout import Decision, roll_out
+from policy_gradient.features.actions import Actions, actions_in, distinct_rows
+from policy_gradient.features.base import N_MOVES, FeatureSet
+from policy_gradient.features.terms import Terms
+from policy_gradient.rollouts.weighting import Weighting, controller_rewards, weigh
+
+# Given the policy's log-probability of each action, returns log weights to draw from instead.
+BehaviourPolicy: TypeAlias = Callable[[Floats, Actions], Floats]
+
+_NO_ACTIONS = Terms(np.zeros(1, np.int64), np.zeros(0, np.int32)), np.zeros((0, 0))
+
+
+class BatchMeans(NamedTuple):
+    """Means over a batch of rollouts."""
+
+    log_ratio: float  # log p/q of what was drawn from, which may be a behaviour policy
+    reward: float  # the team's
+    hare_share: float  # of all moves, those that end on a hare
+    stag_share: float  # and on a stag that is caught
+
+
+class Choices(NamedTuple):
+    """What was drawn at one time step, among the actions of all its distinct states."""
+
+    taken: Ints  # (controller, rollout): the action's row of ``terms``
+    log_ratios: Floats  # (controller, rollout): its log p/q
+    drawn_log_ratio: float  # their total, with p the behaviour policy if there is one
+    log_totals: Floats  # (rollout, controller): log Σ q exp(θ·φ) over the state's actions
+    terms: Terms
+    probabilities: Floats  # (distinct state × controller, action), or the behaviour's weights
+
+
+class Step(NamedTuple):
+    """One time step of all rollouts."""
+
+    states: Ints
+    choices: Choices
+    next_states: Ints
+    paid: Earnings | None  # None if the step is not scored
+
+
+def _keeps_actions(features: FeatureSet) -> bool:
+    """Actions not taken hold most of the memory, and the centralized natural learner needs none."""
+    return features.independent or not features.timed
+
+
+class Rollouts:
+    """A batch of ``n`` rollouts of the policy θ: their ``steps`` and their ``means``."""
+
+    def __init__(
+        self,
+        features: FeatureSet,
+        theta: Floats,
+        lam: float,
+        n: int,
+        rng: np.random.Generator,
+        behaviour: BehaviourPolicy | None = None,
+    ) -> None:
+        game, tables = features.game, features.tables(theta)
+
+        def act(t: int, states: Ints, _: Any) -> Decision[Choices]:
+            return _decide(features, tables[t], states, rng, behaviour)
+
+        self.features, self.lam = features, lam
+        self.steps: list[Step] = []
+        log_ratio = reward = on_hares = on_stags = 0.0
+        for t, states, _, next_states, choices in roll_out(game, n, act):
+            # Catches count at every step, and a scored step pays as the last one does.
+            paid = game.payoffs.earnings(game.horizon, next_states)
+            scored = game.payoffs.scores(t + 1)
+            self.steps.append(Step(states, choices, next_states, paid if scored else None))
+            log_ratio += choices.drawn_log_ratio
+            reward += paid.team.sum() if scored else 0.0
+            on_hares += np.count_nonzero(game.has_hare.take(next_states))
+            on_stags += np.count_nonzero(paid.in_quorum)
+        moves = n * game.horizon * game.n_agents
+        self.means = BatchMeans(log_ratio / n, reward / n, on_hares / moves, on_stags / moves)
+
+    def gradient(self, weighting: Weighting) -> Floats:
+        """Σ weight × ∇ log p(τ), where ∇ log p of a move is its features less the expected ones."""
+        weights = np.zeros(self.steps[0].choices.taken.shape)
+        for step in self.steps:
+            weights -= step.choices.log_ratios
+            if step.paid:
+                weights += controller_rewards(step.paid, self.features.independent) / self.lam
+        weigh(weights, *weighting)
+        amounts = np.zeros(self.features.n_terms)
+        for choices in (step.choices for step in self.steps):
+            p = choices.probabilities
+            taken = np.bincount(choices.taken.ravel(), weights.ravel(), p.size)
+            expected = p * np.einsum("sa->s", taken.reshape(p.shape))[:, None]
+            choices.terms.spread(taken - expected.ravel(), amounts)
+        return self.features.contract(amounts)
+
+
+def rollout_bytes(features: FeatureSet, n: int) -> float:
+    """A generous estimate of the memory that ``Rollouts`` takes."""
+    game = features.game
+    hunters, total = game.n_agents, 0.0
+    terms = actions_in(features, game.starts[None].copy()).terms
+    actions = len(terms.start) - 1
+    for t in range(game.horizon):
+        n_states = min(n, min(2 * t * (t + 1) + 1, game.is_open.size) ** min(hunters, 64))
+        size = n_states * 8 * (3 * actions + len(terms.ids))
+        total += size * _keeps_actions(features) + 100 * n * (hunters + 1)
+    return total + size + n_states * actions * 72
+
+
+def _decide(
+    features: FeatureSet,
+    table: Floats,
+    states: Ints,
+    rng: np.random.Generator,
+    behaviour: BehaviourPolicy | None,
+) -> Decision[Choices]:
+    first, which = distinct_rows(states)
+    actions = actions_in(features, states.take(first, axis=0))
+    _, n_controllers, width = actions.log_q.shape
+    row_starts = np.arange(0, actions.log_q.size + 1, width)
+    log_p, log_totals = normalise_blocks(actions.logits(table), row_starts)
+    probabilities = np.exp(behaviour(log_p, actions) if behaviour else log_p).reshape(-1, width)
+    taken, moves = np.empty((n_controllers, len(states)), np.int64), np.empty_like(states)
+    _draw_actions(probabilities, which, rng.random(taken.shape), taken, moves)
+    log_q = actions.log_q.take(taken)
+    log_ratios = drawn = log_p.take(taken) - log_q
+    if behaviour:
+        totals = np.einsum("sa->s", probabilities).take(taken // width)
+        drawn = np.log(probabilities.take(taken) / totals) - log_q
+    log_totals = log_totals.reshape(-1, n_controllers).take(which, axis=0)
+    kept = (actions.terms, probabilities) if _keeps_actions(features) else _NO_ACTIONS
+    return Decision(moves, Choices(taken, log_ratios, drawn.sum(), log_totals, *kept))
+
+
+@kernel
+def _draw_actions(
+    probabilities: Floats, which: Ints, uniforms: Floats, taken: Ints, moves: Ints
+) -> None:
+    n_controllers, width = len(taken), probabilities.shape[1]
+    cumulative = np.empty(probabilities.size)
+    for row in range(len(probabilities)):
+        total = 0.0
+        for action in range(width):
+            total += probabilities[row, action]
+            cumulative[row * width + action] = total
+    for controller in range(n_controllers):
+        for rollout in range(len(which)):
+            action = (which[rollout] * n_controllers + controller) * width
+            level = uniforms[controller, rollout] * cumulative[action + width - 1]
+            # A search by fifths, without branches. Each fifth is a move of the next hunter.
+            block, hunter = width, np.uint64(controller)
+            while block > 1:
+                block //= N_MOVES
+                move = 0
+                for k in range(1, N_MOVES):
+                    move += cumulative[np.uint64(action + k * block - 1)] <= level
+                action += move * block
+                moves[rollout, hunter], hunter = move, hunter + np.uint64(1)
+            taken[controller, rollout] = action
