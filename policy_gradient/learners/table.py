@@ -27,5 +27,8 @@ LEARNERS = {
     ("natural", "distributed"): Method(DistributedNatural, SightFeatures, 1.0),
 }
 METHODS = tuple(dict.fromkeys(method for method, _ in LEARNERS))
+"""The names that ``train`` takes as ``method``."""
 CONTROLS = ("centralized", "distributed")
+"""One controller for all hunters, or one policy that each follows on what it sees."""
 DEFAULT_RATES = {key: method.rate for key, method in LEARNERS.items()}
+"""Each learner's own learning rate, by ``(method, control)``."""
