@@ -6,6 +6,7 @@ Browsers draw MathML themselves, so the site needs no script from elsewhere.
 import html
 import logging
 import re
+from importlib import import_module
 from pathlib import Path
 
 from latex2mathml.converter import convert
@@ -31,7 +32,11 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_content(content: str, page: Page, **_: object) -> str:
-    """Typeset the formulas. One with an unknown command fails a strict build."""
+    """Typeset the formulas. A bad one fails a strict build, as does a public name left out."""
+    if page.file.src_uri.startswith("reference/"):
+        for name in import_module(package := page.file.name).__all__:
+            if f'id="{package}.{name}"' not in content:
+                _log.warning("%s.%s is not in the reference: it needs a docstring", package, name)
 
     def typeset(formula: re.Match[str]) -> str:
         tex = html.unescape(formula[2])
