@@ -1,5 +1,7 @@
 """The report of the BP study. Every statement in it is computed from the run."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -83,9 +85,15 @@ def _pictures(pictures: pd.DataFrame) -> Section:
         "The paper's pictures",
         [
             Chart(
-                "two-hunters", figures.trajectories(pictures, "classic"), f"Two hunters. {lines}"
+                "two-hunters",
+                partial(figures.trajectories, pictures, "classic"),
+                f"Two hunters. {lines}",
             ),
-            Chart("ten-hunters", figures.trajectories(pictures, "field"), f"Ten hunters. {lines}"),
+            Chart(
+                "ten-hunters",
+                partial(figures.trajectories, pictures, "field"),
+                f"Ten hunters. {lines}",
+            ),
             Table(
                 table,
                 "The marginal error is the largest total variation distance over hunters and "
@@ -130,10 +138,10 @@ def _layouts(layouts: pd.DataFrame, design: Design) -> Section:
             "errors and KLs here are exact." + _uncertified(layouts),
             Chart(
                 "log-z-and-rounds",
-                figures.paper_sweep(layouts),
+                partial(figures.paper_sweep, layouts),
                 f"{_BANDS} Rounds are averaged over the runs that converged.",
             ),
-            Chart("bp-errors", figures.paper_errors(layouts), f"BP against p*. {_BANDS}"),
+            Chart("bp-errors", partial(figures.paper_errors, layouts), f"BP against p*. {_BANDS}"),
             Table(table, "Means over the layouts", folded=True),
         ],
     )
@@ -182,7 +190,11 @@ def _bend(layouts: pd.DataFrame) -> Section:
             f"between λ = {_NEAR_ONE[0]:g} and {_NEAR_ONE[1]:g}, at a higher λ than in the same "
             "layouts without stags, and the whole interval over layouts lies above those there.",
             Table(bend_checks(layouts)),
-            Chart("bend", figures.paper_bend(layouts), f"Above, the paper's quantity. {_BANDS}"),
+            Chart(
+                "bend",
+                partial(figures.paper_bend, layouts),
+                f"Above, the paper's quantity. {_BANDS}",
+            ),
         ],
     )
 
@@ -209,7 +221,7 @@ def _versus(scored: pd.DataFrame, missing: int, design: Design) -> Section:
         + (f" {missing} runs did not fit and are left out." if missing else ""),
         Chart(
             "bp-versus-sampling",
-            figures.versus(scored),
+            partial(figures.versus, scored),
             f"Mean reverse KL against compute time. Markers grow with the hunters, from "
             f"{min(design.versus_hunters)} to {max(design.versus_hunters)}; squares are "
             "centralized learners. The table says which values are sampled.",
@@ -275,7 +287,7 @@ def _path_cost(scored: pd.DataFrame, cliques: pd.DataFrame, design: Design) -> S
             Table(path_cost_checks(scored, cliques)),
             Chart(
                 "clique-sizes",
-                figures.cliques(cliques),
+                partial(figures.cliques, cliques),
                 f"The largest clique of the exact plan, on {design.layouts} layouts for each "
                 f"number of hunters. {_BANDS}",
             ),

@@ -9,12 +9,14 @@ import numpy as np
 
 from inference.support.arrays import Floats, Ints
 
-DAMPING_STEPS = (0.0, 0.3, 0.5)
+DAMPING_STEPS = (0.0, 0.3, 0.5)  # damping slows a steady run, so it is raised only at a stall
 _PROGRESS, _PATIENCE = 0.9, 12  # a stall: the residual has not shrunk so much in so many rounds
 _FIRST_ROUND, _CYCLE = 8, 6  # of each cycle, three rounds settle the last leap and three measure
 _STRAIGHT = 0.999  # the cosine between two moves along one line
+# A trust region, in rounds: it grows while leaps reach it, and shrinks when the line bends.
 _SHORTEST_LIMIT, _LONGEST_LIMIT, _GROWTH = 4.0, 1e6, 4.0
-_FAR = -1e100  # stands in for -inf, so that differences and their squares are finite
+_USEFUL_LEAP = 2  # skipping more rounds than this is progress, and puts off more damping
+FAR = -1e100  # stands in for -inf, so that differences and their squares are finite
 
 
 class Accelerator:
@@ -32,8 +34,8 @@ class Accelerator:
         if residual < _PROGRESS * self._best:
             self._best, self._best_round = residual, iteration
         if iteration >= _FIRST_ROUND and (iteration - _FIRST_ROUND) % _CYCLE >= _CYCLE - 3:
-            self._trail.append(np.maximum(messages[self._moving], _FAR))
-        if len(self._trail) == 3 and self._leap(messages) > 2:
+            self._trail.append(np.maximum(messages[self._moving], FAR))
+        if len(self._trail) == 3 and self._leap(messages) > _USEFUL_LEAP:
             self._best_round = max(self._best_round, iteration - _PATIENCE // 2)
         if len(self._dampings) > 1 and iteration - self._best_round >= _PATIENCE:
             self._dampings.pop(0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from inference.approximate.propagation import Propagation
+from inference.approximate.propagation import Propagation, edge_factors
 from inference.graph import Evidence, FactorGraph
 from inference.packed import Packed
 from inference.results import GraphResult
@@ -53,10 +53,11 @@ class LoopyResult(GraphResult):
         states = packed.cardinalities.astype(float)
         size = 48 * states.sum() + 32 * states[packed.scopes].sum() + 40 * len(packed.log_weights)
         Limits().check(size, "belief propagation", "use a smaller graph")
-        propagation = Propagation(packed)
-        slots = np.arange(len(packed.scopes)) if parallel else _there_and_back(packed)
+        numbered = np.arange(len(packed.scopes))
+        propagation = Propagation(packed, numbered)
+        edges = numbered if parallel else _there_and_back(packed)
         self.converged, self.iterations, self.residual = propagation.run(
-            slots, np.ones(len(slots)), damping, max_iterations, tolerance, parallel=parallel
+            edges, np.ones(len(edges)), damping, max_iterations, tolerance, parallel=parallel
         )
         self.log_z, self._of_variables, self._of_factors = propagation.marginals()
 
@@ -77,14 +78,14 @@ class LoopyResult(GraphResult):
 
 
 def _there_and_back(graph: Packed) -> Ints:
-    """Order the slots toward the roots of a breadth-first forest and back, which solves a tree."""
+    """Order the edges toward the roots of a breadth-first forest and back, which solves a tree."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components, dijkstra
 
     if not len(graph.scopes):
         return graph.scopes
     n_variables = len(graph.cardinalities)
-    factors = n_variables + np.repeat(np.arange(graph.n_factors), np.diff(graph.scope_start))
+    factors = n_variables + edge_factors(graph)
     shape = (n_variables + graph.n_factors,) * 2
     # An observed variable passes nothing on, so it does not close a loop.
     live = graph.cardinalities[graph.scopes] > 1

@@ -1,6 +1,7 @@
 """Sum-product messages on a loopy graph, in the log domain.
 
-A *slot* is one variable of one factor. Its message, from factor f to variable v, is
+An *edge* joins a factor to one of its variables, and is numbered as in ``Packed.scopes``.
+Its message, from factor f to variable v, is
 
     m[f→v](s) = log Σ exp(w(entry) + Σ cavity[u→f](entry's state of u))
 
@@ -25,7 +26,8 @@ from inference.support.arrays import Floats, Ints, offsets, ranges
 from inference.support.compiled import kernel, subkernel
 from inference.support.logspace import exp_in_place, log_in_place, normalise_blocks
 
-_NEGLIGIBLE = -40.0
+_NEGLIGIBLE = -40.0  # a log belief so far below the largest is lost in the rounding of their sum
+_ROUNDING = 1e-14  # rounding alone moves a message by some 1e-16 of its size, at each addition
 _FLOOR = -1e200  # keeps a runaway message from overflowing into a false hard zero
 _PLAIN_ROUNDS = 4  # most runs end before there is anything to accelerate
 _u = np.uint64
@@ -34,8 +36,8 @@ _u = np.uint64
 class _Wiring(NamedTuple):
     """Node k ≥ 2 of v's tree lies at ``tree_start[v] + (k - 2) × states``; k's parent is k // 2."""
 
-    factor: Ints  # of each slot
-    leaf: Ints  # of each slot
+    factor: Ints  # of each edge
+    leaf: Ints  # of each edge
     tree_start: Ints
 
 
@@ -47,25 +49,26 @@ class Convergence(NamedTuple):
     residual: float
 
 
-class Propagation:
-    """The messages of loopy belief propagation. ``messages`` may be saved and restored."""
+def edge_factors(graph: Packed) -> Ints:
+    """The factor of each edge."""
+    return np.repeat(np.arange(graph.n_factors), np.diff(graph.scope_start))
 
-    def __init__(self, graph: Packed, log_weights: Floats | None = None) -> None:
+
+class Propagation:
+    """The messages of loopy belief propagation. ``messages`` may be saved and restored.
+
+    Messages are added up in the ``order`` of their edges, so that rounding, which can decide
+    where an unsteady run ends, need not depend on how the graph is numbered.
+    """
+
+    def __init__(self, graph: Packed, order: Ints) -> None:
         sizes = graph.cardinalities
         if not graph.sparse.all():
             graph = restrict(graph, np.full(len(sizes), -1), all_sparse=True)[0]
-        weights = graph.log_weights if log_weights is None else log_weights
-        self.graph = graph._replace(log_weights=weights)
-        self._degree = np.bincount(graph.scopes, minlength=len(sizes))
-        leaves = np.maximum(self._degree, 2)
-        by_variable = np.argsort(graph.scopes, kind="stable")
-        position = np.empty_like(by_variable)
-        position[by_variable] = np.arange(len(position))
-        self._wiring = _Wiring(
-            factor=np.repeat(np.arange(graph.n_factors), np.diff(graph.scope_start)),
-            leaf=position + (leaves - offsets(self._degree)[:-1])[graph.scopes],
-            tree_start=offsets((2 * leaves - 2) * sizes),
-        )
+        self.graph, self._degree = graph, np.bincount(graph.scopes, minlength=len(sizes))
+        leaves, leaf = np.maximum(self._degree, 2), np.empty_like(order)
+        leaf[order[np.argsort(graph.scopes[order], kind="stable")]] = ranges(leaves, self._degree)
+        self._wiring = _Wiring(edge_factors(graph), leaf, offsets((2 * leaves - 2) * sizes))
         self.messages = np.zeros(self._wiring.tree_start[-1])
         longest = max(np.diff(graph.weight_start).max(initial=1), sizes.max(initial=1))
         self._scratch = np.empty((4, longest))
@@ -76,19 +79,19 @@ class Propagation:
         other.messages, other._scratch = self.messages.copy(), np.empty_like(self._scratch)
         return other
 
-    def sweep(self, slots: Ints, damping: Floats | None = None, *, parallel: bool = False) -> float:
-        """Update ``slots`` in order, or all from the old messages, and return the residual."""
+    def sweep(self, edges: Ints, damping: Floats | None = None, *, parallel: bool = False) -> float:
+        """Update ``edges`` in order, or all from the old messages, and return the residual."""
         old = self.messages.copy() if parallel else self.messages
-        keep = np.zeros(len(slots)) if damping is None else damping
-        return _sweep(self.graph, self._wiring, slots, keep, old, self.messages, self._scratch)
+        keep = np.zeros(len(edges)) if damping is None else damping
+        return _sweep(self.graph, self._wiring, edges, keep, old, self.messages, self._scratch)
 
-    def pin(self, slots: Ints, states: Ints) -> None:
-        """Make each slot's message rule out all states but one, until it is next updated."""
-        _pin(self.graph, self._wiring, self.messages, slots, states)
+    def pin(self, edges: Ints, states: Ints) -> None:
+        """Make each edge's message rule out all states but one, until it is next updated."""
+        _pin(self.graph, self._wiring, self.messages, edges, states)
 
     def run(
         self,
-        slots: Ints,
+        edges: Ints,
         damped: Floats,
         damping: float | None,
         max_iterations: int,
@@ -103,18 +106,18 @@ class Propagation:
         """
         keep, residual, accelerator = damping or 0.0, np.inf, None
         for iteration in range(1, max_iterations + 1):
-            residual = self.sweep(slots, damped * keep, parallel=parallel)
+            residual = self.sweep(edges, damped * keep, parallel=parallel)
             if residual <= tolerance:
                 return Convergence(True, iteration, residual)
             if damping is None and _PLAIN_ROUNDS < iteration < max_iterations:
-                accelerator = accelerator or Accelerator(self._messages_of(slots))
+                accelerator = accelerator or Accelerator(self._messages_of(edges))
                 keep = accelerator.after_round(iteration, residual, self.messages)
         return Convergence(False, max_iterations, residual)
 
-    def _messages_of(self, slots: Ints) -> Ints:
-        """Where the trees of those slots' variables lie."""
-        starts = self._wiring.tree_start
-        variables = np.flatnonzero(np.bincount(self.graph.scopes[slots]))
+    def _messages_of(self, edges: Ints) -> Ints:
+        """Where the trees of those edges' variables lie, in the order of their first updates."""
+        starts, variables = self._wiring.tree_start, self.graph.scopes[edges]
+        variables = variables[np.sort(np.unique(variables, return_index=True)[1])]
         return ranges(starts[variables], starts[variables + 1] - starts[variables])
 
     def log_beliefs(self, first: int, end: int, without: int = -1) -> Floats:
@@ -167,9 +170,9 @@ def _add_up(messages: Floats, tree: int, states: int, node: int) -> None:
 
 
 @kernel
-def _pin(graph: Packed, wiring: _Wiring, messages: Floats, slots: Ints, chosen: Ints) -> None:
-    for k in range(len(slots)):
-        v, node = graph.scopes[slots[k]], wiring.leaf[slots[k]]
+def _pin(graph: Packed, wiring: _Wiring, messages: Floats, edges: Ints, chosen: Ints) -> None:
+    for k in range(len(edges)):
+        v, node = graph.scopes[edges[k]], wiring.leaf[edges[k]]
         states, tree = graph.cardinalities[v], wiring.tree_start[v]
         for s in range(states):
             messages[tree + (node - 2) * states + s] = 0.0 if s == chosen[k] else -np.inf
@@ -186,16 +189,16 @@ def _weigh(
     terms: Floats,
     cavity: Floats,
 ) -> int:
-    """Write factor f's weights plus all cavities but that of slot ``skip``, and count them."""
+    """Write factor f's weights plus all cavities but that of edge ``skip``, and count them."""
     first, entries = graph.weight_start[f], graph.weight_start[f + 1] - graph.weight_start[f]
     arity = _u(graph.scope_start[f + 1] - graph.scope_start[f])
     for e in range(entries):
         terms[e] = graph.log_weights[_u(first + e)]
-    for slot in range(graph.scope_start[f], graph.scope_start[f + 1]):
-        if slot != skip:
-            v, at = graph.scopes[slot], _u(graph.entry_start[f] + slot - graph.scope_start[f])
+    for edge in range(graph.scope_start[f], graph.scope_start[f + 1]):
+        if edge != skip:
+            v, at = graph.scopes[edge], _u(graph.entry_start[f] + edge - graph.scope_start[f])
             _cavity(
-                messages, wiring.tree_start[v], graph.cardinalities[v], wiring.leaf[slot], cavity
+                messages, wiring.tree_start[v], graph.cardinalities[v], wiring.leaf[edge], cavity
             )
             for e in range(entries):
                 terms[e] += cavity[np.uint32(graph.entry_states[at + _u(e) * arity])]
@@ -222,7 +225,7 @@ def _beliefs(
 def _sweep(
     graph: Packed,
     wiring: _Wiring,
-    slots: Ints,
+    edges: Ints,
     damping: Floats,
     old: Floats,
     new: Floats,
@@ -230,13 +233,13 @@ def _sweep(
 ) -> float:
     terms, cavity, peaks, totals = scratch[0], scratch[1], scratch[2], scratch[3]
     residual = 0.0
-    for k in range(len(slots)):
-        slot = slots[k]
-        f, v, node = wiring.factor[slot], graph.scopes[slot], wiring.leaf[slot]
+    for k in range(len(edges)):
+        edge = edges[k]
+        f, v, node = wiring.factor[edge], graph.scopes[edge], wiring.leaf[edge]
         states, tree = graph.cardinalities[v], wiring.tree_start[v]
-        entries = _weigh(graph, wiring, old, f, slot, terms, cavity)
+        entries = _weigh(graph, wiring, old, f, edge, terms, cavity)
         arity = _u(graph.scope_start[f + 1] - graph.scope_start[f])
-        at = _u(graph.entry_start[f] + slot - graph.scope_start[f])
+        at = _u(graph.entry_start[f] + edge - graph.scope_start[f])
         for s in range(states):
             peaks[s], totals[s] = -np.inf, 0.0
         for e in range(entries):
@@ -260,8 +263,7 @@ def _sweep(
             if message > -np.inf and before > -np.inf:
                 message = max(message, _FLOOR)
                 if message > before or totals[s] + cavity[s] - top_belief > _NEGLIGIBLE:
-                    # Rounding alone moves a message by some 1e-16 of its size.
-                    residual = max(residual, abs(message - before) + 1e-14 * message)
+                    residual = max(residual, abs(message - before) + _ROUNDING * message)
                 message += keep * (before - message)
             elif message != before:
                 residual = max(residual, 1.0)

@@ -3,15 +3,16 @@
 Variables, in order: an agent's node for each layer of ``Reach``; the row of the batch of starts;
 the sites; the head counts (see ``counting``).
 
-Factors, in order: one for each layer's edges, which carries q and the rewards on an agent's own
-state; one that ties each site to its layer; the links of the tallies; the reward tables.
+Factors come in blocks, one for each ``Role``.
 
 Every log weight is ``log_base + reward / λ``, so one graph and one plan serve all λ.
 """
 
 import math
 from collections.abc import Hashable
+from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,27 @@ from klcontrol.model.problem import Problem, checked_lam
 from klcontrol.model.reach import Reach, explore
 
 
+class Role(IntEnum):
+    """What a factor does."""
+
+    MOVE = 0  # on an agent's positions before and after a step: q, and its own rewards
+    SITE = 1  # on a position and its site: 1 where they agree
+    LINK = 2  # of a count chain
+    TABLE = 3  # on the positions that a shared table reads
+
+
+class _Block(NamedTuple):
+    """The factors of one role, laid out as in ``Packed``. A dense block has no ``entries``."""
+
+    layer: Ints
+    term: Ints
+    arities: Ints
+    sizes: Ints
+    scopes: Ints
+    entries: Ints
+    reward: Floats  # none for the moves, whose many weights are written in place
+
+
 class Encoding:
     """The factor graph of what ``reach`` covers.
 
@@ -33,95 +55,102 @@ class Encoding:
         Its weights are the base: log q on edges, -inf where forbidden, 0 elsewhere.
     reward
         The finite reward of each weight.
-    first_tie, first_link, first_table
-        Where those kinds of factor start.
-    table_layers
-        The layers of each reward table's agents.
+    role, layer, term
+        For each factor: its ``Role``; its agent and time, as a layer of ``reach`` (for a table,
+        its first agent's); and the number of the quorum or table that it pays, or -1.
     """
 
     def __init__(self, reach: Reach, agent_rank: Ints | None = None) -> None:
-        problem, n_layers = reach.problem, reach.n_layers
-        self.problem, self.reach = problem, reach
-        self.agent_rank = np.arange(problem.n_agents) if agent_rank is None else agent_rank
+        self.problem, self.reach = reach.problem, reach
+        self.agent_rank = np.arange(self.problem.n_agents) if agent_rank is None else agent_rank
         self.counting = counting = count_heads(reach, self.agent_rank)
-        n_sites, n_links = len(counting.site_layer), len(counting.site)
-        self.batch_variable, self.first_site = n_layers, n_layers + 1
-        self.first_count = self.first_site + n_sites
-        self.first_tie, self.first_link = n_layers, n_layers + n_sites
-        self.first_table = self.first_link + n_links
-
-        layers = np.arange(n_layers)
-        previous = np.where(layers % reach.steps, layers - 1, self.batch_variable)
-
-        tie_sizes = reach.sizes[counting.site_layer]
-        tie_entries = np.empty((tie_sizes.sum(), 2), np.int32)
-        tie_entries[:, 0] = ranges(0 * tie_sizes, tie_sizes)
-        tie_entries[:, 1] = counting.node_site[self.tie_nodes]
-
-        # A chain has no count before its first link, and none after its last.
-        after = self.first_count + np.cumsum(~counting.is_last) - 1
-        link_scopes = np.stack([np.roll(after, 1), self.first_site + counting.site, after], axis=1)
-        held = np.stack([~counting.is_first, np.ones(n_links, np.bool_), ~counting.is_last], axis=1)
-        link_sizes = counting.entry_start[1:] - counting.entry_start[:-1]
-
-        self.table_layers, tables = _reward_tables(reach)
-        table_arities = np.array([len(scope) for scope in self.table_layers], np.int64)
-        table_sizes = np.array([len(table) for table in tables], np.int64)
-
-        n_edges = len(reach.move)
-        coupled = np.concatenate([np.zeros(len(tie_entries)), counting.reward, *tables])
-        reward, base = np.zeros(n_edges + len(coupled)), np.zeros(n_edges + len(coupled))
-        reward[n_edges:], base[:n_edges] = coupled, reach.log_passive
-        _add_own_rewards(reach, reward)
-        forbidden = reward == -np.inf
-        base[forbidden], reward[forbidden] = -np.inf, 0.0
-        self.reward = reward
-
-        arities = np.concatenate([np.full(self.first_link, 2), held.sum(axis=1), table_arities])
-        sizes = np.concatenate([np.diff(reach.edge_start), tie_sizes, link_sizes, table_sizes])
-        sparse = np.arange(len(sizes)) < self.first_table
+        self.link_layer = counting.site_layer[counting.site]
+        self.batch_variable, self.first_site = reach.n_layers, reach.n_layers + 1
+        self.first_count = self.first_site + len(counting.site_layer)
         counts = counting.size_after[~counting.is_last]
-        tie_scopes = [counting.site_layer, self.first_site + np.arange(n_sites)]
+
+        blocks = self._moves(), self._sites(), self._links(), self._tables()  # as in Role
+        lengths = [len(block.layer) for block in blocks]
+        whole = _Block._make(map(np.concatenate, zip(*blocks, strict=True)))
+        self.role, self.layer, self.term = (
+            np.arange(len(Role)).repeat(lengths),
+            whole.layer,
+            whole.term,
+        )
+        self.first_tie, self.first_link = lengths[Role.MOVE], sum(lengths[: Role.LINK])
+
+        n_moves, weight_start = len(reach.move), offsets(whole.sizes)
+        self.reward, base = np.zeros(weight_start[-1]), np.zeros(weight_start[-1])
+        self.reward[n_moves:], base[:n_moves] = whole.reward, reach.log_passive
+        _add_own_rewards(reach, self.reward)
+        forbidden = self.reward == -np.inf
+        base[forbidden], self.reward[forbidden] = -np.inf, 0.0
+        sparse = np.array([len(block.entries) > 0 for block in blocks])[self.role]
         self.graph = Packed(
-            cardinalities=np.concatenate(
-                [reach.sizes, [len(reach.starts)], counting.site_size, counts]
-            ),
-            scope_start=offsets(arities),
-            scopes=np.concatenate(
-                [
-                    np.stack([previous, layers], axis=1).ravel(),
-                    np.stack(tie_scopes, axis=1).ravel(),
-                    link_scopes[held],
-                    *self.table_layers,
-                ]
-            ),
-            weight_start=offsets(sizes),
+            np.concatenate([reach.sizes, [len(reach.starts)], counting.site_size, counts]),
+            scope_start=offsets(whole.arities),
+            scopes=whole.scopes,
+            weight_start=weight_start,
             log_weights=base,
             sparse=sparse,
-            entry_start=offsets(sizes * arities * sparse),
-            entry_states=np.concatenate(
-                [
-                    reach.ends.ravel(),
-                    tie_entries.ravel(),
-                    counting.entries[np.repeat(held, link_sizes, axis=0)],
-                ]
-            ),
+            entry_start=offsets(whole.sizes * whole.arities * sparse),
+            entry_states=whole.entries,
         )
 
+    def _moves(self) -> _Block:
+        reach, layers = self.reach, np.arange(self.reach.n_layers)
+        before = np.where(layers % reach.steps, layers - 1, self.batch_variable)
+        pairs = _pairs(layers, before, layers, reach.edge_start[1:] - reach.edge_start[:-1])
+        return _Block(*pairs, reach.ends.ravel(), np.zeros(0))
+
+    def _sites(self) -> _Block:
+        layers = self.counting.site_layer
+        sizes = self.reach.sizes[layers]
+        entries = np.empty((len(self.site_nodes), 2), np.int32)
+        entries[:, 0] = ranges(0 * sizes, sizes)
+        entries[:, 1] = self.counting.node_site[self.site_nodes]
+        pairs = _pairs(layers, layers, np.arange(self.first_site, self.first_count), sizes)
+        return _Block(*pairs, entries.ravel(), np.zeros(len(entries)))
+
+    def _links(self) -> _Block:
+        counting = self.counting
+        after = self.first_count + (~counting.is_last).cumsum() - 1
+        scopes = np.array([after - ~counting.is_last, self.first_site + counting.site, after]).T
+        # A chain has no count before its first link, and none after its last.
+        held = np.array([~counting.is_first, np.ones(len(after), bool), ~counting.is_last]).T
+        factors = self.link_layer, counting.quorum, held.sum(axis=1), counting.n_entries
+        entries = counting.entries[held.repeat(counting.n_entries, axis=0)]
+        return _Block(*factors, scopes[held], entries, counting.reward)
+
+    def _tables(self) -> _Block:
+        """Each shared table, cut down to the reachable states, at each time that it scores."""
+        reach, tables = self.reach, self.problem.payoffs.tables
+        scored = [
+            (term, t, table.agents * reach.steps + t - reach.now - 1)
+            for term, table in enumerate(tables)
+            for t in range(reach.now + 1, self.problem.horizon + 1)
+            if table.row[t] >= 0
+        ]
+        size = sum(math.prod(reach.sizes[layers].tolist()) for _, _, layers in scored)
+        reach.limits.check(64.0 * size, "the reward tables", "score them at fewer times")
+        factors, rewards = np.empty((4, len(scored)), np.int64), [np.zeros(0)]
+        for k, (term, t, layers) in enumerate(scored):
+            agents, row, values = tables[term]
+            states = [reach.state[reach.nodes(agent, t)] for agent in agents]
+            rewards.append(values[row[t]][np.ix_(*states)].ravel())
+            factors[:, k] = layers[0], term, len(layers), len(rewards[-1])
+        scopes = np.array([layer for _, _, layers in scored for layer in layers], np.int64)
+        return _Block._make((*factors, scopes, np.zeros(0, np.int32), np.concatenate(rewards)))
+
+    def factors(self, role: Role) -> Ints:
+        """The factors of one role."""
+        return np.flatnonzero(self.role == role)
+
     @cached_property
-    def tie_nodes(self) -> Ints:
-        """The node of each weight of the factors that tie sites to layers."""
+    def site_nodes(self) -> Ints:
+        """The node of each weight of the site factors."""
         layers = self.counting.site_layer
         return ranges(self.reach.node_start[layers], self.reach.sizes[layers])
-
-    @cached_property
-    def link_layer(self) -> Ints:
-        """The layer, which is the agent and the time, of each link."""
-        return self.counting.site_layer[self.counting.site]
-
-    def weights_of(self, first: int, end: int) -> slice:
-        """Where the weights of the factors ``first:end`` lie."""
-        return slice(self.graph.weight_start[first], self.graph.weight_start[end])
 
     @cached_property
     def largest_reward(self) -> float:
@@ -170,6 +199,14 @@ class Encoding:
         ]
 
 
+def _pairs(
+    layers: Ints, first: Ints, second: Ints, sizes: Ints
+) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    """The head of a block whose factors have two variables, and pay no shared term."""
+    scopes = np.array([first, second]).ravel("F")
+    return layers, np.full(len(layers), -1), np.full(len(layers), 2), sizes, scopes
+
+
 def _add_own_rewards(reach: Reach, of_edges: Floats) -> None:
     """Write on each edge what its agent earns on arrival. Only scored steps are looked at."""
     payoffs = reach.problem.payoffs
@@ -180,23 +217,6 @@ def _add_own_rewards(reach: Reach, of_edges: Floats) -> None:
     earned = payoffs.own_rewards(times[layers].repeat(sizes), agents[layers].repeat(sizes), states)
     edges = ranges(reach.edge_start[layers], counts)
     of_edges[edges] = earned[offsets(sizes)[:-1].repeat(counts) + reach.ends[edges, 1]]
-
-
-def _reward_tables(reach: Reach) -> tuple[list[Ints], list[Floats]]:
-    """Cut each reward table down to the reachable states, once for each time that it scores."""
-    scored = [
-        (table, t, table.agents * reach.steps + t - reach.now - 1)
-        for table in reach.problem.payoffs.tables
-        for t in range(reach.now + 1, reach.problem.horizon + 1)
-        if table.row[t] >= 0
-    ]
-    size = sum(math.prod(reach.sizes[layers].tolist()) for _, _, layers in scored)
-    reach.limits.check(64.0 * size, "the reward tables", "score them at fewer times")
-    tables = []
-    for table, t, _ in scored:
-        states = [reach.state[reach.nodes(agent, t)] for agent in table.agents]
-        tables.append(table.values[table.row[t]][np.ix_(*states)].ravel())
-    return [layers for _, _, layers in scored], tables
 
 
 def named_graph(encoding: Encoding, lam: float) -> FactorGraph:

@@ -1,33 +1,33 @@
 """Quorum rewards as chains of head counts.
 
-A *tally* is one quorum at one time, if enough of its members can be there. An agent that can add
-to some tally at a time has a *site* variable: 0, or which of those states it is in. Each tally is
-a chain of *links*, one for each such agent: a sparse factor on (count before, site, count after),
-with counts capped at the quorum. The link that completes the quorum pays the reward.
+An agent that can count toward some quorum at a time has a *site* variable: 0, or which of those
+states it is in. A quorum at one time, if enough of its members can be there, is a *count chain*
+with a *link* for each of them: a sparse factor on (count before, site, count after), with counts
+capped at the quorum. The link that completes the quorum pays the reward.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
+from inference.support.arrays import Bools, Floats, Ints, ranges
 from klcontrol.model.reach import Reach
 
 
 class Counting(NamedTuple):
-    """Sites, links (tally by tally, in chain order) and the links' entries."""
+    """Sites, links (chain by chain, in order) and the links' entries."""
 
     site_layer: Ints
     site_size: Ints
     node_site: Ints  # the value of the site variable in each node; 0 without one
 
-    quorum: Ints  # of each link, like the next four
+    quorum: Ints  # of each link, like the next five
     site: Ints
     is_first: Bools
     is_last: Bools
     size_after: Ints  # the states of the count after it
+    n_entries: Ints
 
-    entry_start: Ints
     link: Ints  # of each entry, like the rest
     entries: Ints  # (entry, 3): count before, site, count after
     reward: Floats
@@ -35,17 +35,18 @@ class Counting(NamedTuple):
 
 
 def count_heads(reach: Reach, agent_rank: Ints) -> Counting:
-    """Lay out the tallies. Each chain visits its agents in the order of ``agent_rank``."""
+    """Lay out the count chains. Each visits its agents in the order of ``agent_rank``."""
     quorums = reach.problem.payoffs.quorums
     node, quorum = quorums.on(reach.state)
     layer = reach.node_layer[node]
     agent, time = reach.agent_and_time(layer)
     counts = quorums.scored[time, quorum] & quorums.members[quorums.team[quorum], agent]
-    tally = time * len(quorums.state) + quorum
-    order = np.flatnonzero(counts)[np.lexsort((agent_rank[agent[counts]], tally[counts]))]
-    bounds = np.flatnonzero(np.diff(tally[order], prepend=-1, append=-1))
+    chain = time * len(quorums.state) + quorum
+    order = np.flatnonzero(counts)[np.lexsort((agent_rank[agent[counts]], chain[counts]))]
+    padded = np.concatenate([[-1], chain[order], [-1]])
+    bounds = np.flatnonzero(padded[1:] != padded[:-1])
     lengths = bounds[1:] - bounds[:-1]
-    position, length = ranges(0 * lengths, lengths), np.repeat(lengths, lengths)
+    position, length = ranges(0 * lengths, lengths), lengths.repeat(lengths)
     possible = length >= quorums.size[quorum[order]]
     order, position, length = order[possible], position[possible], length[possible]
     node, quorum, layer, time = node[order], quorum[order], layer[order], time[order]
@@ -61,7 +62,7 @@ def count_heads(reach: Reach, agent_rank: Ints) -> Counting:
     needed, is_last = quorums.size[quorum], position == length - 1
     n_entries = (np.minimum(position, needed) + 1) * site_size[site]
     reach.limits.check(200.0 * n_entries.sum(), "the head counts", "use fewer quorums")
-    link = np.repeat(np.arange(len(node)), n_entries)
+    link = np.arange(len(node)).repeat(n_entries)
     before, value = np.divmod(ranges(0 * n_entries, n_entries), site_size[site][link])
     present, cap = value == node_site[node][link], needed[link]
     completes = present & (before == cap - 1)
@@ -77,9 +78,9 @@ def count_heads(reach: Reach, agent_rank: Ints) -> Counting:
         is_first=position == 0,
         is_last=is_last,
         size_after=np.where(is_last, 1, np.minimum(position + 1, needed) + 1),
-        entry_start=offsets(n_entries),
+        n_entries=n_entries,
         link=link,
-        entries=np.stack([before, value, after], axis=1, dtype=np.int32, casting="same_kind"),
+        entries=np.array([before, value, after], np.int32).T,
         reward=shares * quorums.reward[time, quorum][link],
         completes=completes,
     )

@@ -25,14 +25,15 @@ class Dynamics(NamedTuple):
     log_passive: Floats
 
 
-def stack(passives: Sequence[Any]) -> tuple[Dynamics, list[Hashable] | None]:
-    """Check and stack one matrix or networkx graph per agent. Also returns the nodes, if named.
+def stack(given: Any, n_agents: int) -> tuple[Dynamics, list[Hashable] | None]:
+    """Check and stack a matrix or graph, or one per agent. Also returns the nodes, if named.
 
     Graphs and DataFrames share one numbering, so a node is the same state to everyone. Nodes
     0 … n-1 keep their numbers; any others are numbered by first appearance.
     """
     import networkx as nx
 
+    passives = _per_agent(given, n_agents)
     first_user: dict[int, int] = {}
     for agent, passive in enumerate(passives):
         first_user.setdefault(id(passive), agent)
@@ -64,6 +65,23 @@ def stack(passives: Sequence[Any]) -> tuple[Dynamics, list[Hashable] | None]:
         log_passive=log_of(np.concatenate([matrix.data for matrix in rows])),
     )
     return dynamics, nodes
+
+
+def _is_row(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        return not item or isinstance(item[0], str) or not np.iterable(item[0])
+    return getattr(item, "ndim", None) == 1
+
+
+def _per_agent(passive: Any, n_agents: int) -> Sequence[Any]:
+    if isinstance(passive, np.ndarray) and passive.ndim == 3:
+        passive = list(passive)
+    # A list of rows is one matrix; a list of anything else has an item per agent.
+    if not isinstance(passive, list | tuple) or (passive and _is_row(passive[0])):
+        return [passive] * n_agents
+    if len(passive) != n_agents:
+        raise ValueError(f"{n_agents} agents need as many passive dynamics, got {len(passive)}")
+    return passive
 
 
 def _frame_states(passive: Any) -> list[Hashable] | None:

@@ -43,8 +43,10 @@ class Payoffs:
     def __init__(self, terms: Terms) -> None:
         self.own, self.tables, self.quorums = terms.own, terms.tables, terms.quorums()
         self._horizon, self._n_agents = terms.horizon, len(terms.n_states)
-        rows = [table.row >= 0 for table in (*self.own, *self.tables)]
-        self._scores: list[bool] = np.any([self.quorums.scored.any(axis=1), *rows], axis=0).tolist()
+        scored = self.quorums.scored.any(axis=1)
+        for table in (*self.own, *self.tables):
+            scored |= table.row >= 0
+        self._scores: list[bool] = np.ravel(scored).tolist()
 
     @cached_property
     def _lookup(self) -> _Lookup:
@@ -69,7 +71,7 @@ class Payoffs:
         """A number for each time 0 … T. It rises where some term pays otherwise than before."""
         changes = (np.diff(self.quorums.reward, axis=0) != 0).any(axis=1)
         for table in (*self.own, *self.tables):
-            for t in np.flatnonzero((np.diff(table.row) != 0) & ~changes):
+            for t in np.flatnonzero((np.diff(table.row) != 0) & ~changes).tolist():
                 changes[t] = np.any(_paid_at(table, t) != _paid_at(table, t + 1))
         return offsets(changes)
 
@@ -89,11 +91,11 @@ class Payoffs:
         return watched.reshape(agents.shape)
 
     def own_rewards(self, times: Ints | int, agents: Ints, states: Ints) -> Floats:
-        """What agents earn by their own state alone. The three arguments broadcast."""
+        """What agents earn by their own state alone. The arguments broadcast; the states exist."""
         asked = np.empty((3, *np.broadcast(times, agents, states).shape), np.int64)
         asked[0], asked[1], asked[2] = times, agents, states
         earned = np.zeros(asked.shape[1:])
-        _pay_own(self._lookup, *asked.reshape(3, -1), earned.reshape(-1))
+        _pay_own(tuple(self._lookup), asked.reshape(3, -1), earned.reshape(-1))
         return earned
 
     def earnings(self, t: int, states: Ints) -> Earnings:
@@ -146,10 +148,10 @@ def _paid_at(table: Table, t: int) -> Floats | float:
 
 
 @kernel
-def _pay_own(lookup: _Lookup, times: Ints, agents: Ints, states: Ints, earned: Floats) -> None:
+def _pay_own(lookup: tuple[Any, ...], asked: Ints, earned: Floats) -> None:
     values, start, first, items = lookup
     for k in range(len(earned)):
-        t, agent, state = times[k], agents[k], states[k]
+        t, agent, state = asked[0, k], asked[1, k], asked[2, k]
         for item in range(first[agent], first[agent + 1]):
             at = start[t, items[item]]
             if at >= 0:

@@ -105,7 +105,7 @@ class Problem:
                 f"got {self.horizon:,} and {self.n_agents:,}"
             )
         ready = isinstance(passive, Dynamics)
-        stacked = (passive, None) if ready else stack(_per_agent(passive, self.n_agents))
+        stacked = (passive, None) if ready else stack(passive, self.n_agents)
         self.dynamics: Dynamics = stacked[0]
         self.nodes: list[Hashable] | None = stacked[1]
         numbers = [self.state_index(agent, start, "starts") for agent, start in enumerate(starts)]
@@ -247,23 +247,6 @@ class Problem:
             f"Problem({self.name!r}, {self.n_agents} agents, {self.state_shape[0]} states, "
             f"horizon {self.horizon}, {len(self.rewards)} rewards)"
         )
-
-
-def _is_row(item: Any) -> bool:
-    if isinstance(item, list | tuple):
-        return not item or isinstance(item[0], str) or not np.iterable(item[0])
-    return getattr(item, "ndim", None) == 1
-
-
-def _per_agent(passive: Any, n_agents: int) -> Sequence[Any]:
-    if isinstance(passive, np.ndarray) and passive.ndim == 3:
-        passive = list(passive)
-    # A list of rows is one matrix; a list of anything else has an item per agent.
-    if not isinstance(passive, list | tuple) or (passive and _is_row(passive[0])):
-        return [passive] * n_agents
-    if len(passive) != n_agents:
-        raise ValueError(f"{n_agents} agents need as many passive dynamics, got {len(passive)}")
-    return passive
 
 
 def checked_problem(problem: object) -> Problem:

@@ -108,13 +108,13 @@ class Terms:
 
     def quorums(self) -> Quorums:
         """The quorums so far, side by side."""
-        state, size, team, next_at = (np.empty(len(self._quorums), np.int64) for _ in range(4))
+        state, size, team, next_at = np.empty((4, len(self._quorums)), np.int64)
         reward = np.zeros((self.horizon + 1, len(state)))
         each, scored = np.zeros(len(state), np.bool_), np.zeros(reward.shape, np.bool_)
         first_at = np.full(self.n_states.max(), -1, np.int32)
         for q, quorum in enumerate(self._quorums):
             state[q], size[q], each[q], team[q], times, values = quorum
-            scored[times, q], reward[times, q] = True, values
+            scored[:, q][times], reward[:, q][times] = True, values
             next_at[q], first_at[state[q]] = first_at[state[q]], q
         members = np.zeros((len(self._teams), len(self.n_states)), np.bool_)
         for agents, row in self._teams.items():
@@ -129,7 +129,7 @@ class Terms:
 
     def _alike(self, name: str, agents: Numbers) -> Ints:
         sizes = self.n_states[numbers := self._agents(agents)]
-        if sizes.min() != sizes.max():
+        if (sizes != sizes[0]).any():
             raise ValueError(
                 f"{name} cover agents with {sizes.min()} and {sizes.max()} states; "
                 "give each kind of agent its own reward, with agents=[...]"

@@ -3,14 +3,15 @@
 Everything about such a policy follows from the chance of each edge of ``Reach``, at any size.
 """
 
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints, offsets
 from inference.support.compiled import kernel
 from inference.support.logspace import normalise_blocks
-from klcontrol.encoding.builder import Encoding
+from klcontrol.encoding.builder import Encoding, Role
 from klcontrol.model.problem import Problem, checked_problem
 from klcontrol.model.reach import Reach, explore
 from klcontrol.policies.protocol import Policy
@@ -66,33 +67,34 @@ class ChainPolicy(Policy):
         """The chance of each weight of an encoding from the same start, and whether it has any."""
         reach, counting, nodes = self.reach, encoding.counting, self.node_probabilities
         visited = np.bincount(reach.target, self.edge_support, len(nodes)) > 0
-        site_start, tied = offsets(counting.site_size), encoding.tie_nodes
-        values = (
-            np.repeat(site_start[:-1], reach.sizes[counting.site_layer]) + counting.node_site[tied]
-        )
-        site_chances = np.bincount(values, nodes[tied], site_start[-1]).astype(float)
+        site_start, at_sites = offsets(counting.site_size), encoding.site_nodes
+        values = site_start[:-1].repeat(reach.sizes[counting.site_layer])
+        values += counting.node_site[at_sites]
+        site_chances = np.bincount(values, nodes[at_sites], site_start[-1]).astype(float)
 
         # Head counts flow along a chain of links as positions do along edges.
         count_start, link = offsets(counting.size_after), counting.link
         before, value, after = counting.entries.T
         source = np.where(counting.is_first[link], count_start[-1], count_start[link - 1] + before)
         links = site_chances[site_start[counting.site[link]] + value]
-        mass, unused = np.append(np.zeros(count_start[-1]), 1.0), links > 0
-        _push(source, count_start[link] + after, links, unused, mass, mass > 0)
+        mass, possible = np.append(np.zeros(count_start[-1]), 1.0), links > 0
+        _push(source, count_start[link] + after, links, possible, mass, mass > 0)
 
-        def over_tables(of_nodes: np.ndarray) -> list[np.ndarray]:
-            tables = []
-            for layers in encoding.table_layers:
-                table = np.ones(1, of_nodes.dtype)
-                for layer in layers:
-                    own = of_nodes[reach.node_start[layer] : reach.node_start[layer + 1]]
-                    table = np.outer(table, own).ravel()
-                tables.append(table)
-            return tables
+        scopes = [encoding.graph.scope(table) for table in encoding.factors(Role.TABLE)]
+        bounds = reach.node_start
 
-        chances = [self.edge_probabilities, nodes[tied], links, *over_tables(nodes)]
-        support = [self.edge_support, visited[tied], unused, *over_tables(visited)]
-        return np.concatenate(chances), np.concatenate(support)
+        def by_weight(of_moves: np.ndarray, of_nodes: np.ndarray, of_links: np.ndarray) -> Any:
+            axes = ([of_nodes[bounds[k] : bounds[k + 1]] for k in scope] for scope in scopes)
+            blocks = {
+                Role.MOVE: [of_moves],
+                Role.SITE: [of_nodes[at_sites]],
+                Role.LINK: [of_links],
+                Role.TABLE: [reduce(np.outer, own).ravel() for own in axes],
+            }
+            return np.concatenate([part for role in Role for part in blocks[role]])
+
+        chances = by_weight(self.edge_probabilities, nodes, links)
+        return chances, by_weight(self.edge_support, visited, possible)
 
 
 class PassivePolicy(ChainPolicy):

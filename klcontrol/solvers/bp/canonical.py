@@ -38,29 +38,29 @@ def canonical_ranks(problem: Problem) -> Ranks:
     if plain:
         return Ranks(_ranks(own, starts), _ranks(states), starts[:0])
 
-    # A *bond* is a quorum or a table, and a *role* is how it reads one of its agents.
+    # A *term* is a quorum or a shared table, and a *role* is how it reads one of its agents.
     times = np.arange(problem.horizon + 1)[:, None]
     paid = _hash(times, quorums.scored, quorums.reward).sum(axis=0)
     of_quorums = _hash(states, quorums.size, quorums.each, paid)
     quorum, member = np.nonzero(quorums.members[quorums.team])
     tables = list(enumerate(payoffs.tables, len(states)))
-    bond = np.concatenate([quorum, *(np.full(len(table.agents), k) for k, table in tables)])
+    term = np.concatenate([quorum, *(np.full(len(table.agents), k) for k, table in tables)])
     agent = np.concatenate([member, *(table.agents for _, table in tables)])
     role = np.concatenate([of_quorums[quorum], *(_roles(table, names) for _, table in tables)])
 
     colours = _hash(starts, own)
     while True:
-        bonds = _sums(bond, _hash(role, colours[agent]), len(states) + len(tables))
-        heard = _sums(agent, _hash(role, bonds[bond]), problem.n_agents)
-        before, colours = len(np.unique(colours)), _hash(colours, heard)
+        terms = _sums(term, _hash(role, colours[agent]), len(states) + len(tables))
+        received = _sums(agent, _hash(role, terms[term]), problem.n_agents)
+        before, colours = len(np.unique(colours)), _hash(colours, received)
         values, first, which = np.unique(colours, return_index=True, return_inverse=True)
         if len(values) > before:
             continue
-        # Agents of one colour in the very same bonds can be swapped as they are.
-        places = _sums(agent, _hash(role, bond), problem.n_agents)
+        # Agents of one colour in the very same terms can be swapped as they are.
+        places = _sums(agent, _hash(role, term), problem.n_agents)
         unsettled = which[places != places[first][which]]
         if not len(unsettled):
-            of_rewards = _ranks(bonds[: len(states)], states), _ranks(bonds[len(states) :])
+            of_rewards = _ranks(terms[: len(states)], states), _ranks(terms[len(states) :])
             return Ranks(_ranks(colours, starts), *of_rewards)
         colours[first[unsettled.min()]] ^= np.uint64(1)
 
@@ -77,11 +77,9 @@ def _own_colours(problem: Problem, names: Ints) -> Hashes:
     rows, first, which = np.unique(dynamics.first_row, return_index=True, return_inverse=True)
     for kind, row in enumerate(rows if len(rows) > 1 else ()):
         bounds = dynamics.row_start[row : row + dynamics.n_states[first[kind]] + 1]
-        slots, sources = (
-            slice(bounds[0], bounds[-1]),
-            names[: len(bounds) - 1].repeat(np.diff(bounds)),
-        )
-        moves = _hash(sources, names[dynamics.targets[slots]], dynamics.log_passive[slots])
+        entries = slice(bounds[0], bounds[-1])
+        sources = names[: len(bounds) - 1].repeat(np.diff(bounds))
+        moves = _hash(sources, names[dynamics.targets[entries]], dynamics.log_passive[entries])
         colours[which == kind] = moves.sum()
     for table in problem.payoffs.own:
         if len(table.agents) < problem.n_agents:
@@ -99,7 +97,7 @@ def _roles(table: Table, names: Ints) -> Hashes:
 
 
 def _hash(*arrays: Any) -> Hashes:
-    """Hash arrays entry by entry, to 64 bits. They broadcast."""
+    """Hash arrays entry by entry, to 64 bits, with SplitMix64's constants. They broadcast."""
     mixed = np.ones(1, np.uint64)
     for array in arrays:
         bits = (array + 0.0).view(np.uint64) if array.dtype.kind == "f" else array.astype(np.uint64)

@@ -1,8 +1,9 @@
 """Loopy BP on a problem's factor graph, with a schedule that follows its structure.
 
-A round takes the agents in turn. Each hears from the tallies and tables, passes that along its
-own chain in both directions, and answers, so the next agent already knows. Then the counts are
-passed back along every tally. A round is linear in agents, steps and reachable states.
+A round takes the agents in turn. Each receives the messages of the head counts and shared tables,
+runs forward-backward along its own chain, and sends the result on, so the next agent already has
+it. Then messages go back along every count chain. A round is linear in agents, steps and
+reachable states.
 
 Before an agent's first coupled step and after its last, messages do not feed back. They are
 computed once before the rounds and once after.
@@ -16,17 +17,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.approximate.propagation import Convergence, Propagation
-from inference.packed import Packed
-from inference.support.arrays import Floats, Ints, offsets, ranges
-from klcontrol.encoding.builder import Encoding
+from inference.approximate.acceleration import FAR
+from inference.approximate.propagation import Convergence, Propagation, edge_factors
+from inference.support.arrays import Floats, Ints, offsets
+from klcontrol.encoding.builder import Encoding, Role
 from klcontrol.model.reach import Reach
 from klcontrol.solvers.bp.canonical import canonical_ranks
 
-# The phases of an agent's turn, and the pass that ends a round.
-_HEAR, _UNTIE, _BACK, _FORTH, _TIE, _ANSWER, _RETURN = range(7)
-_ROUND_BUDGET = 1e8  # terms
-_TRIAL_ROUNDS = 200
+# The phases of an agent's turn, named by where messages go, and the pass that ends a round.
+_INCOMING, _TO_POSITION, _BACKWARD, _FORWARD, _TO_SITE, _COUNT_FORWARD, _COUNT_BACKWARD = range(7)
+# By a factor's role: the phase of its message to its first variable, and that to its last.
+_BY_ROLE = {
+    Role.MOVE: (_BACKWARD, _FORWARD),
+    Role.SITE: (_TO_POSITION, _TO_SITE),
+    Role.LINK: (_COUNT_BACKWARD, _COUNT_FORWARD),
+    Role.TABLE: (_INCOMING, _INCOMING),
+}
+_PHASES = np.array([_BY_ROLE[role] for role in Role])
+_RUN_TERMS = 1e8  # what a run that never settles may cost, by default
+_FEWEST_ROUNDS, _MOST_ROUNDS = 500, 10_000  # at least as many as Kappen, Gómez and Opper allow
+_TRIAL_ROUNDS = 200  # most runs that settle from cold have done so by then
 _WARM_NATS = 50.0  # the largest reward over λ, in the warmer of the two runs behind a guess
 
 
@@ -38,27 +48,6 @@ class Settings(NamedTuple):
     tolerance: float
 
 
-class _OrderedPropagation(Propagation):
-    """Adds up a variable's messages, and lists messages, in the order of the slots' updates."""
-
-    def __init__(self, graph: Packed, log_weights: Floats, order: Ints) -> None:
-        super().__init__(graph, log_weights)
-        by_variable = order[np.argsort(graph.scopes[order], kind="stable")]
-        first_leaf = np.maximum(self._degree, 2)
-        self._wiring.leaf[by_variable] = ranges(first_leaf, self._degree)
-
-    def _messages_of(self, slots: Ints) -> Ints:
-        starts, variables = self._wiring.tree_start, self.graph.scopes[slots]
-        variables = variables[np.sort(np.unique(variables, return_index=True)[1])]
-        return ranges(starts[variables], starts[variables + 1] - starts[variables])
-
-
-def _table_numbers(encoding: Encoding) -> Ints:
-    """The reward table behind each of the graph's table factors."""
-    counts = [int((table.row >= 0).sum()) for table in encoding.problem.payoffs.tables]
-    return np.repeat(np.arange(len(counts)), np.array(counts, np.int64))
-
-
 class Schedule:
     """Which messages are updated, in which order."""
 
@@ -66,34 +55,24 @@ class Schedule:
         ranks = canonical_ranks(reach.problem)
         self.encoding = encoding = Encoding(reach, ranks.agents)
         self.agents = np.argsort(ranks.agents)  # in the order of their turns
-        graph, counting = encoding.graph, encoding.counting
-        factor = np.repeat(np.arange(graph.n_factors), np.diff(graph.scope_start))
+        graph, factor = encoding.graph, edge_factors(encoding.graph)
         variable, leads = graph.scopes, np.arange(len(factor)) == graph.scope_start[factor]
-        kind = np.searchsorted(
-            [encoding.first_tie, encoding.first_link, encoding.first_table], factor, "right"
-        )
-        is_move, is_tie, is_link = kind == 0, kind == 1, kind == 2
-        own_layer = np.concatenate(
-            [np.arange(reach.n_layers), counting.site_layer, encoding.link_layer]
-        )
-        layer = np.where(kind == 3, variable, own_layer.take(factor, mode="clip"))
-        phase = np.full(len(factor), _HEAR)
-        phase[is_move] = np.where(leads[is_move], _BACK, _FORTH)
-        phase[is_tie] = np.where(leads[is_tie], _UNTIE, _TIE)
-        to_count = is_link & (variable >= encoding.first_count)
-        phase[to_count] = np.where(leads[to_count], _RETURN, _ANSWER)
+        role, term = encoding.role[factor], encoding.term[factor]
+        is_move, is_link, is_table = role == Role.MOVE, role == Role.LINK, role == Role.TABLE
+        layer = np.where(is_table, variable, encoding.layer[factor])
+        phase = _PHASES.take(2 * role + ~leads)
+        phase[is_link & (variable < encoding.first_count)] = _INCOMING  # to the link's site
 
         rank = ranks.agents[layer // reach.steps]
-        turn = np.where(phase == _RETURN, 2 * encoding.problem.n_agents - rank, rank)
-        step = np.where(phase == _BACK, reach.steps - 1 - layer % reach.steps, layer % reach.steps)
-        of_factors = [
-            np.zeros(encoding.first_link, np.int64),
-            ranks.quorums[counting.quorum],
-            len(ranks.quorums) + ranks.tables[_table_numbers(encoding)],
-        ]
-        when = (turn * (_RETURN + 1) + phase) * reach.steps + step
-        terms = len(ranks.quorums) + len(ranks.tables) + 1
-        order = np.argsort(when * terms + np.concatenate(of_factors)[factor], kind="stable")
+        turn = np.where(phase == _COUNT_BACKWARD, 2 * encoding.problem.n_agents - rank, rank)
+        step = np.where(
+            phase == _BACKWARD, reach.steps - 1 - layer % reach.steps, layer % reach.steps
+        )
+        when = (turn * (_COUNT_BACKWARD + 1) + phase) * reach.steps + step
+        when *= len(ranks.quorums) + len(ranks.tables) + 1
+        when[is_link] += ranks.quorums[term[is_link]]
+        when[is_table] += len(ranks.quorums) + ranks.tables[term[is_table]]
+        order = np.argsort(when, kind="stable")
 
         coupled = np.bincount(layer[~is_move], minlength=reach.n_layers).reshape(-1, reach.steps)
         earlier = (coupled.cumsum(axis=1) > coupled).ravel()
@@ -104,15 +83,16 @@ class Schedule:
         self._is_move = is_move[order]
         # On their way toward the coupled steps, messages do not depend on other agents.
         self._fixed = (is_move & ~between & np.where(leads, ~later[layer], ~earlier[layer]))[order]
-        self._turn_start = offsets(np.bincount(self._rank[self._phase != _RETURN]))
+        self._turn_start = offsets(np.bincount(self._rank[self._phase != _COUNT_BACKWARD]))
 
     def propagation(self, lam: float) -> Propagation:
         """Cold messages at λ."""
-        return _OrderedPropagation(self.encoding.graph, self.encoding.log_weights(lam), self._order)
+        graph = self.encoding.graph._replace(log_weights=self.encoding.log_weights(lam))
+        return Propagation(graph, self._order)
 
     def prepare(self, propagation: Propagation, *, cold: bool) -> None:
         """Compute the messages that rounds leave alone, and from cold, what agents do alone."""
-        alone = self._fixed | (self._in_round & (self._phase > _UNTIE))
+        alone = self._fixed | (self._in_round & (self._phase > _TO_POSITION))
         propagation.sweep(self._order[alone if cold else self._fixed])
 
     @cached_property
@@ -125,16 +105,16 @@ class Schedule:
     @property
     def affordable_rounds(self) -> int:
         """The default limit on rounds: more where they are cheap."""
-        return int(np.clip(_ROUND_BUDGET / max(self.round_terms, 1), 500, 10_000))
+        return int(np.clip(_RUN_TERMS / max(self.round_terms, 1), _FEWEST_ROUNDS, _MOST_ROUNDS))
 
     def iterate(self, propagation: Propagation, settings: Settings, first: int = 0) -> Convergence:
         """Run rounds. The agents before turn ``first`` are clamped: only their counts move."""
-        active = self._in_round & ((self._rank >= first) | (self._phase >= _ANSWER))
-        damped = (self._phase[active] == _HEAR).astype(float)
+        active = self._in_round & ((self._rank >= first) | (self._phase >= _COUNT_FORWARD))
+        damped = (self._phase[active] == _INCOMING).astype(float)
         return propagation.run(self._order[active], damped, *settings)
 
-    def slots_of(self, turn: int) -> Ints:
-        """All slots of one turn."""
+    def edges_of(self, turn: int) -> Ints:
+        """The factor graph's edges that one turn updates."""
         return self._order[self._turn_start[turn] : self._turn_start[turn + 1]]
 
     def finish(self, propagation: Propagation) -> None:
@@ -142,7 +122,7 @@ class Schedule:
         propagation.sweep(self._order[self._is_move & ~self._in_round & ~self._fixed])
 
     def log_steps(self, propagation: Propagation, agents: range) -> Floats:
-        """Log weights of those agents' edges, in proportion to b(x_{t+1} | x_t)."""
+        """Log weights of those agents' moves, in proportion to b(x_{t+1} | x_t)."""
         steps = self.encoding.reach.steps
         return propagation.log_beliefs(agents.start * steps, agents.stop * steps, without=0)
 
@@ -172,7 +152,7 @@ def propagate(
         warmest, first = run(warm, None, _TRIAL_ROUNDS)
         cooler, second = run(warm / 2, warmest.messages, _TRIAL_ROUNDS)
         used = outcome.iterations + first.iterations + second.iterations
-        slope = np.maximum(cooler.messages, -1e100) - np.maximum(warmest.messages, -1e100)
+        slope = np.maximum(cooler.messages, FAR) - np.maximum(warmest.messages, FAR)
         bp, outcome = run(lam, cooler.messages + slope * (warm / lam - 2), total - used)
         outcome = outcome._replace(iterations=used + outcome.iterations)
     schedule.finish(bp)
