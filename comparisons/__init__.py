@@ -14,13 +14,15 @@ if TYPE_CHECKING:
     from comparisons.comparing.run import compare
     from comparisons.floors.classes import Floor, floor
     from comparisons.grading.diagnosis import Diagnosis, diagnose
-    from comparisons.grading.occupancy import occupancy_of, plot_occupancy
+    from comparisons.grading.occupancy import occupancy_of
     from comparisons.grading.score import Score
     from comparisons.grading.scoring import evaluate
-    from comparisons.logs.scoring import LogScore, evaluate_log, read_log, write_log
+    from comparisons.logs.reading import read_log, write_log
+    from comparisons.logs.scoring import LogScore, evaluate_log
     from comparisons.plots.animation import animate_hunt
     from comparisons.plots.comparison import plot_comparison
     from comparisons.plots.grid import plot_game, plot_trajectories
+    from comparisons.plots.occupancy import plot_occupancy
     from comparisons.stored_runs import load_results
     from comparisons.sweep import SweepOptions
     from comparisons.thesis import reproduce_thesis

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from comparisons.python_files import named_in_file
-from klcontrol import Problem, as_policy
+from klcontrol.model.problem import Problem
+from klcontrol.policies.adapters import as_policy
 from klcontrol.policies.protocol import TrajectoryDistribution
 
-_FINGERPRINT_PATHS = 16
+_FINGERPRINT_PATHS = 16  # stored runs hold fingerprints, so this must not change
 
 
 def load_source(source: str | Path) -> Any:

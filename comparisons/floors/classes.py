@@ -10,6 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from comparisons.floors.feature_classes import (
+    Features,
+    fit_centralized,
+    fit_distributed,
+    fit_features,
+)
+from comparisons.floors.visits import is_visited, visits
 from comparisons.grading.by_states import joint_states_fit, score_by_states
 from comparisons.grading.reference import Reference, reference_for
 from inference.support.arrays import Floats, Ints, batches, row_keys
@@ -22,9 +29,6 @@ from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import Policy
 from klcontrol.solvers.exact.policy import OptimalPolicy
 from klcontrol.solvers.solution import Solution
-from klcontrol.stag_hunt.game import StagHunt
-
-CLASSES = ("stationary", "independent", "centralized", "distributed")
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,8 +53,8 @@ class Floor(Summarised):
 
 
 class _Projection(Policy):
-    def __init__(self, optimum: OptimalPolicy, independent: bool) -> None:
-        self.problem, self.optimum, self.independent = optimum.problem, optimum, independent
+    def __init__(self, optimum: OptimalPolicy) -> None:
+        self.problem, self.optimum = optimum.problem, optimum
 
     def _or_passive(self, states: Ints, table: Floats) -> Floats:
         """Where p* never goes there is nothing to fit, so the policy follows q."""
@@ -66,10 +70,11 @@ class _Projection(Policy):
 class _Independent(_Projection):
     """Each agent draws from its own marginal of p*'s joint move."""
 
+    independent = True
+
     def log_moves(self, t: int, states: Ints) -> Floats:
         table = np.full((*states.shape, self.problem.n_moves), -np.inf)
-        numbers = self.optimum.shared.joint.numbers(t, states)
-        if (seen := (numbers >= 0) & (self.optimum.log_occupancy[t][numbers] > -np.inf)).any():
+        if (seen := is_visited(self.optimum, t, states)).any():
             table[seen] = self.optimum.move_marginals(t, states[seen])
         return self._or_passive(states, table)
 
@@ -77,20 +82,20 @@ class _Independent(_Projection):
 class _Stationary(_Projection):
     """p*'s moves in a state, averaged over the times at which p* is there."""
 
+    independent = False
+
     def __init__(self, optimum: OptimalPolicy) -> None:
-        super().__init__(optimum, independent=False)
-        joint, occupancy = optimum.shared.joint, optimum.log_occupancy
-        visited = [np.flatnonzero(log_visits > -np.inf) for log_visits in occupancy]
-        keys = [row_keys(joint.states(t, numbers)) for t, numbers in enumerate(visited)]
+        super().__init__(optimum)
+        keys = [row_keys(states) for _, states, _ in visits(optimum, -np.inf)]
         self._keys = np.unique(np.concatenate(keys))
         size = 32.0 * len(self._keys) * self.table_width
         optimum.limits.check(size, "this floor", "use a smaller game")
         flows = np.full((len(self._keys), self.table_width), -np.inf)
-        for t, numbers in enumerate(visited):
-            for rows in batches(len(numbers), self.table_width):
+        for t, states, log_chances in visits(optimum, -np.inf):
+            for rows in batches(len(states), self.table_width):
                 at = np.searchsorted(self._keys, keys[t][rows])
-                moves = optimum.log_moves(t, joint.states(t, numbers[rows]))
-                flows[at] = np.logaddexp(flows[at], occupancy[t][numbers[rows], None] + moves)
+                moves = optimum.log_moves(t, states[rows])
+                flows[at] = np.logaddexp(flows[at], log_chances[rows, None] + moves)
         self._table = log_softmax(flows)
 
     def log_moves(self, t: int, states: Ints) -> Floats:
@@ -100,24 +105,19 @@ class _Stationary(_Projection):
         return self._or_passive(states, table)
 
 
-def _fitted(optimum: OptimalPolicy, policy_class: Any) -> Policy:
-    if policy_class == "stationary":
-        return _Stationary(optimum)
-    if policy_class == "independent":
-        return _Independent(optimum, True)
-    from comparisons.floors.feature_classes import fit_centralized, fit_distributed, fit_features
-
-    if callable(policy_class):
-        return fit_features(optimum, policy_class)
-    if not isinstance(game := optimum.problem, StagHunt):
-        raise ValueError(f"the {policy_class} features are defined for a StagHunt")
-    return (fit_distributed if policy_class == "distributed" else fit_centralized)(optimum, game)
+# For each class, its maximum-likelihood fit to p*.
+CLASSES: dict[str, Callable[[OptimalPolicy], Policy]] = {
+    "stationary": _Stationary,
+    "independent": _Independent,
+    "centralized": fit_centralized,
+    "distributed": fit_distributed,
+}
 
 
 def floor(
     problem: Problem,
     lam: float,
-    policy_class: str | Callable[[int, Ints, Ints], Any],
+    policy_class: str | Features,
     *,
     reference: Solution | Reference | None = None,
     memory_limit: float | str | None = None,
@@ -134,11 +134,14 @@ def floor(
     reference, memory_limit
         As in ``evaluate``.
     """
-    if not callable(policy_class) and policy_class not in CLASSES:
+    if not callable(policy_class) and policy_class not in list(CLASSES):
         raise ValueError(unknown("policy class", policy_class, CLASSES))
     optimum = reference_for(problem, lam, Limits(memory_limit), reference).required().policy
     if not joint_states_fit(optimum):
         raise TooLargeError("a floor sums over all joint states, and this problem has too many")
-    policy = _fitted(optimum, policy_class)
-    reverse, forward = (measure.value or 0.0 for measure in score_by_states(policy, optimum)[:2])
-    return Floor("features" if callable(policy_class) else policy_class, forward, reverse, policy)
+    if callable(policy_class):
+        name, policy = "features", fit_features(optimum, policy_class)
+    else:
+        name, policy = policy_class, CLASSES[policy_class](optimum)
+    found = score_by_states(policy, optimum)
+    return Floor(name, found.forward_kl.value or 0.0, found.reverse_kl.value or 0.0, policy)

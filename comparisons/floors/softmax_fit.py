@@ -17,8 +17,9 @@ import numpy as np
 from inference.support.arrays import Bools, Floats, Ints, offsets
 from inference.support.logspace import normalise_blocks
 
-_TOLERANCE = 1e-11
-_MAX_STEPS = 2000
+_TOLERANCE = 1e-11  # nats; well below the nine decimals that a floor is reported to
+_MAX_STEPS = 2000  # only a guard: a fit that reaches it is an error
+_FIRST_DAMPING = 1e-3  # Marquardt's usual start; features are scaled to size 1
 _RARE = 1e-10  # an outcome that is chosen less often sets no scale
 _ROUNDING = 1e-14  # of a sum, relative to its terms
 _TINY = 1e-140  # the square of a smaller ratio is out of range
@@ -56,7 +57,7 @@ def fit_softmax(choices: Choices) -> Floats:
     """Return a θ at which the loss is at its infimum."""
     basis = _basis(choices)
     choices = choices._replace(features=choices.features @ basis)
-    here, damping = _Point(choices, np.zeros(basis.shape[1])), 1e-3
+    here, damping = _Point(choices, np.zeros(basis.shape[1])), _FIRST_DAMPING
     for _ in range(_MAX_STEPS):
         better, damping = _descend(here, _Quadratic(here), damping)
         if better is None:

@@ -8,22 +8,20 @@ import math
 
 import numpy as np
 
-from comparisons.grading.score import ESTIMATE, EXACT, MISSING, Measure, Measures
-from comparisons.grading.shared import exact_measures, never_made, own_move_text
+from comparisons.grading.notes import never_made, own_move_text
+from comparisons.grading.reference import Reference
+from comparisons.grading.score import ESTIMATE, EXACT, MISSING, Measure, Measures, exact_measures
 from inference.support.arrays import weighted
 from klcontrol.encoding.builder import Encoding
-from klcontrol.model.problem import Problem
 from klcontrol.model.reach import Reach, explore
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.solvers.catches import chain_catch_chance
 from klcontrol.solvers.exact.solution import ExactSolution
-from klcontrol.stag_hunt.game import StagHunt
 
 
-def score_by_chains(
-    policy: ChainPolicy, problem: Problem, lam: float, optimum: ExactSolution | None
-) -> Measures:
-    """Score a chain policy exactly. Without ``optimum``, the KLs are left out."""
+def score_by_chains(policy: ChainPolicy, reference: Reference) -> Measures:
+    """Score a chain policy exactly. Where p* is out of reach, the KLs are left out."""
+    problem, lam, optimum = reference.problem, reference.lam, reference.solution
     if optimum:
         encoding = optimum.encoding
     else:
@@ -53,7 +51,7 @@ def score_by_chains(
         kls = (control - reward / lam + optimum.log_z, forward)
 
     stag = MISSING
-    if isinstance(problem, StagHunt):
+    if problem.reports_catches:
         chance, se = chain_catch_chance(policy, problem)
         stag = Measure(chance, se, ESTIMATE if se else EXACT)
     return exact_measures(lam, kls, reward, control, stag, notes)

@@ -3,16 +3,16 @@
 import numpy as np
 
 from comparisons.grading.estimates import ROUNDING
-from comparisons.grading.score import MISSING, Measure, Measures
-from comparisons.grading.shared import MERGE_BLOCKED, exact_measures, never_made
-from inference.support.arrays import Floats, Ints, weighted
+from comparisons.grading.notes import MERGE_BLOCKED, never_made
+from comparisons.grading.score import MISSING, Measure, Measures, exact_measures
+from inference.support.arrays import Floats, weighted
 from inference.support.logspace import log_sum
 from klcontrol.model.problem import Problem
+from klcontrol.policies.all_paths import joint_paths, own_paths
 from klcontrol.policies.protocol import TrajectoryDistribution
-from klcontrol.solvers.exact.policy import OptimalPolicy
-from klcontrol.stag_hunt.game import StagHunt
+from klcontrol.solvers.solution import Solution
 
-MAX_PATHS = 400_000
+MAX_PATHS = 400_000  # two hunters for four steps, which takes under a second
 
 
 def paths_fit(problem: Problem) -> bool:
@@ -21,32 +21,16 @@ def paths_fit(problem: Problem) -> bool:
     return choices <= 64 and bool(problem.n_moves**choices <= MAX_PATHS)
 
 
-def _all_paths(problem: Problem) -> Ints:
-    """Every trajectory that q can take, (path, time, agent)."""
-    own = []
-    for agent, start in enumerate(problem.starts):
-        paths = np.array([[start]])
-        for _ in range(problem.horizon):
-            states = np.tile(problem.starts, (len(paths), 1))
-            states[:, agent] = paths[:, -1]
-            targets, log_passive = (table[:, agent] for table in problem.passive.moves(states))
-            rows, moves = np.nonzero(log_passive > -np.inf)
-            paths = np.column_stack([paths[rows], targets[rows, moves]])
-        own.append(paths)
-    picks = np.indices([len(paths) for paths in own]).reshape(len(own), -1)
-    return np.stack([paths[pick] for paths, pick in zip(own, picks, strict=True)], axis=2)
-
-
 def _divergence(log_p: Floats, log_other: Floats) -> float:
     possible = log_p > -np.inf
     gaps = log_p[possible] - log_other[possible]
     return np.inf if np.isinf(gaps).any() else float((np.exp(log_p[possible]) * gaps).sum())
 
 
-def score_by_paths(policy: TrajectoryDistribution, optimum: OptimalPolicy) -> Measures:
+def score_by_paths(policy: TrajectoryDistribution, optimum: Solution) -> Measures:
     """Score a distribution exactly."""
     problem, lam = optimum.problem, optimum.lam
-    paths, notes = _all_paths(problem), []
+    paths, notes = joint_paths(own_paths(problem)), []
     log_p = np.asarray(policy.log_prob_states(paths), np.float64)
     if not abs(log_total := float(log_sum(log_p[None])[0])) <= ROUNDING:
         raise ValueError(
@@ -65,8 +49,7 @@ def score_by_paths(policy: TrajectoryDistribution, optimum: OptimalPolicy) -> Me
         missed = np.where(log_p == -np.inf, log_best, -np.inf).argmax()
         notes.append(never_made(f"the path {problem.describe(paths[missed])}", log_best[missed]))
     stag = MISSING
-    if isinstance(problem, StagHunt):
-        stag = Measure(
-            min(1.0, float(chances[problem.payoffs.met(paths[:, -1]).any(axis=1)].sum()))
-        )
+    if problem.reports_catches:
+        caught = problem.payoffs.met(paths[:, -1]).any(axis=1)
+        stag = Measure(min(1.0, float(chances[caught].sum())))
     return exact_measures(lam, kls, reward, _divergence(log_p, log_q), stag, notes)

@@ -11,70 +11,77 @@ each sample allows. The plain terms of the others are pooled with it.
 """
 
 import math
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from comparisons.grading.estimates import (
     SURPRISE,
-    Mean,
     log_ratio_at_stake,
     mean_of,
     pooled,
     reward_at_stake,
     too_low,
 )
-from comparisons.grading.forbidden import UNSEEN_ENTRY, forbidden_goals, forbidden_path
-from comparisons.grading.score import ESTIMATE, MISSING, Measure, Measures
-from comparisons.grading.shared import (
+from comparisons.grading.forbidden import forbidden_goals, forbidden_path
+from comparisons.grading.notes import (
     MERGE_BLOCKED,
-    Observer,
-    Visits,
+    UNSEEN_ENTRY,
     never_allowed,
     never_made,
     own_move_text,
 )
+from comparisons.grading.reference import Reference
+from comparisons.grading.score import ESTIMATE, MISSING, Measure, Measures, Observer, Visits
 from inference.support.arrays import Bools, Floats, Ints, batches, weighted
-from klcontrol.model.problem import Problem
-from klcontrol.policies.protocol import Policy, TrajectoryDistribution, drawn, given, of_moves
+from klcontrol.policies.protocol import (
+    Choose,
+    Policy,
+    TrajectoryDistribution,
+    drawn,
+    given,
+    of_moves,
+)
+from klcontrol.policies.rollout import Transition
 from klcontrol.solvers.catches import share_with_error
 from klcontrol.solvers.exact.policy import OptimalPolicy
-from klcontrol.stag_hunt.game import StagHunt
 
 _TERMS_PER_SAMPLE = 20_000  # of p*'s conditionals, in each direction
-_FEWEST_SUMMED = 30
-_PILOT_ROWS = 64
-_CHECKED_ZEROS = 16
+_FEWEST_SUMMED = 30  # the variance of fewer terms is too uncertain to pool by
+_PILOT_ROWS = 64  # states on which the price of p*'s conditionals is taken
+_CHECKED_ZEROS = 16  # states a step in which p* is asked about moves that the policy rules out
 
 
-@dataclass
-class _Terms:
-    """What a batch of trajectories gives. ``summed`` covers the first of them."""
+class _Sample(NamedTuple):
+    """A number for each trajectory; ``summed`` covers only the first of them."""
 
-    paths: Ints
-    log_p: Floats
+    log_ratios: Floats  # log p/q
+    rewards: Floats
+    caught: Bools
     summed: Floats
 
 
-@dataclass
 class SampledScoring:
     """One policy's scoring. With ``observe``, every step's summed terms are reported to it."""
 
-    policy: TrajectoryDistribution
-    problem: Problem
-    lam: float
-    optimum: OptimalPolicy | None
-    rng: np.random.Generator
-    observe: Observer | None = None
-    _notes: dict[str, str] = field(default_factory=dict)
-    _has_zeros: bool = False  # it rules out legal moves, so perhaps an unseen one that p* makes
+    def __init__(
+        self,
+        policy: TrajectoryDistribution,
+        reference: Reference,
+        rng: np.random.Generator,
+        observe: Observer | None = None,
+    ) -> None:
+        self.policy, self.reference, self.rng, self.observe = policy, reference, rng, observe
+        self.problem = reference.problem
+        self._notes: dict[str, str] = {}
+        self._has_zeros = False  # it rules out legal moves, so perhaps an unseen one that p* makes
 
-    def measures(self, samples: int) -> Measures:
-        problem, lam, optimum = self.problem, self.lam, self.optimum
+    def measures(self, samples: int | None) -> Measures:
+        problem, lam, optimum = self.problem, self.reference.lam, self.reference.solution
+        samples = samples or self.policy.affordable_samples
         self._n_summed = self._affordable(samples)
-        log_ratios, rewards, caught, summed = self._collect("reverse", samples)
-        stake, scale = reward_at_stake(problem), log_ratio_at_stake(problem, lam)
-        reverse = forward = MISSING
+        log_ratios, rewards, caught, summed = self._sample("reverse", samples)
+        scale, reverse, forward = log_ratio_at_stake(problem, lam), MISSING, MISSING
         self._check_log_probs(log_ratios)
         if "reverse" not in self._notes and rewards.min() > -np.inf:
             self._seek_forbidden()
@@ -82,21 +89,19 @@ class SampledScoring:
             plain = log_ratios - rewards / lam + optimum.log_z
             self._check_log_probs(plain)
             reverse = self._divergence("reverse", plain, summed, scale)
-            log_ratios_there, rewards_there, _, summed = self._collect("forward", samples)
-            plain = rewards_there / lam - optimum.log_z - log_ratios_there
-            forward = self._divergence("forward", plain, summed, scale)
+            optimal = self._sample("forward", samples)
+            plain = optimal.rewards / lam - optimum.log_z - optimal.log_ratios
+            forward = self._divergence("forward", plain, optimal.summed, scale)
         if "reverse" in self._notes:
             rewards = np.full(1, -np.inf)
-        stag = MISSING
-        if isinstance(problem, StagHunt):
-            stag = Measure(*share_with_error(int(caught.sum()), samples), ESTIMATE)
+        stag = Measure(*share_with_error(int(caught.sum()), samples), ESTIMATE)
         return Measures(
             reverse,
             forward,
             expected_cost=mean_of(lam * log_ratios - rewards, lam * scale).measure(),
-            expected_reward=mean_of(rewards, stake).measure(),
+            expected_reward=mean_of(rewards, reward_at_stake(problem)).measure(),
             control_cost=mean_of(log_ratios, SURPRISE).measure(),
-            stag_probability=stag,
+            stag_probability=stag if problem.reports_catches else MISSING,
             samples=samples,
             notes=tuple(self._notes.values()),
         )
@@ -116,8 +121,7 @@ class SampledScoring:
         policy, problem = self.policy, self.problem
         if isinstance(policy, OptimalPolicy) and policy.problem == problem:
             return
-        reach = self.optimum.shared.encoding.reach if self.optimum else None
-        if (goals := forbidden_goals(problem, reach)) is None:
+        if (goals := forbidden_goals(problem, self.reference.limits)) is None:
             return
         if (path := forbidden_path(policy, problem, goals)) is None:
             self._notes["unseen"] = UNSEEN_ENTRY
@@ -132,11 +136,11 @@ class SampledScoring:
 
     def _affordable(self, samples: int) -> int:
         """How many trajectories get summed terms."""
-        if self.optimum is None or not isinstance(self.policy, Policy):
+        if (optimum := self.reference.solution) is None or not isinstance(self.policy, Policy):
             return 0
         t = (self.problem.horizon - 1) // 2
-        pilot = self.optimum.sample_states(_PILOT_ROWS, np.random.default_rng(0))[:, t]
-        price = self.problem.horizon * self.optimum.decision_terms(t, pilot)
+        pilot = optimum.policy.sample_states(_PILOT_ROWS, np.random.default_rng(0))[:, t]
+        price = self.problem.horizon * optimum.policy.decision_terms(t, pilot)
         count = int(samples * _TERMS_PER_SAMPLE / price)
         if count < _FEWEST_SUMMED and not self.observe:
             return 0
@@ -149,78 +153,66 @@ class SampledScoring:
         if np.isinf(plain).any():
             self._notes[direction] = f"The {direction} KL is infinite on a sampled trajectory."
             return Measure(math.inf)
-        means: list[Mean] = [mean_of(t, scale) for t in (summed, plain[len(summed) :]) if len(t)]
+        means = [mean_of(t, scale) for t in (summed, plain[len(summed) :]) if len(t)]
         open_ended = self._has_zeros if direction == "forward" else "unseen" in self._notes
         return pooled(means).divergence(open_ended)
 
-    def _collect(self, direction: str, samples: int) -> tuple[Floats, Floats, Bools, Floats]:
-        """Per trajectory: log p/q, the reward, whether a stag is caught, and the summed term."""
-        problem, columns = self.problem, []
+    def _sample(self, direction: str, samples: int) -> _Sample:
+        """Draw from the policy for the reverse KL, and from p* for the forward one."""
+        problem, parts = self.problem, []
         for rows in batches(samples, problem.n_agents * max(problem.horizon // 2, problem.n_moves)):
             count = rows.stop - rows.start
-            terms = self._draw(direction, count, min(count, max(0, self._n_summed - rows.start)))
-            paths = terms.paths
-            caught = problem.payoffs.met(paths[:, -1])
-            log_ratios = terms.log_p - problem.passive.log_prob(paths)
-            columns.append(
-                (log_ratios, problem.payoffs.of_paths(paths), caught.any(axis=1), terms.summed)
-            )
-        log_ratios, rewards, caught, summed = (
-            np.concatenate(c) for c in zip(*columns, strict=True)
-        )
-        return log_ratios, rewards, caught, summed
+            summed = np.zeros(min(count, max(0, self._n_summed - rows.start)))
+            paths, log_p = self._draw(direction, count, summed)
+            caught = np.asarray(problem.payoffs.met(paths[:, -1]).any(axis=1))
+            log_ratios = log_p - problem.passive.log_prob(paths)
+            parts.append(_Sample(log_ratios, problem.payoffs.of_paths(paths), caught, summed))
+        return _Sample(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _draw(self, direction: str, count: int, n_summed: int) -> _Terms:
-        policy, problem = self.policy, self.problem
-        if direction == "forward":
-            assert self.optimum is not None
-            paths = self.optimum.sample_states(count, self.rng)
-        else:
+    def _draw(self, direction: str, count: int, summed: Floats) -> tuple[Ints, Floats]:
+        """Return paths and their log p, and add the first ones' terms to ``summed``."""
+        policy, problem, forward = self.policy, self.problem, direction == "forward"
+        if forward:
+            paths = self.reference.required().policy.sample_states(count, self.rng)
+            if not isinstance(policy, Policy):
+                return paths, policy.log_prob_states(paths)
+        elif isinstance(policy, Policy):
             paths = np.tile(problem.starts, (count, problem.horizon + 1, 1))
-        if not isinstance(policy, Policy):
-            if direction == "forward":
-                return _Terms(paths, policy.log_prob_states(paths), np.empty(0))
-            return _Terms(*policy.sample_with_log_prob(count, self.rng), np.empty(0))
+        else:
+            return policy.sample_with_log_prob(count, self.rng)
 
-        terms = _Terms(paths, np.zeros(count), np.zeros(n_summed))
-        for t in range(problem.horizon):
-            if direction == "forward" and direction in self._notes:
-                break  # settled; and the policy need not be defined where it never goes
-            states = paths[:, t].copy()
-            if direction == "forward":
-                choose = given(problem.passive.moves_between(states, paths[:, t + 1])[0])
-            else:
-                choose = drawn(self.rng.random(states.shape))
-            moves, log_probs = policy.decide(t, states, choose)
-            paths[:, t + 1] = problem.passive.step(states, moves)
-            terms.log_p += of_moves(log_probs, moves).sum(axis=1)
+        def chooser(t: int) -> Choose:
+            if forward:
+                return given(problem.passive.moves_between(paths[:, t], paths[:, t + 1])[0])
+            return drawn(self.rng.random((count, problem.n_agents)))
+
+        steps, log_p = policy.play(count, chooser), np.zeros(count)
+        # An infinite forward KL is settled, and the policy need not be defined where it never goes.
+        while not (forward and direction in self._notes) and (step := next(steps, None)):
+            t, states, moves, paths[:, step.t + 1], log_probs = step
+            log_p += of_moves(log_probs, moves).sum(axis=1)
             never = (log_probs == -np.inf) & (problem.passive.log_moves(states) > -np.inf)
             self._has_zeros |= bool(never.any())
-            if direction == "forward":
-                self._check_zeros(t, states, moves, log_probs, never)
-            if n_summed and direction not in self._notes:
-                first = slice(n_summed)
-                terms.summed += self._summed(
-                    direction, t, states[first], moves[first], log_probs[first]
-                )
-        return terms
+            if forward and never.any():
+                self._check_zeros(step, never)
+            if len(summed) and direction not in self._notes:
+                summed += (sums := self._compare(direction, step, slice(len(summed))))
+                if self.observe:
+                    shares = np.full(len(sums), 1 / self._n_summed)
+                    self.observe(Visits(direction, t, states[: len(sums)], shares, sums * shares))
+        return paths, log_p
 
-    def _check_zeros(
-        self, t: int, states: Ints, moves: Ints, log_probs: Floats, never: Bools
-    ) -> None:
+    def _check_zeros(self, step: Transition[Floats], never: Bools) -> None:
         """See whether p* makes a move that the policy rules out: those drawn first, then others."""
-        if never.any():
-            urgency = of_moves(never, moves).any(axis=1).astype(int) + never.any(axis=(1, 2))
-            for row in np.argsort(-urgency)[:_CHECKED_ZEROS, None]:
-                if urgency[row[0]] and "forward" not in self._notes:
-                    self._compare("forward", t, states[row], moves[row], log_probs[row])
+        urgency = of_moves(never, step.moves).any(axis=1).astype(int) + never.any(axis=(1, 2))
+        for row in np.argsort(-urgency)[:_CHECKED_ZEROS]:
+            if urgency[row] and "forward" not in self._notes:
+                self._compare("forward", step, slice(row, row + 1))
 
-    def _compare(
-        self, direction: str, t: int, states: Ints, moves: Ints, log_probs: Floats
-    ) -> Floats:
-        """Each state's summed term. An infinite one is noted with its move."""
-        assert self.optimum is not None
-        log_best = self.optimum.decide(t, states, given(moves))[1]
+    def _compare(self, direction: str, step: Transition[Floats], rows: slice) -> Floats:
+        """The summed terms of these episodes' step. An infinite one is noted with its move."""
+        t, states, log_probs = step.t, step.states[rows], step.details[rows]
+        _, log_best = self.reference.required().policy.decide(t, states, given(step.moves[rows]))
         ours, theirs = (log_probs, log_best) if direction == "reverse" else (log_best, log_probs)
         impossible = (ours > -np.inf) & (theirs == -np.inf)
         if impossible.any():
@@ -233,12 +225,3 @@ class SampledScoring:
         with np.errstate(invalid="ignore"):
             sums = weighted(np.exp(ours), ours - theirs).sum(axis=(1, 2))
         return np.where(impossible.any(axis=(1, 2)), np.inf, sums)
-
-    def _summed(
-        self, direction: str, t: int, states: Ints, moves: Ints, log_probs: Floats
-    ) -> Floats:
-        sums = self._compare(direction, t, states, moves, log_probs)
-        if self.observe:
-            shares = np.full(len(states), 1 / self._n_summed)
-            self.observe(Visits(direction, t, states, shares, sums * shares))
-        return sums

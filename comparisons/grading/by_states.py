@@ -5,29 +5,37 @@ policy is asked only about states that it can reach.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from comparisons.grading.score import MISSING, Measure, Measures
-from comparisons.grading.shared import (
-    Observer,
-    Visits,
-    exact_measures,
-    joint_move_text,
-    never_allowed,
-    never_made,
-)
+from comparisons.grading.notes import joint_move_text, never_allowed, never_made
+from comparisons.grading.score import MISSING, Measure, Measures, Observer, Visits, exact_measures
 from inference.support.arrays import Bools, Floats, Ints, batches, weighted
 from inference.support.compiled import in_threads, kernel, subkernel, thread_count
 from inference.support.logspace import exp_in_place
 from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy
 from klcontrol.solvers.exact.policy import OptimalPolicy
-from klcontrol.stag_hunt.game import StagHunt
 
 MAX_STEP_TERMS = 2.5e8  # four hunters on 5×5, at any horizon
-MAX_TOTAL_TERMS = 1.5e9
-_THREADED_TERMS = 200_000
-_REVERSE, _FORWARD, _CONTROL, _LOG_MISSED, _MISSED, _FORBIDDEN = range(6)
+MAX_TOTAL_TERMS = 1.5e9  # larger steps, if there are few: some ten seconds in all
+_THREADED_TERMS = 200_000  # a smaller step is over before threads have started
+
+
+class _Comparison(NamedTuple):
+    """The policy's moves beside p*'s and q's, in each state of a batch."""
+
+    reverse_kl: Floats
+    forward_kl: Floats
+    control_cost: Floats
+    log_missed: Floats  # p*'s chance of ``missed_move``
+    missed_move: Ints  # p*'s likeliest joint move of those that the policy never makes, or -1
+    forbidden_move: Ints  # one that the policy makes and p* never does, or -1
+
+
+def joint_terms(optimum: OptimalPolicy) -> float:
+    """The pairs of a joint state and a joint move that scoring by joint states goes through."""
+    return float(optimum.shared.joint.step_terms.sum())
 
 
 def joint_states_fit(optimum: OptimalPolicy, *, at_any_price: bool = False) -> bool:
@@ -59,32 +67,26 @@ def score_by_states(
             found = _step(policy, optimum, t, numbers, states, mass[numbers], onward, arrived)
             log_optimal = optimum.log_occupancy[t][numbers]
             # A term is infinite in any state that can happen, even if its chance underflows.
-            terms = _parts(mass[numbers], True, found[:, _REVERSE])
-            forward_terms = _parts(np.exp(log_optimal), log_optimal > -np.inf, found[:, _FORWARD])
+            terms = _parts(mass[numbers], True, found.reverse_kl)
+            forward_terms = _parts(np.exp(log_optimal), log_optimal > -np.inf, found.forward_kl)
             reverse, forward = reverse + terms.sum(), forward + forward_terms.sum()
-            control += (mass[numbers] * found[:, _CONTROL]).sum()
+            control += (mass[numbers] * found.control_cost).sum()
             if observe:
                 observe(Visits("reverse", t, states, mass[numbers], terms))
                 observe(Visits("forward", t, states, np.exp(log_optimal), forward_terms))
-
-            def move(
-                row: int, column: int, t: int = t, at: Ints = states, of: Floats = found
-            ) -> str:
-                moves = np.unravel_index(int(of[row, column]), [problem.n_moves] * problem.n_agents)
-                return joint_move_text(problem, t, at[row], np.array(moves))
-
-            log_missed = log_optimal + found[:, _LOG_MISSED]
-            if log_missed.max() > missed:
-                missed = log_missed.max()
-                notes["forward"] = never_made(move(int(log_missed.argmax()), _MISSED), missed)
-            if "reverse" not in notes and terms.max() == np.inf:
-                notes["reverse"] = never_allowed(move(int(terms.argmax()), _FORBIDDEN))
+            log_missed = log_optimal + found.log_missed
+            if log_missed[row := log_missed.argmax()] > missed:
+                move = joint_move_text(problem, t, states[row], found.missed_move[row])
+                missed, notes["forward"] = log_missed[row], never_made(move, log_missed[row])
+            if "reverse" not in notes and terms[row := terms.argmax()] == np.inf:
+                move = joint_move_text(problem, t, states[row], found.forbidden_move[row])
+                notes["reverse"] = never_allowed(move)
         mass, reached = onward.sum(axis=0), arrived
         reward += _parts(mass, reached, joint.rewards[t + 1]).sum()
 
-    stag = MISSING
-    if isinstance(problem, StagHunt):
-        stag = Measure(min(1.0, float(mass[joint.catches].sum())))
+    stag = (
+        Measure(min(1.0, float(mass[joint.catches].sum()))) if problem.reports_catches else MISSING
+    )
     return exact_measures(optimum.lam, (reverse, forward), reward, control, stag, [*notes.values()])
 
 
@@ -101,17 +103,18 @@ def _step(
     mass: Floats,
     onward: Floats,
     arrived: Bools,
-) -> Floats:
+) -> _Comparison:
     """Compare the moves in each state, and push its mass into a row of ``onward``."""
     steps, log_passive = optimum.shared.joint.moves(t, numbers)
     table = np.require(policy.log_moves(t, states), np.float64, ["C", "W"])
     table = table.reshape(len(states), states.shape[1] if policy.independent else 1, -1)
-    found, values = np.empty((len(states), 6)), optimum.arrival_values[t + 1]
+    found = _Comparison(*np.empty((4, len(states))), *np.empty((2, len(states)), np.int64))
+    values = optimum.arrival_values[t + 1]
 
     def compare(share: int) -> None:
         rows = slice(*(len(states) * k // len(onward) for k in (share, share + 1)))
         inputs = (table[rows], steps[rows], log_passive[rows], mass[rows])
-        _compare(*inputs, values, onward[share], arrived, found[rows])
+        _compare(*inputs, values, onward[share], arrived, found._make(of[rows] for of in found))
 
     in_threads(compare, range(len(onward)))
     return found
@@ -138,7 +141,7 @@ def _compare(
     values: Floats,
     onward: Floats,
     arrived: Bools,
-    found: Floats,
+    found: _Comparison,
 ) -> None:
     width = steps.shape[2] ** steps.shape[1]
     target, scratch = np.empty(width, np.int64), np.empty((5, width))
@@ -175,7 +178,7 @@ def _compare(
                     forbidden = a
             elif log_best[a] > log_missed:
                 log_missed, missed = log_best[a], a
-        found[row, _REVERSE] = np.inf if forbidden >= 0 else reverse
-        found[row, _FORWARD] = np.inf if missed >= 0 else forward / total
-        found[row, _CONTROL], found[row, _LOG_MISSED] = control, log_missed - log_total
-        found[row, _MISSED], found[row, _FORBIDDEN] = missed, forbidden
+        found.reverse_kl[row] = np.inf if forbidden >= 0 else reverse
+        found.forward_kl[row] = np.inf if missed >= 0 else forward / total
+        found.control_cost[row], found.log_missed[row] = control, log_missed - log_total
+        found.missed_move[row], found.forbidden_move[row] = missed, forbidden

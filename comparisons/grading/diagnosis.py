@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from comparisons.grading.by_samples import SampledScoring
 from comparisons.grading.by_states import joint_states_fit, score_by_states
 from comparisons.grading.reference import Reference, reference_for
-from comparisons.grading.score import Score
-from comparisons.grading.scoring import as_score, checked_inputs, sample_measures
-from comparisons.grading.shared import Visits
+from comparisons.grading.score import Score, Visits
+from comparisons.grading.scoring import as_score, checked_inputs
 from inference.support.arrays import Floats, Ints, Rng, checked_count
 from inference.support.errors import ZeroWeightError
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
-from klcontrol.policies.protocol import Policy
+from klcontrol.policies.protocol import Policy, is_markov
 from klcontrol.solvers.exact.policy import OptimalPolicy
 from klcontrol.solvers.solution import Solution
 
@@ -120,14 +120,17 @@ def diagnose(
     The other arguments are those of ``evaluate``.
     """
     generator, distribution = checked_inputs(policy, problem, log, samples, rng)
-    if not isinstance(distribution, Policy):
-        raise ValueError("a diagnosis needs move probabilities; this policy has only whole paths")
+    if not is_markov(distribution):
+        raise ValueError(
+            "a diagnosis needs move probabilities in each state; this policy has only whole paths, "
+            "or a memory"
+        )
     tally = _Tally(problem.horizon, checked_count("top", top))
-    optimum = reference_for(problem, lam, Limits(memory_limit, work_limit), reference).required()
-    if joint_states_fit(optimum.policy):
-        measures = score_by_states(distribution, optimum.policy, tally)
+    reference = reference_for(problem, lam, Limits(memory_limit, work_limit), reference)
+    if joint_states_fit(optimum := reference.required().policy):
+        measures = score_by_states(distribution, optimum, tally)
     else:
-        measures = sample_measures(distribution, problem, lam, optimum, samples, generator, tally)
+        measures = SampledScoring(distribution, reference, generator, tally).measures(samples)
 
     by_time = pd.DataFrame({"t": np.arange(problem.horizon)})
     for direction, parts in tally.by_time.items():
@@ -139,10 +142,9 @@ def diagnose(
         for (t, *state), (share, part) in tally.top(direction):
             states.append((direction, t, problem.describe(np.array(state)), share, max(part, 0.0)))
             if (t, *state) not in moves:
-                rows = _moves_there(distribution, optimum.policy, t, np.array(state))
-                moves[t, *state] = rows
+                moves[t, *state] = _moves_there(distribution, optimum, t, np.array(state))
     return Diagnosis(
-        as_score(measures, distribution, problem, optimum),
+        as_score(measures, distribution, reference),
         by_time,
         pd.DataFrame(states, columns=["direction", "t", "state", "probability", "kl"]),
         pd.DataFrame(
@@ -156,19 +158,11 @@ def _moves_there(
     policy: Policy, optimum: OptimalPolicy, t: int, state: Ints
 ) -> list[tuple[Any, ...]]:
     problem = optimum.problem
-    ours = policy.move_marginals(t, state[None])
+    ours = np.exp(policy.move_marginals(t, state[None])[0])
     try:
-        best = optimum.move_marginals(t, state[None])
+        best = np.exp(optimum.move_marginals(t, state[None])[0])
     except ZeroWeightError:  # a dead end, where p* has no move
         best = np.full_like(ours, np.nan)
     legal = np.argwhere(problem.passive.log_moves(state) > -np.inf).tolist()
-    return [
-        (
-            t,
-            problem.describe(state),
-            i,
-            problem.move_name(k),
-            *np.exp([ours[0, i, k], best[0, i, k]]),
-        )
-        for i, k in legal
-    ]
+    where = problem.describe(state)
+    return [(t, where, i, problem.move_name(k), ours[i, k], best[i, k]) for i, k in legal]

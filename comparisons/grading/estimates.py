@@ -14,15 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from comparisons.grading.reference import Reference
 from comparisons.grading.score import ESTIMATE, EXACT, LOWER_BOUND, Measure
 from inference.support.arrays import Floats, log_of
 from klcontrol.model.problem import Problem
 
-_UNSEEN = 3.0
-_DOMINANT = 0.5
-_FALSE_ALARM = 1e-6
-_BETS = (0.01, 0.1, 0.5, 1.0)
-_ARITHMETIC = 1e-9
+_UNSEEN = 3.0  # an event that is expected this often is still missed by one sample in twenty
+_DOMINANT = 0.5  # if the unseen part may be this share of a KL, its estimate misleads
+_FALSE_ALARM = 1e-6  # the chance that ``too_low`` refuses right log-probabilities
+_BETS = (0.01, 0.1, 0.5, 1.0)  # small ones find a fault in few draws, large ones a fault in all
+_ARITHMETIC = 1e-9  # a bound that is passed by less, relatively, is not worth a note
 ROUNDING = 0.02  # nats by which a user's log-probability of a trajectory may be off
 SURPRISE = 10.0  # the log ratio of an unseen trajectory, apart from its reward
 
@@ -88,22 +89,20 @@ def too_low(log_ratios: Floats) -> bool:
     return bool(max(log_products) > math.log(len(_BETS) / _FALSE_ALARM))
 
 
-def within_bounds(
-    control: Measure, cost: Measure, least_cost: float | None
-) -> tuple[Measure, Measure, list[str]]:
-    """Raise a control cost below 0, and a cost below p*'s, to that bound, with a note for each."""
-    notes = []
-
-    def raised(measure: Measure, least: float | None, name: str, bound: str) -> Measure:
-        if least is None or measure.value is None or measure.value >= least:
-            return measure
-        if least - measure.value > _ARITHMETIC * (1 + abs(least)):
-            error = "Rounding" if measure.kind == EXACT else "Sampling error"
-            notes.append(f"{error} put the {name} at {measure.value:.6g}; it is raised to {bound}.")
-        return measure._replace(value=least)
-
-    control = raised(control, 0.0, "control cost", "0")
-    return control, raised(cost, least_cost, "expected cost", "p*'s"), notes
+def raise_to_bounds(measures: dict[str, Measure], reference: Reference) -> list[str]:
+    """Raise a control cost below 0, and a cost below p*'s, in place. Returns a note for each."""
+    bounds, notes = [("control_cost", 0.0, "0")], []
+    if reference.solution:
+        bounds.append(("expected_cost", reference.solution.cost, "p*'s"))
+    for name, least, bound in bounds:
+        value, se, kind = measures[name]
+        if value is None or value >= least:
+            continue
+        measures[name] = Measure(least, se, kind)
+        if least - value > _ARITHMETIC * (1 + abs(least)):
+            error, what = "Rounding" if kind == EXACT else "Sampling error", name.replace("_", " ")
+            notes.append(f"{error} put the {what} at {value:.6g}; it is raised to {bound}.")
+    return notes
 
 
 def log_ratio_at_stake(problem: Problem, lam: float) -> float:

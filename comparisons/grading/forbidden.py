@@ -9,20 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.support.arrays import Bools, Floats, Ints
+from inference.support.arrays import Ints
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
 from klcontrol.model.reach import Reach, explore
 from klcontrol.policies.chains import PassivePolicy
-from klcontrol.policies.protocol import Policy, TrajectoryDistribution
+from klcontrol.policies.protocol import Choose, Policy, TrajectoryDistribution
 
-UNSEEN_ENTRY = (
-    "The reverse KL and the cost are lower bounds: the policy was not seen to enter a forbidden "
-    "state, but any chance of that would make them infinite."
-)
 _GOALS = 64  # one for each bit of a word
-_EPISODES_PER_GOAL = 4
+_EPISODES_PER_GOAL = 4  # each takes other ways, in case the policy rules one out
 
 
 class Goals(NamedTuple):
@@ -32,13 +28,13 @@ class Goals(NamedTuple):
     nodes: list[Ints]
 
 
-def forbidden_goals(problem: Problem, reach: Reach | None) -> Goals | None:
+def forbidden_goals(problem: Problem, limits: Limits) -> Goals | None:
     """Pick some of the forbidden states that q can reach. None if there are none."""
     payoffs, rng = problem.payoffs, np.random.default_rng(0)
     if not any(np.isinf(table.values).any() for table in (*payoffs.own, *payoffs.tables)):
         return None
     try:
-        reach = reach or explore(problem, Limits())
+        reach = explore(problem, limits)
     except TooLargeError:
         return Goals(None, [])
     agents, times = reach.agent_and_time(reach.node_layer)
@@ -63,27 +59,27 @@ def forbidden_path(policy: TrajectoryDistribution, problem: Problem, goals: Goal
     # A distribution over whole paths cannot be steered, so it is asked about those of q.
     mover = policy if isinstance(policy, Policy) else PassivePolicy(problem)
     paths = np.tile(problem.starts, (len(goal_bits), problem.horizon + 1, 1))
-    for t in range(problem.horizon):
+
+    def toward_goals(t: int) -> Choose:
         targets = problem.passive.moves(paths[:, t])[0]
         nodes = reach.find(t + 1, targets, np.arange(problem.n_agents)[:, None])
         appeal = (leads_to[nodes] & goal_bits > 0) + rng.random(targets.shape)
+        return lambda log_probs, rows, agents: np.asarray(
+            np.where(log_probs > -np.inf, appeal[rows, agents], -1).argmax(axis=-1)
+        )
 
-        def choose(log_probs: Floats, rows: slice, agents: slice, appeal: Floats = appeal) -> Ints:
-            return np.asarray(np.where(log_probs > -np.inf, appeal[rows, agents], -1).argmax(-1))
-
-        paths[:, t + 1] = problem.passive.step(paths[:, t], mover.decide(t, paths[:, t], choose)[0])
-        if mover is policy and (entered := _forbidden(problem, t + 1, paths)).any():
-            return np.asarray(paths[entered.argmax(), : t + 2])
+    entered = np.zeros(paths.shape[:2], np.bool_)
+    for step in mover.play(len(paths), toward_goals):
+        paths[:, step.t + 1] = step.next_states
+        entered[:, step.t + 1] = problem.payoffs.total(step.t + 1, step.next_states) == -np.inf
+        if mover is policy and entered[:, step.t + 1].any():
+            break  # the policy need not be defined from there on
     if mover is not policy:
-        paths = paths[policy.log_prob_states(paths) > -np.inf]
-        for t in range(1, problem.horizon + 1):
-            if (entered := _forbidden(problem, t, paths)).any():
-                return np.asarray(paths[entered.argmax(), : t + 1])
-    return None
-
-
-def _forbidden(problem: Problem, t: int, paths: Ints) -> Bools:
-    return np.asarray(problem.payoffs.total(t, paths[:, t]) == -np.inf)
+        entered[policy.log_prob_states(paths) == -np.inf] = False
+    if not entered.any():
+        return None
+    t, episode = np.argwhere(entered.T)[0]
+    return np.asarray(paths[episode, : t + 1])
 
 
 def _leading_to(reach: Reach, goals: list[Ints]) -> np.ndarray:

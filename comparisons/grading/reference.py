@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem, checked_lam, checked_problem
+from klcontrol.solvers.exact.policy import OptimalPolicy
 from klcontrol.solvers.exact.solution import ExactSolution, solve_exactly
 from klcontrol.solvers.solution import Options, Solution
 
@@ -38,8 +39,13 @@ class Reference:
         """The same problem's reference at any λ, without planning again."""
         if (lam := checked_lam(lam)) == self.lam:
             return self
-        solution = self.solution and ExactSolution(self.solution.policy.shared, lam)
+        solution = self.solution and solution_of(self.solution.policy, lam)
         return replace(self, lam=lam, solution=solution)
+
+
+def solution_of(optimum: OptimalPolicy, lam: float) -> ExactSolution:
+    """Solve an optimal policy's problem at any λ, on the plan that it already has."""
+    return ExactSolution(optimum.shared, lam)
 
 
 def reference_for(
@@ -49,7 +55,8 @@ def reference_for(
     problem, lam = checked_problem(problem), checked_lam(lam)
     if given is None:
         try:
-            return Reference(problem, lam, limits, *solve_exactly(problem, [lam], Options(limits)))
+            (solution,) = solve_exactly(problem, [lam], Options(limits))
+            return Reference(problem, lam, limits, solution)
         except TooLargeError as error:
             # A new error, since the traceback would keep the refused plan's arrays alive.
             return Reference(problem, lam, limits, refusal=TooLargeError(*error.args))

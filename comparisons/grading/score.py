@@ -1,8 +1,10 @@
-"""A policy's grade against p*."""
+"""A policy's grade against p*, and the parts that each way of scoring hands in."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from inference.support.arrays import Floats, Ints
 from inference.support.display import Summarised
 from klcontrol.model.regime import regime_text
 
@@ -31,6 +33,46 @@ class Measures(NamedTuple):
     stag_probability: Measure
     samples: int = 0
     notes: tuple[str, ...] = ()
+
+
+def exact_measures(
+    lam: float,
+    kls: tuple[float, float] | None,
+    reward: float,
+    control: float,
+    stag: Measure,
+    notes: list[str],
+) -> Measures:
+    """Collect exact values. Rounding can leave a divergence of 0 just below it."""
+    control = max(float(control), 0.0)
+    reverse, forward = (Measure(max(float(kl), 0.0)) for kl in kls) if kls else (MISSING, MISSING)
+    cost = Measure(float(lam * control - reward))
+    return Measures(
+        reverse, forward, cost, Measure(float(reward)), Measure(control), stag, notes=tuple(notes)
+    )
+
+
+def as_fields(measures: Mapping[str, Measure]) -> dict[str, Any]:
+    """Lay measures out as a result's fields: each value, its ``*_se``, and a KL's ``*_kind``."""
+    found: dict[str, Any] = {}
+    for name, (value, se, kind) in measures.items():
+        found |= {name: value, f"{name}_se": se}
+        if name.endswith("_kl"):
+            found[f"{name}_kind"] = kind
+    return found
+
+
+class Visits(NamedTuple):
+    """States at time ``t``, with their share of the visits and their part of one direction's KL."""
+
+    direction: str  # "reverse", which p visits, or "forward", which p* does
+    t: int
+    states: Ints
+    shares: Floats
+    divergences: Floats
+
+
+Observer: TypeAlias = Callable[[Visits], None]
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +129,7 @@ class Score(Summarised):
 
     def _rows(self) -> dict[str, str]:
         rows = {}
-        for name in Measures._fields[:6]:
+        for name in (name for name in Measures._fields if hasattr(self, f"{name}_se")):
             value, se = getattr(self, name), getattr(self, f"{name}_se")
             kind = getattr(self, f"{name}_kind", None)
             if kind == LOWER_BOUND:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from inference.support.arrays import Bools, Floats, Ints
+from inference.support.arrays import Bools, Floats, Ints, log_of
 from inference.support.limits import Limits
-from klcontrol import Problem, StagHunt
+from klcontrol.model.problem import Problem
 from klcontrol.policies.adapters import SUM_TOLERANCE, move_names
-from klcontrol.policies.move_tables import plain_numbers
+from klcontrol.policies.move_tables import merge_blocked, plain_numbers
+from klcontrol.policies.protocol import of_moves
 
 _ROUNDING = 1e-4  # by which a sum of single-precision logarithms may pass 0
 
@@ -63,7 +64,7 @@ def checked_log_prob(given: Any, labels: Sequence[Any]) -> Floats:
 
 
 def merged_log_prob(
-    given: Any, paths: Ints, labels: Sequence[Any], problem: Problem
+    given: Any, paths: Ints, labels: Sequence[Any], problem: Problem, limits: Limits
 ) -> tuple[Floats, Floats]:
     """Return the log-probabilities of paths of states, and the checked table that gives them.
 
@@ -76,7 +77,7 @@ def merged_log_prob(
             f"probabilities must have shape {shape}: episode, step, {problem.agent_noun} and move; "
             f"got {table.shape}"
         )
-    Limits().check(8.0 * table.size, "checking the probabilities", "log fewer episodes")
+    limits.check(8.0 * table.size, "checking the probabilities", "log fewer episodes")
     table, log_prob = table.astype(np.float64), np.zeros(len(paths))
 
     def check(t: int, wrong: Bools, what: str) -> None:
@@ -88,13 +89,18 @@ def merged_log_prob(
             )
 
     for t in range(problem.horizon):
-        chances, (targets, log_passive) = table[:, t], problem.passive.moves(paths[:, t])
+        chances, blocked = table[:, t], problem.passive.log_moves(paths[:, t]) == -np.inf
         check(t, np.isnan(chances), "are missing")
         check(t, chances < 0, "must be at least 0, and no logits or logarithms")
         check(t, abs((totals := chances.sum(axis=-1)) - 1) > SUM_TOLERANCE, "must sum to one")
-        if not isinstance(problem, StagHunt):
-            check(t, (chances > 0) & (log_passive == -np.inf), "include one that does not exist")
-        taken = (chances * (targets == paths[:, t + 1, :, None])).sum(axis=-1)
-        check(t, taken == 0, "rule out the one that it made")
-        log_prob += np.log(taken / totals).sum(axis=1)
+        log_chances = np.ascontiguousarray(log_of(chances))
+        if problem.blocked_move_lands is None:
+            check(t, (chances > 0) & blocked, "include one that does not exist")
+        else:
+            merge_blocked(log_chances, blocked, problem.blocked_move_lands)
+        taken = of_moves(
+            log_chances, problem.passive.moves_between(paths[:, t], paths[:, t + 1])[0]
+        )
+        check(t, taken == -np.inf, "rule out the one that it made")
+        log_prob += (taken - np.log(totals)).sum(axis=1)
     return log_prob, table

@@ -14,12 +14,12 @@ from comparisons.logs.probabilities import checked_log_prob, in_episode_order, m
 from inference.support.arrays import Floats, Ints, batches, read_only
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits, format_bytes
-from klcontrol import Problem, StagHunt
+from klcontrol.model.problem import Problem
 from klcontrol.policies.move_tables import plain_numbers
 
 _OPTIONAL = ("log_prob", "probabilities")
 _MEMORY_PER_BYTE = 12  # peak memory of reading, for each byte of an unpacked file
-_MEMORY_PER_NUMBER = 48
+_MEMORY_PER_NUMBER = 48  # peak memory of checking, for each number of the paths
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +67,11 @@ def read_log(
         are merged here, and the result replaces any ``log_prob``. Either argument takes the place
         of what the source has.
     """
-    given = log_prob, probabilities
+    given, limits = (log_prob, probabilities), Limits()
     if not isinstance(source, str | Path):
-        return _checked(*_episodes(source, problem), given, problem)
+        return _checked(source, given, problem, limits)
     try:
-        loaded = _load(Path(source).expanduser())
-        return _checked(*_episodes(loaded, problem), given, problem)
+        return _checked(_load(Path(source).expanduser(), limits), given, problem, limits)
     except UnicodeDecodeError:
         raise ValueError(f"{source}: not UTF-8 text; save it as CSV UTF-8") from None
     except ValueError as error:
@@ -80,11 +79,11 @@ def read_log(
         raise kind(f"{source}: {error}") from None
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path, limits: Limits) -> Any:
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".tsv", ".txt", ".npz", ".npy"):
         raise ValueError("a log's name must end in .csv, .tsv, .txt, .npz or .npy")
-    _check_size(path.stat().st_size)
+    _check_size(path.stat().st_size, limits)
     if suffix not in (".npz", ".npy"):
         from comparisons.logs.tables import read_table
 
@@ -92,7 +91,7 @@ def _load(path: Path) -> Any:
     try:
         if suffix == ".npz":
             with ZipFile(path) as archive:
-                _check_size(sum(member.file_size for member in archive.infolist()))
+                _check_size(sum(member.file_size for member in archive.infolist()), limits)
         loaded = np.load(path)
         if isinstance(loaded, np.ndarray):
             return loaded
@@ -110,8 +109,8 @@ def _load(path: Path) -> Any:
         raise ValueError(f"not a whole {suffix} file of plain numeric arrays") from None
 
 
-def _check_size(size: int) -> None:
-    Limits().check(_MEMORY_PER_BYTE * size, f"reading {format_bytes(size)}", "log fewer episodes")
+def _check_size(size: int, limits: Limits) -> None:
+    limits.check(_MEMORY_PER_BYTE * size, f"reading {format_bytes(size)}", "log fewer episodes")
 
 
 def _episodes(source: Any, problem: Problem) -> tuple[TrajectoryLog, Sequence[str] | None]:
@@ -127,8 +126,9 @@ def _episodes(source: Any, problem: Problem) -> tuple[TrajectoryLog, Sequence[st
 
 
 def _checked(
-    log: TrajectoryLog, names: Sequence[str] | None, given: tuple[Any, Any], problem: Problem
+    source: Any, given: tuple[Any, Any], problem: Problem, limits: Limits
 ) -> TrajectoryLog:
+    log, names = _episodes(source, problem)
     one = (problem.horizon + 1, *problem.to_positions(problem.starts).shape)
     wanted = f"the paths must have shape (episodes, {', '.join(map(str, one))}), the start included"
     agents = [f"{problem.agent_noun}_{k}" for k in range(problem.n_agents)]
@@ -142,7 +142,7 @@ def _checked(
         raise ValueError("the log has no episodes")
     if positions.shape[1:] != one:
         raise ValueError(f"{wanted}; got {positions.shape}")
-    Limits().check(_MEMORY_PER_NUMBER * positions.size, "checking the log", "log fewer episodes")
+    limits.check(_MEMORY_PER_NUMBER * positions.size, "checking the log", "log fewer episodes")
     labels = names or range(len(positions))
     states = _states(positions, labels, problem)
     _check_moves(states, labels, problem)
@@ -154,7 +154,7 @@ def _checked(
         )
     if probabilities is not None:
         log_prob, probabilities = map(
-            read_only, merged_log_prob(probabilities, states, labels, problem)
+            read_only, merged_log_prob(probabilities, states, labels, problem, limits)
         )
     elif log_prob is not None:
         log_prob = read_only(checked_log_prob(log_prob, labels))
@@ -164,14 +164,16 @@ def _checked(
 def _states(positions: Any, labels: Sequence[Any], problem: Problem) -> Ints:
     if positions.dtype.kind == "b":
         raise ValueError("the log's positions must be whole numbers, got booleans")
-    on_grid = isinstance(problem, StagHunt)
+    on_grid = len(problem.state_shape) > 1
     sizes = problem.state_shape if on_grid else problem.dynamics.n_states
     valid = (positions >= 0) & (positions < sizes)
     if positions.dtype.kind == "f":
         valid &= positions == np.rint(positions)
     if not valid.all():
         episode, t, agent = np.argwhere(~valid)[0, :3]
-        place = "a cell of the {}×{} grid".format(*sizes) if on_grid else "one of its states"
+        place = (
+            f"a cell of the {'×'.join(map(str, sizes))} grid" if on_grid else "one of its states"
+        )
         raise ValueError(
             f"episode {labels[episode]!r}, step {t}: {problem.agent_noun} {agent} is at "
             f"{positions[episode, t, agent].tolist()}, which is not {place}"

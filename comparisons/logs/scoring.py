@@ -17,29 +17,25 @@ from comparisons.grading.estimates import (
     SURPRISE,
     log_ratio_at_stake,
     mean_of,
+    raise_to_bounds,
     reward_at_stake,
     too_low,
-    within_bounds,
 )
-from comparisons.grading.forbidden import UNSEEN_ENTRY, forbidden_goals
+from comparisons.grading.forbidden import forbidden_goals
+from comparisons.grading.notes import UNSEEN_ENTRY, own_move_text
 from comparisons.grading.reference import Reference, reference_for
-from comparisons.grading.score import ESTIMATE, LOWER_BOUND, UNAVAILABLE, Measure
-from comparisons.grading.shared import own_move_text
-from comparisons.logs.reading import read_log, write_log
+from comparisons.grading.score import ESTIMATE, LOWER_BOUND, UNAVAILABLE, Measure, as_fields
+from comparisons.logs.reading import read_log
 from comparisons.text import number
-from inference.support.arrays import Floats, Ints, Rng, row_keys
+from inference.support.arrays import Bools, Floats, Ints, Rng, row_keys
 from inference.support.display import Summarised
 from inference.support.limits import Limits
-from klcontrol import Problem, StagHunt
-from klcontrol.model.problem import checked_lam, checked_problem
+from klcontrol.model.problem import Problem, checked_lam, checked_problem
 from klcontrol.solvers.catches import share_with_error
-from klcontrol.solvers.exact.solution import ExactSolution
 from klcontrol.solvers.solution import Solution
 
-__all__ = ["LogScore", "evaluate_log", "read_log", "write_log"]
-
+# Logs drawn from p* to measure ``marginal_noise_sd``, which twenty give to about a sixth.
 _NOISE_LOGS, _NOISE_EPISODES = 20, 250
-_Fields = dict[str, Any]
 
 
 @dataclass(frozen=True, repr=False)
@@ -143,32 +139,31 @@ def evaluate_log(
     limits = Limits(memory_limit, work_limit)
     episodes = read_log(log, problem, log_prob=log_prob, probabilities=probabilities)
     paths, logged = problem.to_states(episodes.paths), episodes.log_prob
-    rewards, scale = problem.payoffs.of_paths(paths), log_ratio_at_stake(problem, lam)
-    fields = _mean("mean_reward", rewards, reward_at_stake(problem)) | _catches(
-        problem, paths[:, -1]
+    reference, rewards = (
+        reference_for(problem, lam, limits, reference),
+        problem.payoffs.of_paths(paths),
     )
-    reference = reference_for(problem, lam, limits, reference)
-    best = reference.solution
-    notes = []
+    fields, notes = _catches(problem, paths[:, -1]), []
+    fields |= as_fields({"mean_reward": _mean(rewards, reward_at_stake(problem))})
     if (forbidden := np.flatnonzero(rewards == -np.inf)).size:
         notes.append(f"Episode number {forbidden[0]}, counting from 0, enters a forbidden state.")
     elif risk := _forbidden_move(problem, paths, episodes.probabilities):
         notes.append(f"The reverse KL is infinite: {risk} can enter a forbidden state.")
         rewards = np.full(len(paths), -np.inf)
-    references = [problem.passive.log_prob(paths)]
-    if best:
-        references.append(best.policy.log_prob_states(paths))
-        fields |= _mean("mean_log_prob", references[1], scale)
+    others = [log_passive := problem.passive.log_prob(paths)]
+    if best := reference.solution:
+        others.append(log_best := best.policy.log_prob_states(paths))
+        fields |= as_fields({"mean_log_prob": _mean(log_best, log_ratio_at_stake(problem, lam))})
         fields |= _marginal_fields(best, paths, np.random.default_rng(rng))
         fields["optimal_reward"] = best.expected_reward
     if logged is None:
         notes.append(
             "Reverse KL and cost need each step's probabilities or each episode's log_prob."
         )
-    elif fault := _inconsistency(paths, logged, references, episodes.probabilities is not None):
+    elif fault := _inconsistency(paths, logged, others, episodes.probabilities is not None):
         notes.append(f"Reverse KL and cost are left out: {fault}.")
     else:
-        costs, remarks = _costs(problem, lam, best, logged - references[0], rewards)
+        costs, remarks = _costs(reference, logged - log_passive, rewards)
         fields, notes = fields | costs, notes + remarks
     if best is None:
         notes.append(f"Nothing is compared with p*: {reference.reason}.")
@@ -176,29 +171,21 @@ def evaluate_log(
 
 
 def _costs(
-    problem: Problem, lam: float, best: ExactSolution | None, log_ratios: Floats, rewards: Floats
-) -> tuple[_Fields, list[str]]:
+    reference: Reference, log_ratios: Floats, rewards: Floats
+) -> tuple[dict[str, Any], list[str]]:
     """The fields that need each episode's log p/q, and notes on them."""
+    problem, lam, best = reference.problem, reference.lam, reference.solution
     scale, costs = log_ratio_at_stake(problem, lam), lam * log_ratios - rewards
-    fields = _mean("control_cost", log_ratios, SURPRISE) | _mean(
-        "expected_cost", costs, lam * scale
-    )
-    control, cost, notes = within_bounds(
-        Measure(fields["control_cost"], kind=ESTIMATE),
-        Measure(fields["expected_cost"], kind=ESTIMATE),
-        best.cost if best else None,
-    )
-    fields |= {"control_cost": control.value, "expected_cost": cost.value}
-    finite = bool(np.isfinite(costs).all())
-    if (
-        unseen := finite
-        and forbidden_goals(problem, best.encoding.reach if best else None) is not None
-    ):
+    found = {
+        "control_cost": _mean(log_ratios, SURPRISE),
+        "expected_cost": _mean(costs, lam * scale),
+    }
+    notes, finite = raise_to_bounds(found, reference), bool(np.isfinite(costs).all())
+    if unseen := finite and forbidden_goals(problem, reference.limits) is not None:
         notes.append(UNSEEN_ENTRY)
     if best and (len(costs) > 1 or not finite):  # one episode bounds nothing
-        value, error, kind = mean_of(costs / lam + best.log_z, scale).divergence(unseen)
-        fields |= {"reverse_kl": value, "reverse_kl_se": error, "reverse_kl_kind": kind}
-    return fields, notes
+        found["reverse_kl"] = mean_of(costs / lam + best.log_z, scale).divergence(unseen)
+    return as_fields(found), notes
 
 
 def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None) -> str:
@@ -216,29 +203,27 @@ def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None)
     return ""
 
 
-def _mean(name: str, values: Floats, scale: float) -> _Fields:
+def _mean(values: Floats, scale: float) -> Measure:
     known = len(values) > 1 and np.isfinite(values).all()
-    return {name: float(values.mean()), f"{name}_se": mean_of(values, scale).se if known else None}
+    return Measure(float(values.mean()), mean_of(values, scale).se if known else None, ESTIMATE)
 
 
-def _catches(problem: Problem, ends: Ints) -> _Fields:
-    caught = problem.payoffs.final_catches(ends)
-    shares = [share_with_error(hits, len(ends)) for hits in caught.sum(axis=0).tolist()]
-    fields: _Fields = {
-        "catch_probabilities": tuple(share for share, _ in shares),
-        "catch_probabilities_se": tuple(error for _, error in shares),
+def _catches(problem: Problem, ends: Ints) -> dict[str, Any]:
+    def share(happened: Bools) -> Measure:
+        return Measure(*share_with_error(int(happened.sum()), len(ends)))
+
+    events = problem.end_events(ends)
+    each = list(map(share, problem.payoffs.final_catches(ends).T))
+    return as_fields({f"{name}_probability": share(events[name]) for name in events}) | {
+        "catch_probabilities": tuple(catch.value for catch in each),
+        "catch_probabilities_se": tuple(catch.se for catch in each),
     }
-    if isinstance(problem, StagHunt):
-        for prey, got in (("stag", caught), ("hare", problem.has_hare.ravel()[ends])):
-            share, error = share_with_error(int(got.any(axis=1).sum()), len(ends))
-            fields |= {f"{prey}_probability": share, f"{prey}_probability_se": error}
-    return fields
 
 
-def _inconsistency(paths: Ints, logged: Floats, references: list[Floats], merged: bool) -> str:
+def _inconsistency(paths: Ints, logged: Floats, others: list[Floats], merged: bool) -> str:
     """Say why these cannot be one policy's log-probabilities of the episodes, if that shows.
 
-    ``references`` holds their log-probabilities under other distributions, such as q and p*.
+    ``others`` holds their log-probabilities under other distributions, such as q and p*.
     """
     cause = (
         "The probabilities must be the ones that one policy drew each move from, in move order"
@@ -255,41 +240,57 @@ def _inconsistency(paths: Ints, logged: Floats, references: list[Floats], merged
             f"the distinct episodes' probabilities add up to {total:.3g}. log_prob must be summed "
             "over all steps and agents"
         )
-    if any(too_low(logged - reference) for reference in references):
+    if any(too_low(logged - other) for other in others):
         return f"log_prob is so low that a KL would be negative. {cause}"
     return ""
 
 
-def _marginal_fields(best: ExactSolution, paths: Ints, rng: np.random.Generator) -> _Fields:
-    size = min(len(paths), _NOISE_EPISODES)
-    distance, influence = _distance(best, paths)
-    noise = _expected_distance(best, len(paths))
+def _marginal_fields(best: Solution, paths: Ints, rng: np.random.Generator) -> dict[str, Any]:
+    optimal, size = _Marginals(best), min(len(paths), _NOISE_EPISODES)
+    distance, influence = optimal.distance(paths)
+    noise = optimal.expected_distance(len(paths))
     # The spread relative to the mean hardly depends on a log's size, so small logs measure it.
-    trials = [_distance(best, best.policy.sample_states(size, rng))[0] for _ in range(_NOISE_LOGS)]
+    trials = [optimal.distance(best.policy.sample_states(size, rng))[0] for _ in range(_NOISE_LOGS)]
     return {
         "marginal_distance": distance,
-        "marginal_distance_se": _mean("", influence, 0.0)["_se"],
+        "marginal_distance_se": _mean(influence, 0.0).se,
         "marginal_noise": noise,
         "marginal_noise_sd": noise
-        and float(np.std(trials, ddof=1)) * noise / _expected_distance(best, size),
+        and float(np.std(trials, ddof=1)) * noise / optimal.expected_distance(size),
     }
 
 
-def _distance(best: ExactSolution, paths: Ints) -> tuple[float, Floats]:
-    """The distance, and each episode's first-order share in it (the delta method)."""
-    reach, optimal = best.encoding.reach, best.node_probabilities
-    nodes = np.hstack([reach.find(t, paths[:, t]) for t in range(1, paths.shape[1])])
-    excess = np.bincount(nodes.ravel(), minlength=len(optimal)) / len(paths) - optimal
-    return float(abs(excess).sum() / (2 * reach.n_layers)), np.sign(excess)[nodes].mean(axis=1) / 2
+class _Marginals:
+    """A solution's marginals at t = 1 … T, end to end, and how far logs are from them."""
 
+    def __init__(self, solution: Solution) -> None:
+        problem = solution.problem
+        shape, n_states = (problem.horizon, problem.n_agents), math.prod(problem.state_shape)
+        layers = [solution.state_marginal(t + 1, agent) for t, agent in np.ndindex(shape)]
+        # A state's key is its number, counted on from those of the earlier times and agents.
+        self._first_keys = n_states * np.arange(len(layers)).reshape(shape)
+        keys = np.concatenate(
+            [k * n_states + x.astype(np.int64) for k, (x, _) in enumerate(layers)]
+        )
+        order = keys.argsort(kind="stable")
+        self._keys, self._chances = keys[order], np.concatenate([p for _, p in layers])[order]
 
-def _expected_distance(best: ExactSolution, n: int) -> float:
-    """By de Moivre: E|X - np| = 2k C(n, k) p^k (1 - p)^(n - k + 1), with k = ⌊np⌋ + 1."""
-    from scipy.special import gammaln
+    def distance(self, paths: Ints) -> tuple[float, Floats]:
+        """The distance, and each episode's first-order share in it (the delta method)."""
+        places = self._keys.searchsorted((self._first_keys + paths[:, 1:]).T).reshape(
+            -1, len(paths)
+        )
+        excess = np.bincount(places.ravel(), minlength=len(self._keys)) / len(paths) - self._chances
+        return float(abs(excess).sum() / (2 * len(places))), np.sign(excess)[places].mean(
+            axis=0
+        ) / 2
 
-    p = best.node_probabilities
-    p = p[(p > 0) & (p < 1)]
-    k = np.minimum(np.floor(n * p) + 1, n)
-    log_ways = gammaln(n + 1) - gammaln(k) - gammaln(n - k + 1)
-    halves = np.exp(log_ways + k * np.log(p) + (n - k + 1) * np.log1p(-p))
-    return float(halves.sum() / (n * best.encoding.reach.n_layers))
+    def expected_distance(self, n: int) -> float:
+        """By de Moivre: E|X - np| = 2k C(n, k) p^k (1 - p)^(n - k + 1), with k = ⌊np⌋ + 1."""
+        from scipy.special import gammaln
+
+        p = self._chances[(self._chances > 0) & (self._chances < 1)]
+        k = np.minimum(np.floor(n * p) + 1, n)
+        log_ways = gammaln(n + 1) - gammaln(k) - gammaln(n - k + 1)
+        halves = np.exp(log_ways + k * np.log(p) + (n - k + 1) * np.log1p(-p))
+        return float(halves.sum() / (n * self._first_keys.size))

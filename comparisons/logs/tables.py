@@ -12,7 +12,7 @@ import pandas as pd
 
 from comparisons.text import plain
 from inference.support.arrays import Floats, Ints
-from klcontrol import Problem, StagHunt
+from klcontrol.model.problem import Problem
 from klcontrol.policies.adapters import move_names
 
 _SYNONYMS = {"step": "t", "time": "t", "timestep": "t", "hunter": "agent", "col": "column"}
@@ -92,14 +92,17 @@ def episodes_of(
             f"it runs from {t.min()} to {t.max()}"
         )
     noun, shape = problem.agent_noun, (len(names), problem.horizon + 1, problem.n_agents)
-    slots = np.ravel_multi_index((episode, t, _agents(table["agent"].rename(noun), problem)), shape)
-    order = slots.argsort(kind="stable")
-    _check_complete(slots[order], table.index[order], names, shape, noun)
+    row_numbers = np.ravel_multi_index(
+        (episode, t, _agents(table["agent"].rename(noun), problem)), shape
+    )
+    order = row_numbers.argsort(kind="stable")
+    _check_complete(row_numbers[order], table.index[order], names, shape, noun)
     if place_columns == ["node"]:
         places = [_node_numbers(table["node"], problem.nodes or [])]
     else:
         places = [_whole_numbers(table[name]) for name in place_columns]
-    positions = np.stack(places, axis=-1)[order].reshape(*shape, *[2] * (len(places) - 1))
+    one_step = problem.to_positions(problem.starts).shape
+    positions = np.stack(places, axis=-1)[order].reshape(*shape[:2], *one_step)
     log_prob = _per_episode(table["log_prob"], episode, names) if "log_prob" in table else None
     probabilities = None
     if (headings := _move_headings(problem))[0] in table:
@@ -121,9 +124,7 @@ def _needed_columns(table: pd.DataFrame, problem: Problem) -> tuple[pd.DataFrame
     moves = {_column_name(heading): heading for heading in _move_headings(problem)}
     names = [moves.get(name, name) for name in map(_column_name, table.columns)]
     by_node = problem.nodes is not None and "node" in names and "state" not in names
-    places = (
-        ["row", "column"] if isinstance(problem, StagHunt) else ["node" if by_node else "state"]
-    )
+    places = ["node"] if by_node else list(problem.position_names)
     needed = [*_KEYS, *places]
     if set(moves.values()) & set(names):
         needed += moves.values()
@@ -198,12 +199,16 @@ def _whole_numbers(column: "pd.Series[Any]") -> Ints:
 
 
 def _check_complete(
-    slots: Ints, lines: "pd.Index[Any]", names: Sequence[str], shape: tuple[int, ...], noun: str
+    row_numbers: Ints,
+    lines: "pd.Index[Any]",
+    names: Sequence[str],
+    shape: tuple[int, ...],
+    noun: str,
 ) -> None:
-    """Check that the sorted slots are 0, 1, ...: every row is there, and only once."""
-    odd = np.flatnonzero(slots != np.arange(len(slots)))
-    first = int(odd[0]) if odd.size else len(slots)
-    repeated = first < len(slots) and slots[first] < first
+    """Check that the sorted row_numbers are 0, 1, ...: every row is there, and only once."""
+    odd = np.flatnonzero(row_numbers != np.arange(len(row_numbers)))
+    first = int(odd[0]) if odd.size else len(row_numbers)
+    repeated = first < len(row_numbers) and row_numbers[first] < first
     if repeated or first < np.prod(shape):
         episode, t, agent = np.unravel_index(first - repeated, shape)
         what = f"episode {names[int(episode)]!r}, t={t}, {noun} {agent}"
@@ -233,8 +238,7 @@ def table_of(
     """Lay positions (episode, time, agent, ...) out as the rows of a log."""
     episode, t, agent = np.indices(positions.shape[:3]).reshape(3, -1)
     table = pd.DataFrame({"episode": episode, "t": t, problem.agent_noun: agent})
-    places = ["row", "column"] if isinstance(problem, StagHunt) else ["state"]
-    table[places] = positions.reshape(len(table), -1)
+    table[list(problem.position_names)] = positions.reshape(len(table), -1)
     if log_prob is not None:
         table["log_prob"] = np.where((t == 0) & (agent == 0), log_prob[episode], np.nan)
     if probabilities is not None:

@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from inference.support.arrays import Floats, Ints, log_of
-from inference.support.logspace import log_sum
-from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import checked_lam
 from klcontrol.policies.adapters import SUM_TOLERANCE
-from klcontrol.policies.move_tables import plain_numbers
+from klcontrol.policies.move_tables import merge_blocked, plain_numbers
+from klcontrol.policies.protocol import of_moves
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
 
@@ -114,21 +113,22 @@ def control_penalty(
             "actions must be whole numbers from 0 to 4, with a mask of 5 entries each; "
             f"got shapes {taken.shape} and {legal.shape}"
         )
-    effects = np.arange(len(MOVES)) * legal
-    unlike = effects != np.take_along_axis(effects, taken[..., None], axis=-1)
-    log_passive = -np.log(legal.sum(axis=-1))
+    hunters, log_passive = 1, -np.log(legal.sum(axis=-1))
     if table.shape != legal.shape:
         if not taken.ndim or table.shape != (*taken.shape[:-1], len(MOVES) ** taken.shape[-1]):
             raise ValueError(
                 f"probabilities must have shape {legal.shape}, or (..., 5**M) over joint moves; "
                 f"got {table.shape}"
             )
-        unlike = joint_sums(unlike.reshape(-1, *unlike.shape[-2:])).reshape(table.shape)  # by any
-        log_passive = log_passive.sum(axis=-1)
+        hunters, log_passive = taken.shape[-1], log_passive.sum(axis=-1)
     weights = np.exp(table) if log else table
     totals = weights.sum(axis=-1)
     if not ((weights >= 0).all() and (abs(totals - 1) <= SUM_TOLERANCE).all()):
         raise ValueError("probabilities must be at least 0 and sum to one; are they logits?")
-    log_taken = log_sum(np.where(unlike, -np.inf, table if log else log_of(table)))
+    merged = np.array(table if log else log_of(table), order="C").reshape(-1, table.shape[-1])
+    merge_blocked(merged, ~legal.reshape(-1, hunters, len(MOVES)), stay := MOVES.index("stay"))
+    landed = np.where(of_moves(legal, taken.astype(np.int64)), taken, stay).reshape(-1, hunters)
+    made = np.ravel_multi_index(tuple(landed.T), [len(MOVES)] * hunters)
+    log_taken = of_moves(merged, made).reshape(np.shape(totals))
     penalties: Floats = lam * (log_taken - np.log(totals) - log_passive)
     return penalties

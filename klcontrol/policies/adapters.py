@@ -8,10 +8,17 @@ import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints, log_of
 from inference.support.logspace import log_softmax, log_sum
+from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem, checked_problem
 from klcontrol.policies.chains import as_chains
-from klcontrol.policies.move_tables import plain_numbers
-from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy, TrajectoryDistribution, draw
+from klcontrol.policies.move_tables import merge_blocked, plain_numbers
+from klcontrol.policies.protocol import (
+    MAX_JOINT_MOVES,
+    Policy,
+    TrajectoryDistribution,
+    of_moves,
+    own_moves,
+)
 from klcontrol.policies.repeatability import EPISODES, Answer, Repeater
 from klcontrol.policies.rollout import Decision, roll_out
 
@@ -66,32 +73,19 @@ class UserPolicy(Policy):
         unnormalised = "returned probabilities that sum to {value:.6g}{whose}, not to one"
         self._check(t, states, abs(sums - 1) > SUM_TOLERANCE, sums, unnormalised + hint)
 
-        blocked = self.problem.passive.log_moves(states) == -np.inf
-        if self.independent:
-            self._redirect(t, states, table[:, :, :, None], blocked)
-        else:
-            n_moves = self.problem.n_moves
-            for agent in range(states.shape[1]):
-                by_move = table.reshape(len(states), n_moves**agent, n_moves, -1)
-                self._redirect(t, states, by_move, blocked[:, agent, None])
+        log_passive = self.problem.passive.log_moves(states)
+        if (lands := self.problem.blocked_move_lands) is not None:
+            merge_blocked(table, log_passive == -np.inf, lands)
+        elif (missing := log_passive == -np.inf).any():
+            ruled_out = missing if self.independent else joint_sums(missing)
+            if (used := np.argwhere(ruled_out & (table > -np.inf))).size:
+                row, move = used[0, [0, -1]]
+                if not self.independent:
+                    moves = own_moves(self.problem, move)
+                    move = moves[of_moves(missing[row], moves).argmax()]
+                what = f"gives probability to move {move}, which does not exist there"
+                self._refuse(t, states[row], what)
         return log_softmax(table)
-
-    def _redirect(self, t: int, states: Ints, table: Floats, blocked: Bools) -> None:
-        """In a view (batch, _, move, _), let blocked moves (batch, _ or 1, move) land."""
-        every_row, every_agent, moves = np.unravel_index(np.flatnonzero(blocked), blocked.shape)
-        for move in np.unique(moves):
-            rows, agents = every_row[moves == move], every_agent[moves == move]
-            where = (rows, agents if self.independent else slice(None))
-            lost = table[(*where, move)]
-            if not (used := lost > -np.inf).any():
-                continue
-            if (lands := self.problem.blocked_move_lands) is None:
-                state = states[rows[np.argwhere(used)[0, 0]]]
-                self._refuse(
-                    t, state, f"gives probability to move {move}, which does not exist there"
-                )
-            table[(*where, lands)] = np.logaddexp(table[(*where, lands)], lost)
-            table[(*where, move)] = -np.inf
 
 
 class CallablePolicy(UserPolicy):
@@ -115,15 +109,10 @@ class CallablePolicy(UserPolicy):
             self.independent, self._shapes = table.ndim == 3, [table.shape[1:]]
             answer = Answer.of(t, states, table)
             possible = self._checked(t, states, table) > -np.inf
-            if self.independent:
-                shares = (rng.random(problem.n_agents) + apart) % 1
-                return Decision(draw(log_of(possible), shares), answer)
-            pairs = zip(
-                map(np.flatnonzero, possible), (rng.random() + apart[:, 0]) % 1, strict=True
-            )
-            joint = np.array([options[int(share * len(options))] for options, share in pairs])
-            places = problem.n_moves ** np.arange(problem.n_agents)[::-1]
-            return Decision(joint[:, None] // places % problem.n_moves, answer)
+            counts = possible.reshape(EPISODES, -1, table.shape[-1]).cumsum(axis=-1, dtype=np.int32)
+            shares = (rng.random(counts.shape[1]) + apart) % 1
+            picks = (counts > (shares * counts[..., -1]).astype(np.int32)[..., None]).argmax(-1)
+            return Decision(picks if self.independent else own_moves(problem, picks[:, 0]), answer)
 
         return [step.details for step in roll_out(problem, EPISODES, act)]
 

@@ -12,15 +12,24 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from inference.support.arrays import Floats, Ints, batches
+from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem
 from klcontrol.model.reach import Reach
+from klcontrol.policies.all_paths import joint_paths, own_paths
 from klcontrol.policies.move_search import Found, best_listed, best_move, tied
-from klcontrol.policies.protocol import Policy, TrajectoryDistribution, given, of_moves
+from klcontrol.policies.protocol import (
+    Policy,
+    TrajectoryDistribution,
+    given,
+    is_markov,
+    of_moves,
+    own_moves,
+)
 from klcontrol.policies.rollout import Decision, paths_of, roll_out
 
-_MAX_DECISIONS = 2000  # for one joint move of a policy that is asked agent by agent
-_MAX_MIXTURE_BOUNDS = 5000
-_MAX_LISTED_MOVES = 2**25  # paths × steps × agents
+# What the search for one joint move may spend, before it settles for an uncertified one.
+_MAX_DECISIONS = 2000  # calls of a policy that is asked agent by agent
+_MAX_MIXTURE_BOUNDS = 5000  # bounds on a mixture, which are cheaper
 
 
 class GreedyPaths(NamedTuple):
@@ -41,7 +50,7 @@ def greedy_paths(policy: TrajectoryDistribution, ranks: Ints) -> GreedyPaths:
     """Follow any distribution, in the best way that it allows."""
     if isinstance(policy, HasGreedyPaths):
         return policy.greedy_paths(ranks)
-    if not isinstance(policy, Policy):
+    if not isinstance(policy, Policy) or not (policy.independent or is_markov(policy)):
         return _follow_listed(policy, ranks)
     if not policy.independent:
         # Unless a policy decides in its own way, each decision builds the whole table anyway.
@@ -83,7 +92,7 @@ def follow_states(
 def from_table(policy: Policy, t: int, state: Ints, ranks: Ints) -> Found:
     table = policy.log_moves(t, state[None])[0]
     best = np.flatnonzero(tied(table))
-    moves = np.stack(np.unravel_index(best, (policy.problem.n_moves,) * len(state)), axis=1)
+    moves = own_moves(policy.problem, best)
     return Found(np.array([best_listed(moves, table[best], own) for own in ranks]), True)
 
 
@@ -102,6 +111,32 @@ def from_conditionals(policy: Policy, t: int, state: Ints, ranks: Ints) -> Found
 
     found = [best_move(bounds, own, _MAX_DECISIONS) for own in ranks]
     return Found(np.array([each.moves for each in found]), found[0].certified)
+
+
+def follow_ties(
+    policy: Policy, most: int, update: Callable[[Ints, Floats], Floats], tally: Floats
+) -> tuple[Ints, Floats]:
+    """Follow a Markov policy through every tie in its table, on at most ``most`` branches.
+
+    Each branch keeps a row of ``tally``, by ``update(states, tally)``; equal branches merge.
+    Returns the path on which the first move wins ties, and the last tallies, with its own first.
+    """
+    problem, rng = policy.problem, np.random.default_rng(0)
+    states, path = problem.starts[None], [problem.starts]
+    for t in range(problem.horizon):
+        table = policy.log_moves(t, states)
+        rows, joint_moves = np.nonzero(tied(joint_sums(table) if policy.independent else table))
+        states = problem.passive.step(states[rows], own_moves(problem, joint_moves))
+        tally = update(states, tally[rows])
+        if len(states) > 1:
+            keys = np.column_stack([states, tally])
+            order = np.lexsort(keys.T)
+            distinct = np.sort(order[np.diff(keys[order], axis=0, prepend=-1).any(axis=1)])
+            if len(distinct) > most:
+                distinct = np.append(0, rng.choice(distinct[1:], most - 1, replace=False))
+            states, tally = states[distinct], tally[distinct]
+        path.append(states[0])
+    return np.array(path), tally
 
 
 def follow_mixture(reach: Reach, log_shares: Floats, log_steps: Floats, ranks: Ints) -> GreedyPaths:
@@ -129,17 +164,16 @@ def follow_mixture(reach: Reach, log_shares: Floats, log_steps: Floats, ranks: I
 def _mixture_bounds(log_shares: Floats, table: Floats, first: tuple[int, ...]) -> Floats:
     """Each member lets the later agents take the moves that it likes best."""
     depth = len(first)
-    others = table[:, range(depth), first].sum(axis=1) + table[:, depth + 1 :].max(axis=2).sum(
-        axis=1
-    )
+    chosen, free = table[:, range(depth), first], table[:, depth + 1 :].max(axis=2)
+    others = chosen.sum(axis=1) + free.sum(axis=1)
     return np.asarray(np.logaddexp.reduce((log_shares + others)[:, None] + table[:, depth]))
 
 
 def _follow_listed(policy: TrajectoryDistribution, ranks: Ints) -> GreedyPaths:
     """Sum over all paths; where they are too many, count among samples."""
     problem = policy.problem
-    own_paths = _own_paths(problem)
-    moves, log_probs = _listed(policy, own_paths) if own_paths else _sampled(policy)
+    listed = own_paths(problem)
+    moves, log_probs = _listed(policy, listed) if listed else _sampled(policy)
 
     def act(t: int, states: Ints, agreeing: list[Ints]) -> Decision[bool]:
         best = np.empty_like(states)
@@ -150,35 +184,18 @@ def _follow_listed(policy: TrajectoryDistribution, ranks: Ints) -> GreedyPaths:
             masses = np.logaddexp.reduceat(log_probs[rows], firsts)
             best[probe] = best_listed(taken[firsts], masses, ranks[probe])
             agreeing[probe] = rows[(taken == best[probe]).all(axis=1)]
-        return Decision(best, bool(own_paths), agreeing)
+        return Decision(best, bool(listed), agreeing)
 
     return _follow(problem, ranks, act, [np.flatnonzero(log_probs > -np.inf)] * len(ranks))
 
 
-def _own_paths(problem: Problem) -> list[Ints]:
-    """Each agent's paths, (path, T+1). The list is empty if their combinations are too many."""
-    paths = [np.array([[start]]) for start in problem.starts]
-    for _ in range(problem.horizon):
-        for agent, own in enumerate(paths):
-            states = np.tile(problem.starts, (len(own), 1))
-            states[:, agent] = own[:, -1]
-            targets, log_passive = problem.passive.moves(states)
-            rows, moves = np.nonzero(log_passive[:, agent] > -np.inf)
-            paths[agent] = np.column_stack([own[rows], targets[rows, agent, moves]])
-            if math.prod(map(len, paths)) * problem.horizon * len(paths) > _MAX_LISTED_MOVES:
-                return []
-    return paths
-
-
-def _listed(policy: TrajectoryDistribution, own_paths: list[Ints]) -> tuple[Ints, Floats]:
+def _listed(policy: TrajectoryDistribution, listed: list[Ints]) -> tuple[Ints, Floats]:
     """The moves (path, T, agent) and log-probabilities of all combinations of the agents' paths."""
-    problem, sizes = policy.problem, np.array([len(own) for own in own_paths])
-    count, strides = int(sizes.prod()), sizes.prod() // sizes.cumprod()
+    problem, count = policy.problem, math.prod(map(len, listed))
     shape = (count, problem.horizon, problem.n_agents)
     moves, log_probs = np.empty(shape, np.min_scalar_type(-problem.n_moves)), np.empty(count)
     for rows in batches(count, 8 * problem.horizon * problem.n_agents):
-        picks = np.arange(rows.start, rows.stop) // strides[:, None] % sizes[:, None]
-        paths = np.stack([own[pick] for own, pick in zip(own_paths, picks, strict=True)], axis=2)
+        paths = joint_paths(listed, rows)
         moves[rows] = problem.passive.moves_between(paths[:, :-1], paths[:, 1:])[0]
         log_probs[rows] = policy.log_prob_states(paths)
     return moves, log_probs

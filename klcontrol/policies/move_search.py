@@ -11,7 +11,7 @@ import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints
 
-TIE = 1e-9
+TIE = 1e-9  # equal probabilities that were summed in different orders differ by less
 
 # Given the moves of the first agents: for each move of the next, an upper bound on the log weight
 # of any joint move that begins so. For the last agent it is the log weight itself.

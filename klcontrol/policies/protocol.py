@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,8 +25,8 @@ from klcontrol.policies.rollout import Decision, Transition, paths_of, roll_out
 # batch and which agents those are.
 Choose: TypeAlias = Callable[[Floats, slice, slice], Ints]
 
-MAX_JOINT_MOVES = 5**10
-_TINY = 1e-290
+MAX_JOINT_MOVES = 5**10  # ten hunters, whose table takes 78 MB for one state
+_TINY = 1e-290  # a smaller sum of probabilities may have lost terms to underflow
 _EVERY = slice(None)
 
 
@@ -54,6 +54,12 @@ def draw(log_probs: Floats, uniforms: Floats) -> Ints:
 def of_moves(table: np.ndarray, moves: Ints) -> np.ndarray:
     """Pick from (..., move) the entry of each of ``moves`` (...)."""
     return table.take(np.arange(0, table.size, table.shape[-1]).reshape(moves.shape) + moves)
+
+
+def own_moves(problem: Problem, joint_moves: ArrayLike) -> Ints:
+    """Split joint moves (...) into each agent's, (..., agent)."""
+    places = problem.n_moves ** np.arange(problem.n_agents)[::-1]
+    return np.asarray(joint_moves, np.int64)[..., None] // places % problem.n_moves
 
 
 class TrajectoryDistribution(ABC):
@@ -114,7 +120,9 @@ class TrajectoryDistribution(ABC):
 
 
 class Policy(TrajectoryDistribution):
-    """A Markov policy. A subclass sets ``problem`` and ``independent`` and writes ``log_moves``.
+    """A policy. A subclass sets ``problem`` and ``independent`` and writes ``log_moves``.
+
+    It is Markov, unless it overrides ``advance`` to carry a memory from step to step.
 
     Attributes
     ----------
@@ -263,3 +271,8 @@ class Policy(TrajectoryDistribution):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.problem!r})"
+
+
+def is_markov(policy: TrajectoryDistribution) -> TypeGuard[Policy]:
+    """Whether the time and the state are all that its moves depend on, so ``log_moves`` holds."""
+    return isinstance(policy, Policy) and type(policy).advance is Policy.advance

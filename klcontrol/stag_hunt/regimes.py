@@ -8,19 +8,20 @@ Other ways through the ties are followed alongside, to see whether one ends in a
 of them while they are few, and a fixed sample of them beyond that.
 """
 
+from functools import partial
+
 import numpy as np
 
 from inference.support.arrays import Floats, Ints, read_only
-from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem
 from klcontrol.model.regime import CERTIFIED, UNCERTIFIED, Regime
-from klcontrol.policies.greedy import greedy_paths
-from klcontrol.policies.move_search import tied
-from klcontrol.policies.protocol import Policy, TrajectoryDistribution
+from klcontrol.policies.greedy import follow_ties, greedy_paths
+from klcontrol.policies.protocol import Policy, TrajectoryDistribution, is_markov
 
 LABELS = ("none", "risk", "payoff")
 MAX_JOINT_HUNTERS = 4  # up to here, tied paths are read off the table of joint moves
 _FOLLOWED_MOVES = 2**15  # tied paths followed × joint moves
+_ROUNDING = 1e-12  # equal rewards may be summed in different orders
 _CHEAP_PROBES, _DEAR_PROBES = 64, 3  # otherwise, the ways of breaking ties that are tried
 
 
@@ -35,51 +36,28 @@ def find_regime(
 
 def hunt_regime(policy: TrajectoryDistribution, problem: Problem, ties: bool) -> Regime:
     """``StagHunt.regime``."""
-    rng = np.random.default_rng(0)
-    if isinstance(policy, Policy) and problem.n_agents <= MAX_JOINT_HUNTERS:
+    update, nothing = partial(_update, problem), np.array([[-np.inf, LABELS.index("none")]])
+    if is_markov(policy) and problem.n_agents <= MAX_JOINT_HUNTERS:
         most = _FOLLOWED_MOVES // problem.n_moves**problem.n_agents if ties else 1
-        certified, (path, labels) = True, _follow_joint_moves(policy, problem, most, rng)
+        certified, (path, best) = True, follow_ties(policy, most, update, nothing)
     else:
         cheap = isinstance(policy, Policy) and policy.independent
         probes = (_CHEAP_PROBES if cheap else _DEAR_PROBES) if ties else 1
         ranks = np.tile(np.arange(problem.n_moves), (probes, problem.n_agents, 1))
-        ranks[1:] = rng.permuted(ranks[1:], axis=-1)
+        ranks[1:] = np.random.default_rng(0).permuted(ranks[1:], axis=-1)
         paths, certified = greedy_paths(policy, ranks)
-        best, labels = np.full(len(paths), -np.inf), np.zeros(len(paths), np.int64)
+        path, best = paths[0], nothing
         for t in range(1, problem.horizon + 1):
-            best, labels = _update(problem, paths[:, t], best, labels)
-        path = paths[0]
-    rule = CERTIFIED if certified else UNCERTIFIED
-    return Regime(LABELS[labels[0]], rule, bool((labels != labels[0]).any()), read_only(path))
+            best = update(paths[:, t], best)
+    _, labels = best.T
+    rule, tie = CERTIFIED if certified else UNCERTIFIED, bool((labels != labels[0]).any())
+    return Regime(LABELS[int(labels[0])], rule, tie, read_only(path))
 
 
-def _update(game: Problem, states: Ints, best: Floats, labels: Ints) -> tuple[Floats, Ints]:
-    """Take in one more state of each path: its best reward so far, and the label there."""
-    reward = game.payoffs.total(game.horizon, states)
-    events = game.end_events(states)
-    here = np.where(events["stag"], 2, events["hare"])
-    better = reward * (1 - 1e-12) > best  # equal rewards may be summed in different orders
-    return np.where(better, reward, best), np.where(better, here, labels)
-
-
-def _follow_joint_moves(
-    policy: Policy, game: Problem, most: int, rng: np.random.Generator
-) -> tuple[Ints, Ints]:
-    """Return the path on which the first move wins ties, and labels: its own, then the others'."""
-    states, best, labels = game.starts[None], np.full(1, -np.inf), np.zeros(1, np.int64)
-    path = [game.starts]
-    for t in range(game.horizon):
-        table = policy.log_moves(t, states)
-        rows, joint_moves = np.nonzero(tied(joint_sums(table) if policy.independent else table))
-        moves = np.stack(np.unravel_index(joint_moves, (game.n_moves,) * game.n_agents), axis=1)
-        states = game.passive.step(states[rows], moves)
-        best, labels = _update(game, states, best[rows], labels[rows])
-        if len(states) > 1:
-            keys = np.column_stack([states, best, labels])
-            order = np.lexsort(keys.T)
-            distinct = np.sort(order[np.diff(keys[order], axis=0, prepend=-1).any(axis=1)])
-            if len(distinct) > most:
-                distinct = np.append(0, rng.choice(distinct[1:], most - 1, replace=False))
-            states, best, labels = states[distinct], best[distinct], labels[distinct]
-        path.append(states[0])
-    return np.array(path), labels
+def _update(game: Problem, states: Ints, best: Floats) -> Floats:
+    """Take in one more state of each path. A row of ``best`` is its best reward, and that label."""
+    reward, events = game.payoffs.total(game.horizon, states), game.end_events(states)
+    here = np.column_stack(
+        [reward, np.where(events["stag"], LABELS.index("payoff"), events["hare"])]
+    )
+    return np.where(here[:, :1] * (1 - _ROUNDING) > best[:, :1], here, best)

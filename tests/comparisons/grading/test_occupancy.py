@@ -3,7 +3,7 @@ import pytest
 from matplotlib import pyplot
 from PIL import Image
 
-from comparisons.grading.occupancy import occupancy_of, plot_occupancy
+from comparisons import occupancy_of, plot_occupancy
 from comparisons.plots.animation import animate_hunt
 from klcontrol import StagHunt, passive_policy, solve
 

@@ -8,8 +8,7 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import binom
 
-from comparisons import evaluate
-from comparisons.logs.scoring import evaluate_log, read_log, write_log
+from comparisons import evaluate, evaluate_log, read_log, write_log
 from klcontrol import Forbidden, Problem, StagHunt, as_policy, passive_policy, solve
 
 GAME = StagHunt(map=["HSHh"], horizon=2, cost="path")

@@ -1,0 +1,35 @@
+"""The sentences with which a score explains an infinite KL or a bound."""
+
+import math
+
+from inference.support.arrays import Ints
+from klcontrol.model.problem import Problem
+from klcontrol.policies.protocol import own_moves
+
+_LOG_UNDERFLOW = -700  # a smaller probability may not be a double
+MERGE_BLOCKED = "A blocked move's probability counts toward staying"
+UNSEEN_ENTRY = (
+    "The reverse KL and the cost are lower bounds: the policy was not seen to enter a forbidden "
+    "state, but any chance of that would make them infinite."
+)
+
+
+def joint_move_text(problem: Problem, t: int, state: Ints, joint_move: int) -> str:
+    names = ", ".join(problem.move_name(move) for move in own_moves(problem, joint_move).tolist())
+    return f"the joint move ({names}) at t={t} in state {problem.describe(state)}"
+
+
+def own_move_text(problem: Problem, t: int, agent: int, move: int, where: str) -> str:
+    return f"{problem.agent_noun} {agent}'s move {problem.move_name(move)!r} at t={t} {where}"
+
+
+def never_made(move: str, log_mass: float, given: str = "") -> str:
+    mass = f"{math.exp(log_mass):.3g}" if log_mass > _LOG_UNDERFLOW else f"e^{log_mass:.6g}"
+    return (
+        f"The forward KL is infinite: the policy never makes {move}, "
+        f"on which p* has mass {mass}{given}."
+    )
+
+
+def never_allowed(move: str) -> str:
+    return f"The reverse KL is infinite: the policy makes {move}, which forbidden states rule out."
