@@ -72,11 +72,8 @@ class Encoding:
         blocks = self._moves(), self._sites(), self._links(), self._tables()  # as in Role
         lengths = [len(block.layer) for block in blocks]
         whole = _Block._make(map(np.concatenate, zip(*blocks, strict=True)))
-        self.role, self.layer, self.term = (
-            np.arange(len(Role)).repeat(lengths),
-            whole.layer,
-            whole.term,
-        )
+        self.role = np.arange(len(Role)).repeat(lengths)
+        self.layer, self.term = whole.layer, whole.term
         self.first_tie, self.first_link = lengths[Role.MOVE], sum(lengths[: Role.LINK])
 
         n_moves, weight_start = len(reach.move), offsets(whole.sizes)

@@ -51,16 +51,20 @@ class Payoffs:
     @cached_property
     def _lookup(self) -> _Lookup:
         tables = [*self.tables, *self.own]
-        start = np.empty((self._horizon + 1, len(tables)), np.int64)
-        for k, at in enumerate(offsets([table.values.size for table in tables])[:-1]):
-            _, row, values = tables[k]
-            start[:, k] = np.where(row >= 0, at + row * values[0].size, -1)
+        values = np.concatenate([np.zeros(0), *(table.values.ravel() for table in tables)])
+        start, at = np.empty((self._horizon + 1, len(tables)), np.int64), 0
+        for k, (agents, row, table) in enumerate(tables):
+            start[:, k] = np.where(row >= 0, at + row * table[0].size, -1)
+            if k < len(self.tables):  # these can be large, so they are kept once
+                view = values[at : at + table.size].reshape(table.shape)
+                self.tables[k] = Table(agents, row, view)
+            at += table.size
         none = np.zeros(0, np.int64)
         owners = np.concatenate([none, *(table.agents for table in self.own)])
         owned = np.repeat(np.arange(len(self.own)), [len(table.agents) for table in self.own])
         axes = [np.ravel([table.agents, table.values.shape[1:]], "F") for table in self.tables]
         return _Lookup(
-            np.concatenate([np.zeros(0), *(table.values.ravel() for table in tables)]),
+            values,
             start,
             offsets([*np.bincount(owners, minlength=self._n_agents).tolist(), *map(len, axes)]),
             np.concatenate([len(self.tables) + owned[np.argsort(owners, kind="stable")], *axes]),

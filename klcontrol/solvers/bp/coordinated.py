@@ -83,7 +83,7 @@ class CoordinatedPolicy(TrajectoryDistribution):
 
         def visit(agent: int, weights: Floats, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
             nodes, start = np.empty((len(rows), reach.steps), np.int64), len(reach.state) + agent
-            _follow_chain(*moves, weights, start, agent, rows, bonus, nodes, log_probs)
+            _follow_chain(moves, weights, start, agent, rows, bonus, nodes, log_probs)
             paths[rows, 1:, agent] = reach.state[nodes]
             if agent != clamping.last:
                 interface = clamping.interfaces[agent]
@@ -101,11 +101,7 @@ class CoordinatedPolicy(TrajectoryDistribution):
 
 @kernel
 def _follow_chain(
-    first_edge: Ints,
-    source: Ints,
-    target: Ints,
-    move: Ints,
-    log_passive: Floats,
+    moves: tuple[Ints, Ints, Ints, Ints, Floats],
     weights: Floats,
     start: int,
     agent: int,
@@ -115,6 +111,7 @@ def _follow_chain(
     log_probs: Floats,
 ) -> None:
     """``weights`` are those of the agent's edges. Where all are zero, it follows q."""
+    first_edge, source, target, move, log_passive = moves
     shift = first_edge[start]
     for k in range(len(rows)):
         node = start

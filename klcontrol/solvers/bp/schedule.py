@@ -63,11 +63,9 @@ class Schedule:
         phase = _PHASES.take(2 * role + ~leads)
         phase[is_link & (variable < encoding.first_count)] = _INCOMING  # to the link's site
 
-        rank = ranks.agents[layer // reach.steps]
+        agent, step = np.divmod(layer, reach.steps)
+        rank, step = ranks.agents[agent], np.where(phase == _BACKWARD, reach.steps - 1 - step, step)
         turn = np.where(phase == _COUNT_BACKWARD, 2 * encoding.problem.n_agents - rank, rank)
-        step = np.where(
-            phase == _BACKWARD, reach.steps - 1 - layer % reach.steps, layer % reach.steps
-        )
         when = (turn * (_COUNT_BACKWARD + 1) + phase) * reach.steps + step
         when *= len(ranks.quorums) + len(ranks.tables) + 1
         when[is_link] += ranks.quorums[term[is_link]]

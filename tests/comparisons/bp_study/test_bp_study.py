@@ -4,7 +4,7 @@ import pytest
 from enumeration import enumerate_game
 
 from comparisons import evaluate
-from comparisons.bp_study import Design, reproduce_bp
+from comparisons.bp_study import Design, figures, reproduce_bp
 from comparisons.bp_study.report import bend_checks, path_cost_checks, write_report
 from comparisons.bp_study.tasks import paper_game, reward_curves
 from comparisons.run_folder import open_run
@@ -14,7 +14,7 @@ from klcontrol import StagHunt, solve
 SMALL = Design(2, (0.2, 2.0), 1, (2, 3), (1.0,), iterations=3, rollouts=100, samples=100)
 
 
-def test_rows_can_be_recomputed_from_their_seeds(tmp_path):
+def test_rows_can_be_recomputed_from_their_seeds(tmp_path, monkeypatch):
     tables = reproduce_bp(tmp_path, SMALL, options=SweepOptions(jobs=1))
     row = pd.read_csv(tmp_path / "layouts.csv").query("hunters == 10 and lam == 0.2").iloc[1]
     game = paper_game(10, 15, int(row.layout_rng))
@@ -33,6 +33,15 @@ def test_rows_can_be_recomputed_from_their_seeds(tmp_path):
     with open_run(tmp_path / "older", {}, overwrite=False) as folder:
         write_report(tables | {"layouts": tables["layouts"].drop(columns=added)}, SMALL, folder)
     assert (tmp_path / "older" / "report.html").read_text().count("<img") == 6
+
+    # A figure that fails costs only itself.
+    monkeypatch.setattr(figures, "versus", lambda table: 1 / 0)
+    with (
+        open_run(tmp_path / "broken", {}, overwrite=False) as folder,
+        pytest.warns(match="bp-versus-sampling"),
+    ):
+        write_report(tables, SMALL, folder)
+    assert (tmp_path / "broken" / "report.html").read_text().count("<img") == 6
 
 
 def test_reward_curves_match_enumeration():
