@@ -14,7 +14,8 @@ import numpy as np
 from comparisons.sweep import root_seed, task_seed
 from inference.support.arrays import Floats, Ints, Rng, checked_count
 from inference.support.logspace import log_softmax
-from klcontrol import StagHunt, as_policy, passive_policy
+from klcontrol import StagHunt, passive_policy
+from klcontrol.policies.adapters import adapted
 from klcontrol.policies.protocol import draw
 from klcontrol.policies.rollout import Decision, paths_of, roll_out
 from policy_gradient import Fit, LearnedPolicy
@@ -154,6 +155,7 @@ class _Entrants:
         ]
         self._alone = sorted(set(range(len(entrants))).difference(*batches.values()))
         self._makers = {k for k in self._alone if _takes_a_game(entrants[k])}
+        self._first_game = True  # vetting a callable takes ten times the calls of an episode
 
     def play(self, game: StagHunt, seed: int) -> Ints:
         """Return an episode of each entrant, (entrant, T+1, hunter)."""
@@ -163,7 +165,9 @@ class _Entrants:
         for k in self._alone:
             entrant = self._entrants[k]
             made = entrant(game) if k in self._makers else entrant
-            paths[k] = as_policy(made, game).sample_states(1, np.random.default_rng(seed))[0]
+            policy = adapted(made, game, False, vet=self._first_game)
+            paths[k] = policy.sample_states(1, np.random.default_rng(seed))[0]
+        self._first_game = False
         return paths
 
 

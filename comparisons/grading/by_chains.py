@@ -35,9 +35,8 @@ def score_by_chains(policy: ChainPolicy, reference: Reference) -> Measures:
     reward = (chances * encoding.reward).sum()
     if (forbidden := np.flatnonzero(support & (encoding.graph.log_weights == -np.inf))).size:
         reward, edge = -math.inf, int(forbidden[0])
-        how = (
-            _edge_text(reach, edge) if edge < len(log_ratios) else "a move that a reward table bars"
-        )
+        by_table = edge >= len(log_ratios)
+        how = "a move that a reward table bars" if by_table else _edge_text(reach, edge)
         notes.append(f"The reverse KL is infinite: the policy enters a forbidden state by {how}.")
 
     kls = None

@@ -5,7 +5,7 @@ policy is asked only about states that it can reach.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,7 +114,8 @@ def _step(
     def compare(share: int) -> None:
         rows = slice(*(len(states) * k // len(onward) for k in (share, share + 1)))
         inputs = (table[rows], steps[rows], log_passive[rows], mass[rows])
-        _compare(*inputs, values, onward[share], arrived, found._make(of[rows] for of in found))
+        parts: list[Any] = [column[rows] for column in found]
+        _compare(*inputs, values, onward[share], arrived, _Comparison(*parts))
 
     in_threads(compare, range(len(onward)))
     return found

@@ -139,10 +139,8 @@ def evaluate_log(
     limits = Limits(memory_limit, work_limit)
     episodes = read_log(log, problem, log_prob=log_prob, probabilities=probabilities)
     paths, logged = problem.to_states(episodes.paths), episodes.log_prob
-    reference, rewards = (
-        reference_for(problem, lam, limits, reference),
-        problem.payoffs.of_paths(paths),
-    )
+    reference = reference_for(problem, lam, limits, reference)
+    rewards = problem.payoffs.of_paths(paths)
     fields, notes = _catches(problem, paths[:, -1]), []
     fields |= as_fields({"mean_reward": _mean(rewards, reward_at_stake(problem))})
     if (forbidden := np.flatnonzero(rewards == -np.inf)).size:
@@ -194,9 +192,8 @@ def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None)
     if probabilities is None or not any(np.isinf(table.values).any() for table in payoffs.own):
         return ""
     for t in range(problem.horizon):
-        barred = (
-            payoffs.own_rewards(t + 1, agents, problem.passive.moves(paths[:, t])[0]) == -np.inf
-        )
+        targets = problem.passive.moves(paths[:, t])[0]
+        barred = payoffs.own_rewards(t + 1, agents, targets) == -np.inf
         if (risked := np.argwhere(barred & (probabilities[:, t] > 0))).size:
             episode, agent, move = risked[0]
             return own_move_text(problem, t, agent, move, f"in episode number {episode}")
@@ -269,21 +266,17 @@ class _Marginals:
         layers = [solution.state_marginal(t + 1, agent) for t, agent in np.ndindex(shape)]
         # A state's key is its number, counted on from those of the earlier times and agents.
         self._first_keys = n_states * np.arange(len(layers)).reshape(shape)
-        keys = np.concatenate(
-            [k * n_states + x.astype(np.int64) for k, (x, _) in enumerate(layers)]
-        )
+        keys = np.concatenate([x + np.int64(k * n_states) for k, (x, _) in enumerate(layers)])
         order = keys.argsort(kind="stable")
         self._keys, self._chances = keys[order], np.concatenate([p for _, p in layers])[order]
 
     def distance(self, paths: Ints) -> tuple[float, Floats]:
         """The distance, and each episode's first-order share in it (the delta method)."""
-        places = self._keys.searchsorted((self._first_keys + paths[:, 1:]).T).reshape(
-            -1, len(paths)
-        )
+        keys = (self._first_keys + paths[:, 1:]).reshape(len(paths), -1)
+        places = self._keys.searchsorted(keys.T)  # a layer at a time, which the cache holds
         excess = np.bincount(places.ravel(), minlength=len(self._keys)) / len(paths) - self._chances
-        return float(abs(excess).sum() / (2 * len(places))), np.sign(excess)[places].mean(
-            axis=0
-        ) / 2
+        influence = np.sign(excess)[places].mean(axis=0) / 2
+        return float(abs(excess).sum() / (2 * len(places))), influence
 
     def expected_distance(self, n: int) -> float:
         """By de Moivre: E|X - np| = 2k C(n, k) p^k (1 - p)^(n - k + 1), with k = ⌊np⌋ + 1."""

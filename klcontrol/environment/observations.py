@@ -129,6 +129,6 @@ def control_penalty(
     merge_blocked(merged, ~legal.reshape(-1, hunters, len(MOVES)), stay := MOVES.index("stay"))
     landed = np.where(of_moves(legal, taken.astype(np.int64)), taken, stay).reshape(-1, hunters)
     made = np.ravel_multi_index(tuple(landed.T), [len(MOVES)] * hunters)
-    log_taken = of_moves(merged, made).reshape(np.shape(totals))
+    log_taken = of_moves(merged, np.asarray(made)).reshape(np.shape(totals))
     penalties: Floats = lam * (log_taken - np.log(totals) - log_passive)
     return penalties

@@ -91,13 +91,18 @@ class UserPolicy(Policy):
 class CallablePolicy(UserPolicy):
     """Wraps ``function(t, positions)``, and refuses one whose answers do not repeat."""
 
-    def __init__(self, function: Callable[[int, Ints], Any], problem: Problem, log: bool) -> None:
+    def __init__(
+        self, function: Callable[[int, Ints], Any], problem: Problem, log: bool, vet: bool = True
+    ) -> None:
         self.problem, self._function, self._log = problem, function, log
         n_agents, n_moves = problem.n_agents, problem.n_moves
         joint = n_moves ** min(n_agents, 64)
         self._shapes = [(n_agents, n_moves), *([(joint,)] if joint <= MAX_JOINT_MOVES else [])]
         self._move_names = move_names(problem)
-        Repeater(self._ask, problem, log).check_episodes(self._play())
+        if vet:
+            Repeater(self._ask, problem, log).check_episodes(self._play())
+        else:
+            self._ask(0, problem.starts[None])
 
     def _play(self) -> list[Answer]:
         """Play a few episodes that part ways wherever the policy lets them, however rarely."""
@@ -106,7 +111,6 @@ class CallablePolicy(UserPolicy):
 
         def act(t: int, states: Ints, memory: None) -> Decision[Answer]:
             table = self._ask(t, states)
-            self.independent, self._shapes = table.ndim == 3, [table.shape[1:]]
             answer = Answer.of(t, states, table)
             possible = self._checked(t, states, table) > -np.inf
             counts = possible.reshape(EPISODES, -1, table.shape[-1]).cumsum(axis=-1, dtype=np.int32)
@@ -122,14 +126,11 @@ class CallablePolicy(UserPolicy):
             table = plain_numbers(answer, "its answer", self._move_names)
         except (TypeError, ValueError, RuntimeError) as error:
             self._refuse(t, states[0], f"returned something that is no array of numbers ({error})")
-        wanted = [(len(states), *shape) for shape in self._shapes]
-        if table.shape not in wanted:
-            self._refuse(
-                t,
-                states[0],
-                f"returned shape {table.shape} for a batch of {len(states)}; expected "
-                + " or ".join(map(str, wanted)),
-            )
+        if table.shape[1:] not in self._shapes or len(table) != len(states):
+            wanted = " or ".join(str((len(states), *shape)) for shape in self._shapes)
+            what = f"returned shape {table.shape} for a batch of {len(states)}; expected {wanted}"
+            self._refuse(t, states[0], what)
+        self.independent, self._shapes = table.ndim == 3, [table.shape[1:]]
         return table.astype(np.float64, order="C", copy=self._log)
 
     def log_moves(self, t: int, states: Ints) -> Floats:
@@ -200,13 +201,17 @@ def as_policy(policy: Any, problem: Problem, log: bool = False) -> TrajectoryDis
     log
         Whether a callable or an array gives log-probabilities.
     """
-    problem = checked_problem(problem)
+    return adapted(policy, checked_problem(problem), log, vet=True)
+
+
+def adapted(policy: Any, problem: Problem, log: bool, *, vet: bool) -> TrajectoryDistribution:
+    """``as_policy``. Without ``vet``, a callable is taken to repeat itself, as it did before."""
     inner = getattr(policy, "policy", None)
     policy = inner if isinstance(inner, TrajectoryDistribution) else policy
     if isinstance(policy, TrajectoryDistribution):
         return policy.for_problem(problem)
     if callable(policy):
-        return CallablePolicy(policy, problem, log)
+        return CallablePolicy(policy, problem, log, vet)
     is_table = np.iterable(policy) or hasattr(policy, "shape") or hasattr(policy, "__array__")
     if not is_table or isinstance(policy, str | Mapping):
         raise ValueError(

@@ -16,10 +16,10 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from klcontrol.model.problem import Problem
 
-EPISODES = 3
+EPISODES = 3  # few, since every step of them is asked about again several times
 _RESTARTS = 20  # a fair coin at t = 0 falls alike in all of them once in a million times
 _COPIES = 64  # of a state in which a move is certain, to catch one that was drawn
-_SPOT_ROWS = 64
+_SPOT_ROWS = 64  # of a large batch; a network takes about as long for them as for one
 _KEPT_COLUMNS = 256  # of a wide answer, beside its likeliest moves
 _HALF_PRECISION_BITS = 11
 # A tolerance, and the probability below which differences do not count.
@@ -48,15 +48,16 @@ class Answer(NamedTuple):
 
     t: int
     states: Ints
-    columns: Ints
+    columns: Ints | slice
     values: Floats
 
     @classmethod
     def of(cls, t: int, states: Ints, table: Floats) -> "Answer":
         flat = table.reshape(len(states), -1)
-        columns = np.arange(0, flat.shape[1], -(-flat.shape[1] // _KEPT_COLUMNS))
-        if len(columns) < flat.shape[1]:
-            columns = np.append(columns, flat.argmax(axis=1))
+        if flat.shape[1] <= _KEPT_COLUMNS:
+            return cls(t, states.copy(), slice(None), flat.copy())
+        spaced = np.arange(0, flat.shape[1], -(-flat.shape[1] // _KEPT_COLUMNS))
+        columns = np.append(spaced, flat.argmax(axis=1))
         return cls(t, states.copy(), columns, flat[:, columns])
 
     @classmethod
@@ -86,23 +87,20 @@ class Repeater(NamedTuple):
         alone = {}
         for answer in answers:
             last = answer.rows([-1])
-            alone[answer.t] = last._replace(values=self._repeat(last, _WIDE, _EITHER))
+            alone[answer.t] = last._replace(values=self._repeat(last, _WIDE, _EITHER).copy())
         for restart in range(_RESTARTS):
             # A coin may show only later, most likely by the last step.
             later = len(answers) - 1 if restart % 2 else restart * len(answers) // _RESTARTS
             for t in sorted({0, max(later, min(1, len(answers) - 1))}):
                 self._repeat(alone[t], _NARROW, _RANDOM)
-        certain = [answer for answer in alone.values() if self._has_certain_move(answer.values)]
+        certain = [a for a in alone.values() if (a.values == (0.0 if self.log else 1.0)).any()]
         for answer in certain[:: len(certain) // _RESTARTS + 1]:
-            copies = _COPIES if len(answer.columns) < _KEPT_COLUMNS // 2 else EPISODES
+            copies = _COPIES if answer.values.shape[1] < _KEPT_COLUMNS // 2 else EPISODES
             self._repeat(answer.rows([0] * copies), _WIDE, _EITHER)
 
     def check_rows(self, answer: Answer) -> None:
         """Check part of a large batch, which holds states that a few episodes miss."""
         self._repeat(answer, _WIDE, _EITHER)
-
-    def _has_certain_move(self, values: Floats) -> bool:
-        return bool((values == (0.0 if self.log else 1.0)).any())
 
     def _repeat(
         self, first: Answer, within: tuple[float, float], cause: str, batch: Ints | None = None
@@ -115,7 +113,7 @@ class Repeater(NamedTuple):
             what = f"answered once, but failed when asked again in a batch of {len(batch)}"
             self._refuse(first, 0, f"{what} ({type(error).__name__}: {error})", _EITHER, error)
         again = table.reshape(len(batch), -1)[: len(first.states), first.columns]
-        if (again == first.values).all():
+        if again.tobytes() == first.values.tobytes():
             return again
         both = np.stack([first.values, again])
         digits = np.ldexp(np.frexp(both[np.isfinite(both)])[0], _HALF_PRECISION_BITS)

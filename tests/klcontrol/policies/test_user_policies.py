@@ -260,3 +260,16 @@ def test_a_policy_that_is_not_seen_to_enter_one_gets_a_lower_bound():
     assert score.reverse_kl_kind == "lower bound"
     assert 0.9 * truth.reverse_kl < score.reverse_kl <= truth.reverse_kl
     assert "forbidden" in score.note
+
+
+def test_a_tournament_checks_a_callable_on_the_first_game_only():
+    calls = []
+
+    def counted(t, positions):
+        calls.append(t)
+        return network()(t, positions)
+
+    tournament(counted, [DUO], rng=0)
+    one_game = len(calls)
+    tournament(counted, [DUO] * 3, rng=0)
+    assert len(calls) - 2 * one_game == 2 * (DUO.horizon + 1)
