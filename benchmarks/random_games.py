@@ -16,10 +16,11 @@ import pandas as pd
 from typer.testing import CliRunner
 
 from comparisons.cli import app
+from comparisons.comparing.methods import Budget, default_methods
+from comparisons.comparing.task_keys import floor_class
 from klcontrol import StagHunt
+from klcontrol.solvers.table import is_exact
 
-METHODS = {"exact", "bp", "passive", "reinforce", "ce", "natural"}
-WITH_FLOORS = {"bp", "reinforce", "ce"}
 TOLERANCE = 1e-6
 
 
@@ -58,9 +59,11 @@ def faults(game, lams, folder):
         return [f"exit status {result.exit_code}: {result.stderr.strip()}"]
     table = pd.read_csv(folder / "run/results.csv")
     kls, costs = table[["reverse_kl", "forward_kl"]], table["expected_cost"]
-    exact = table["method"] == "exact"
-    least_cost = table["lam"].map(costs[exact].set_axis(table["lam"][exact]))
+    exact = table["method"].map(is_exact)
+    least_cost = table["lam"].map(costs[exact].groupby(table["lam"]).first())
     floors = table.reindex(columns=["floor_forward_kl"]).iloc[:, 0]
+    methods = default_methods(game)
+    with_floors = [method for method in methods if floor_class(method, Budget.vision)]
     slack = TOLERANCE * (1 + kls["reverse_kl"])
     wrong_rows = {
         "a KL is missing or negative": ~(kls >= 0).all(axis=1),
@@ -69,7 +72,7 @@ def faults(game, lams, folder):
         "cost and KL disagree": ~(
             abs((costs - least_cost) / table["lam"] - kls["reverse_kl"]) <= slack
         ),
-        "no floor": table["method"].isin(WITH_FLOORS) & ~(np.isfinite(floors) & (floors >= 0)),
+        "no floor": table["method"].isin(with_floors) & ~(np.isfinite(floors) & (floors >= 0)),
         "below its floor": kls["forward_kl"] < floors - TOLERANCE,
     }
     found = [
@@ -77,7 +80,7 @@ def faults(game, lams, folder):
         for fault, rows in wrong_rows.items()
         if rows.any()
     ]
-    if set(table["method"]) != METHODS or len(table) != len(METHODS) * len(set(lams)):
+    if set(table["method"]) != set(methods) or len(table) != len(methods) * len(set(lams)):
         found.append("rows are missing")
     if not (folder / "run/report.html").is_file():
         found.append("no report")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import comparisons
 from comparisons.cli import options as takes
 from comparisons.cli.running import exit_if_failed, show, working
 from comparisons.terminal import table_text
@@ -54,10 +55,9 @@ def compare(
         from comparisons.policy_sources import labelled_sources
         from comparisons.reports.summaries import approximations, few_lams, legend, summary_table
         from comparisons.run_folder import REPORT, TABLE, default_folder
-        from comparisons.sweep import SweepOptions
         from inference.support.limits import Limits
 
-        options = SweepOptions(jobs, scheduler, overwrite, progress=not quiet)
+        options = comparisons.SweepOptions(jobs, scheduler, overwrite, progress=not quiet)
         limits = Limits(memory_limit, work_limit)
         request = Request(
             takes.loaded_game(game),
@@ -105,11 +105,10 @@ def tournament(
 ) -> None:
     """Play saved policies against the random walk on random games."""
     with working():
-        from comparisons import tournaments
         from comparisons.policy_sources import labelled_sources, load_source
 
         entrants = {name: load_source(file) for name, file in labelled_sources(policies).items()}
-        table = tournaments.tournament(entrants, games, matches, rng=rng)
+        table = comparisons.tournament(entrants, games, matches, rng=rng)
     means = table.drop(columns="match").groupby("policy", sort=False).mean()
     rows = [[str(name), *map(number, values)] for name, values in means.iterrows()]
     heading = f"Means over {matches * games:,} sampled games; rewards are per hunter and game"
@@ -137,18 +136,17 @@ def reproduce(
     --seeds, --lam, --iterations, --rollouts and --learning-rate change the thesis part only.
     """
     with working(resumable=True):
-        from comparisons.bp_study import reproduce_bp
         from comparisons.comparing.request import checked_lams
         from comparisons.run_folder import REPORT, default_folder, open_run
         from comparisons.stored_runs import PARTS, report_parts
-        from comparisons.sweep import SweepOptions, root_seed
+        from comparisons.sweep import root_seed
         from comparisons.thesis import Design, reproduce_thesis
         from comparisons.thesis.design import QUICK_SEEDS
         from inference.support.errors import unknown
 
         if (part := part.strip().lower()) not in (*PARTS, "all"):
             raise ValueError(unknown("part", part, (*PARTS, "all")))
-        options = SweepOptions(jobs, scheduler, overwrite, progress=not quiet)
+        options = comparisons.SweepOptions(jobs, scheduler, overwrite, progress=not quiet)
         if seeds is None:
             seeds = QUICK_SEEDS if quick else Design.seeds
         lams = checked_lams(takes.parsed_lams(lam))
@@ -162,7 +160,7 @@ def reproduce(
             thesis = partial(reproduce_thesis, folder.path / "thesis", design, **shared)
             parts: dict[str, Any] = {
                 "thesis": lambda: conclusions.extend(thesis()),
-                "bp": partial(reproduce_bp, folder.path / "bp", quick=quick, **shared),
+                "bp": partial(comparisons.reproduce_bp, folder.path / "bp", quick=quick, **shared),
             }
             failed = report_parts(folder, parts if part == "all" else {part: parts[part]})
     verdicts: list[dict[str, Any]] = [conclusion.summary() for conclusion in conclusions]

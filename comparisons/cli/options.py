@@ -2,14 +2,12 @@
 
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
+import klcontrol
 from comparisons.text import plain
-
-if TYPE_CHECKING:
-    from klcontrol import StagHunt
 
 MAX_LAMS = 10_000
 _LAMS_HELP = "λ: a number, a list (0.1,0.5,1), or FIRST:LAST:STEP."
@@ -43,11 +41,9 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Da
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 
 
-def loaded_game(source: str) -> "StagHunt":
+def loaded_game(source: str) -> "klcontrol.StagHunt":
     """Load a game, under a name that is safe to print."""
-    from klcontrol import StagHunt
-
-    game = StagHunt.load(source)
+    game = klcontrol.StagHunt.load(source)
     game.name = plain(game.name)
     return game
 

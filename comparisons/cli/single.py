@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import comparisons
+import klcontrol
 from comparisons.cli import options as takes
 from comparisons.cli.running import show, working
 from klcontrol.solvers.table import SOLVERS
@@ -26,8 +28,6 @@ def solve(
 ) -> None:
     """Find the optimal control of a game: log Z, cost and regime."""
     with working():
-        import klcontrol
-
         problem, lams = takes.loaded_game(game), takes.parsed_lams(lam)
         if lams is None and not critical:
             raise ValueError("give --lam, as in --lam 0.5, or ask for --critical")
@@ -53,8 +53,6 @@ def plan(
 ) -> None:
     """Show what an exact solution would take, without computing it."""
     with working():
-        import klcontrol
-
         chosen = klcontrol.plan(
             takes.loaded_game(game), memory_limit=memory_limit, work_limit=work_limit
         )
@@ -92,12 +90,9 @@ def evaluate(
         if trajectories is not None and policy is None:
             if log or diagnose or samples is not None:
                 raise ValueError("--log, --diagnose and --samples go with --policy")
-            from comparisons.logs.scoring import evaluate_log
-
-            result = evaluate_log(trajectories, problem, lam, rng=rng, **limits)
+            result = comparisons.evaluate_log(trajectories, problem, lam, rng=rng, **limits)
         elif policy is not None and trajectories is None:
             from comparisons.comparing.methods import Budget, method_names, policy_maker
-            from comparisons.grading import diagnosis, scoring
             from comparisons.policy_sources import user_policy
             from inference.support.limits import Limits
 
@@ -105,7 +100,7 @@ def evaluate(
                 graded, _ = policy_maker(policy)(problem, lam, rng, Budget(limits=Limits(**limits)))
             else:
                 graded = user_policy(policy, problem, log)
-            grade = diagnosis.diagnose if diagnose else scoring.evaluate
+            grade = comparisons.diagnose if diagnose else comparisons.evaluate
             result = grade(graded, problem, lam, samples=samples, rng=rng, **limits)
         else:
             raise ValueError("give either --policy FILE.py:NAME or --trajectories FILE")
@@ -129,7 +124,6 @@ def train(
     """Train one policy, grade it, and save it if asked."""
     with working():
         import policy_gradient
-        from comparisons.grading import scoring
         from comparisons.sweep import root_seed
 
         problem = takes.loaded_game(game)
@@ -143,5 +137,5 @@ def train(
         )
         if save:
             fit.policy.save(save)
-        score = scoring.evaluate(fit.policy, problem, lam, rng=rng)
+        score = comparisons.evaluate(fit.policy, problem, lam, rng=rng)
     show(as_json, score.summary() | {"saved": save}, score, save and f"Saved to {save}")

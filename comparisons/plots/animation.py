@@ -15,7 +15,7 @@ from comparisons.plots.grid import hunter_colors, plot_game
 from comparisons.plots.style import new_figure
 from klcontrol import StagHunt
 
-_FRAMES_PER_STEP, _MOST_FRAMES, _PAUSE_FRAMES = 5, 120, 6
+_FRAMES_PER_STEP, _MOST_FRAMES, _PAUSE_FRAMES = 5, 120, 6  # smooth, and yet a small GIF
 _MILLISECONDS_PER_FRAME = 100
 
 

@@ -6,6 +6,7 @@ the step taken at time t = 0 … T-1 leads to x_{t+1}; a move is an entry of the
 """
 
 import math
+import uuid
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -94,7 +95,7 @@ class Problem:
         *,
         name: str = "problem",
     ) -> None:
-        self.name = name
+        self.name, self._identity = name, uuid.uuid4()
         self.horizon = checked_count("horizon", horizon)
         self.n_agents = checked_count(
             "the number of starts", len(starts := listed("starts", starts))
@@ -241,6 +242,13 @@ class Problem:
             and np.array_equal(self.starts, other.starts)
             and all(map(np.array_equal, self.dynamics, other.dynamics))
         )
+
+    def __eq__(self, other: object) -> bool:
+        """A problem equals its copies, so a worker knows it again from one task to the next."""
+        return isinstance(other, Problem) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
     def __repr__(self) -> str:
         return (

@@ -15,6 +15,7 @@ from comparisons.plots.comparison import plot_comparison
 from comparisons.plots.style import new_figure
 from comparisons.reports.summaries import legend, summary_table
 from inference.support.errors import TooLargeError
+from inference.support.limits import Limits
 from klcontrol import Problem, StagHunt, passive_policy
 from klcontrol.model.rewards import StateReward
 from policy_gradient import train
@@ -84,6 +85,16 @@ def test_a_worker_solves_the_reference_once_for_each_lam(monkeypatch, limits):
     monkeypatch.setattr(reference.ExactSolution, "__init__", counted)
     compare(game, [0.5, 1, 2], ["bp", "passive", "ce"], 2, floors=True, jobs=1, **BRIEF, **limits)
     assert solved == [0.5, 1, 2]
+
+
+def test_a_worker_knows_a_general_problem_again_in_the_next_task():
+    one, other = (Problem(np.eye(2), [0], 1, [StateReward({0: reward})]) for reward in (1, 2))
+    first, second, third = (
+        tasks.task_reference(pickle.loads(pickle.dumps(problem)), 1.0, Limits())
+        for problem in (one, one, other)
+    )
+    assert second is first
+    assert (second.solution.log_z, third.solution.log_z) == pytest.approx((1, 2))
 
 
 def test_a_dask_worker_reads_its_own_default_memory_limit(monkeypatch):
