@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 from inference.support.arrays import checked_count
@@ -12,8 +12,8 @@ from klcontrol import Problem, StagHunt, TrajectoryDistribution, passive_policy
 from klcontrol.solvers.solution import Options
 from klcontrol.solvers.table import SOLVERS, compared_solvers
 from policy_gradient import CONTROLS, train
-from policy_gradient import METHODS as LEARNERS
 from policy_gradient.features.base import checked_vision
+from policy_gradient.learners.table import LEARNERS
 
 PolicyAndColumns: TypeAlias = tuple[TrajectoryDistribution, dict[str, Any]]
 
@@ -41,9 +41,15 @@ class Budget:
             raise ValueError(f"learning_rate must be positive and finite, got {self.learning_rate}")
 
 
+@cache
+def _learners() -> dict[str, tuple[str, str]]:
+    """Each learner's algorithm and control, by its standard name."""
+    return {"-".join(key).removesuffix("-centralized"): key for key in LEARNERS}
+
+
 def method_names() -> list[str]:
     """Return the standard name of every method."""
-    return [*compared_solvers(), "passive", *LEARNERS, *(f"{n}-distributed" for n in LEARNERS)]
+    return [*compared_solvers(), "passive", *_learners()]
 
 
 def has_learners(problem: Problem) -> bool:
@@ -54,7 +60,8 @@ def has_learners(problem: Problem) -> bool:
 def default_methods(problem: Problem) -> list[str]:
     """Return what is compared unless the user says otherwise."""
     solvers = [name for name, solver in SOLVERS.items() if solver.compared_by_default]
-    return [*solvers, "passive", *(LEARNERS if has_learners(problem) else ())]
+    learners = [method for method, control in LEARNERS if control == "centralized"]
+    return [*solvers, "passive", *(learners if has_learners(problem) else ())]
 
 
 def checked_methods(names: Iterable[str], control: str = "centralized") -> list[str]:
@@ -62,13 +69,10 @@ def checked_methods(names: Iterable[str], control: str = "centralized") -> list[
     control = str(control).strip().lower()
     if control not in CONTROLS:
         raise ValueError(unknown("control", control, CONTROLS))
-    methods = []
+    methods, spelt = [], {"-".join(key): name for name, key in _learners().items()}
     for name in names:
         method = name.strip().lower().replace("_", "-")
-        if method in LEARNERS:
-            method = f"{method}-{control}"
-        if (learner := method.removesuffix("-centralized")) in LEARNERS:
-            method = learner
+        method = spelt.get(f"{method}-{control}") or spelt.get(method, method)
         if method not in method_names():
             raise ValueError(unknown("method", name, method_names()))
         methods.append(method)
@@ -77,8 +81,7 @@ def checked_methods(names: Iterable[str], control: str = "centralized") -> list[
 
 def learner_of(method: str) -> tuple[str, str] | None:
     """Return a learning method's algorithm and control, or None for any other method."""
-    algorithm = method.removesuffix("-distributed")
-    return (algorithm, CONTROLS[algorithm != method]) if algorithm in LEARNERS else None
+    return _learners().get(method)
 
 
 def policy_maker(method: str) -> Callable[[Problem, float, int, Budget], PolicyAndColumns]:
