@@ -244,12 +244,12 @@ def test_a_released_reproduction_opens_whole(released):
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_a_figure_that_raises_costs_a_reproduction_only_its_section(released, monkeypatch):
+def test_a_figure_that_raises_costs_a_reproduction_only_that_figure(released, monkeypatch):
     monkeypatch.setattr("comparisons.thesis.result_figures.tournament_figure", boom)
     result = run("report", folder := released / "reproduce" / "thesis")
     assert result.exit_code == 3
-    assert "the rest of “The tournament” failed: ArithmeticError" in result.stderr
-    assert all(f"<b>Figure {count}." in page_of(folder) for count in (1, 11, 14, 18))
+    assert "the figure 12-tournament under “The tournament” failed: Arithmetic" in result.stderr
+    assert all(f"<b>Figure {count}." in page_of(folder) for count in (1, 11, 13, 18))
 
 
 def test_a_reproduction_grows_and_outlives_a_failure(tmp_path, monkeypatch):
