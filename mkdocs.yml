@@ -47,7 +47,7 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             extensions: [griffe_inherited_docstrings]
-            filters: ["!^_", "^__call__$"]
+            filters: ["!^_", "^__call__$", "!^lay_out$"]
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
