@@ -46,12 +46,13 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            extensions: [griffe_inherited_docstrings]
+            extensions: [griffe_inherited_docstrings, docs/site/shared_parameters.py]
             filters: ["!^_", "^__call__$", "!^lay_out$"]
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_overloads: false
             show_root_full_path: false
             show_signature_annotations: true
             show_source: false
