@@ -10,7 +10,7 @@ import numpy as np
 
 from inference.support.arrays import Floats, Rng, checked_count, read_only
 from inference.support.compiled import kernel
-from inference.support.errors import TooLargeError, unknown
+from inference.support.errors import check_limit, unknown
 from inference.support.limits import Limits
 from klcontrol.model.problem import checked_lam
 from klcontrol.stag_hunt.game import StagHunt
@@ -197,21 +197,15 @@ def _checked_generator(rng: Rng) -> np.random.Generator:
 def _check_size(learner: Learner, method: str, limits: Limits) -> None:
     settings, games = learner.settings, learner.settings.games
     iterations, rollouts = settings.iterations, settings.rollouts
-    if iterations > MAX_ITERATIONS:
-        raise TooLargeError(f"iterations is at most {MAX_ITERATIONS:,}, got {iterations:,}")
-    if rollouts > MAX_ROLLOUTS:
-        raise TooLargeError(f"an iteration takes {MAX_ROLLOUTS:,} at most; use fewer rollouts")
+    check_limit("iterations", iterations, MAX_ITERATIONS)
+    check_limit("rollouts", rollouts, MAX_ROLLOUTS, "use fewer rollouts")
     if not settings.rollouts_each:
         raise ValueError(
             f"{iterations} iterations of {rollouts} rollouts cannot play each of {len(games)} games"
         )
     timed = games[0].timed
     n_weights = games[0].size * (max(features.game.horizon for features in games) if timed else 1)
-    if n_weights > MAX_WEIGHTS:
-        advice = "lower the vision" if games[0].independent else "use distributed control"
-        raise TooLargeError(
-            f"the {method} learner would need {n_weights:,} weights on this game, and takes "
-            f"{MAX_WEIGHTS:,} at most; {advice}, or the method ce"
-        )
+    advice = "lower the vision" if games[0].independent else "use distributed control"
+    check_limit(f"weights of {method}", n_weights, MAX_WEIGHTS, f"{advice}, or the method ce")
     size = 32.0 * (n_weights + games[0].n_terms) + learner.bytes_needed()
     limits.check(size, f"{rollouts:,} rollouts", "use fewer rollouts")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from comparisons.comparing.methods import Budget
 from comparisons.comparing.request import DEFAULT_LAMS, MAX_ROWS, checked_lams
 from inference.support.arrays import checked_count
-from inference.support.errors import TooLargeError
+from inference.support.errors import check_limit
 from klcontrol import StagHunt
 from policy_gradient import CONTROLS, DEFAULT_RATES
 
@@ -66,8 +66,7 @@ class Design:
     def __post_init__(self) -> None:
         object.__setattr__(self, "lams", tuple(sorted(checked_lams(self.lams))))
         Budget(self.iterations, self.rollouts, self.learning_rate)
-        if (count := 8 * len(self.lams) * checked_count("seeds", self.seeds)) > MAX_ROWS:
-            raise TooLargeError(f"{count:,} policies pass the limit of {MAX_ROWS:,}")
+        check_limit("policies", 8 * len(self.lams) * checked_count("seeds", self.seeds), MAX_ROWS)
 
     @property
     def side_seeds(self) -> int:

@@ -3,6 +3,7 @@
 from itertools import product
 from typing import Any
 
+from matplotlib.artist import setp
 from matplotlib.figure import Figure
 
 from comparisons.plots.comparison import MEASURES
@@ -37,8 +38,7 @@ def finished(figure: Figure, axes: Any, results: Results, columns: int = 6) -> F
     """Label λ under the last row of axes, and add the legend."""
     for ax in axes.flat:
         lam_axis(ax, results.design.lams)
-    for ax in axes[:-1].flat:
-        ax.set_xlabel("")
+    setp(axes[:-1], xlabel="")
     shared_legend(figure, columns)
     return figure
 
@@ -54,10 +54,8 @@ def convergence_figure(results: Results) -> Figure:
             look = {"color": COST_COLORS[str(cost)], "label": f"{cost} cost", "linewidth": 0.7}
             ax.plot(run["iteration"], run["step_norm"], **look)
         ax.set(title=f"{NAMES[method]}, λ = {lam:g}", yscale="log")
-    for ax in axes[:, 0]:
-        ax.set_ylabel("‖Δθ‖")
-    for ax in axes[-1]:
-        ax.set_xlabel("iteration")
+    setp(axes[:, 0], ylabel="‖Δθ‖")
+    setp(axes[-1], xlabel="iteration")
     shared_legend(figure)
     return figure
 
@@ -71,11 +69,10 @@ def prey_figure(results: Results) -> Figure:
         setting = {"control": "centralized", "cost": "path", "lam": lam}
         best = where(results.optimum, **setting).iloc[0]
         for prey, color in (("stag", BLUE), ("hare", ORANGE)):
+            column = f"{prey}_share"
             for _, run in where(results.curves, method="ce", **setting).groupby("seed"):
-                ax.plot(
-                    run["iteration"], run[f"{prey}_share"], c=color, lw=0.8, label=f"CE, {prey}"
-                )
-            ax.axhline(best[f"{prey}_share"], c=color, lw=1.1, ls="--", label=f"p*, {prey}")
+                ax.plot(run["iteration"], run[column], c=color, lw=0.8, label=f"CE, {prey}")
+            ax.axhline(best[column], c=color, lw=1.1, ls="--", label=f"p*, {prey}")
         ax.set(title=f"λ = {lam:g}", xlabel="iteration")
     axes[0, 0].set_ylabel("share of moves on prey")
     shared_legend(figure)
@@ -128,8 +125,7 @@ def regime_figure(results: Results, control: str) -> Figure:
         runs = where(results.policies, study="thesis", control=control, method=method, cost=cost)
         plot_regimes(runs, ax=ax).set_title(f"{control} {NAMES[method]}, {cost} cost")
         mark_transition(ax, results.flips[cost])
-    for ax in axes[:, 0]:
-        ax.set_ylabel("share of policies")
+    setp(axes[:, 0], ylabel="share of policies")
     return finished(figure, axes, results)
 
 
@@ -166,8 +162,7 @@ def rate_figure(results: Results, column: str) -> Figure:
             plot_curve(runs, column, color=color, label=f"rate × {factor:g}", band=False, ax=ax)
         mark_transition(ax, results.flips[cost])
         ax.set_title(f"{control}\n{NAMES[method]}, {cost} cost")
-    for ax in axes[:, 0]:
-        ax.set_ylabel("share payoff" if column == "payoff" else "reverse KL, nats")
+    setp(axes[:, 0], ylabel="share payoff" if column == "payoff" else "reverse KL, nats")
     if column == "reverse_kl":
         kl_axis(max(axes.flat, key=lambda ax: ax.dataLim.y1))
     return finished(figure, axes, results)
@@ -209,13 +204,9 @@ def stag_figure(results: Results) -> Figure:
     labels = {"reward": "individual reward of a game", "stag_rate": "share of games with a stag"}
     for ax, (column, meaning) in zip(axes[0], labels.items(), strict=True):
         for study, method, label, dashes in entrants:
-            played, color = (
-                where(matches, study=study, method=method),
-                method_colors().get(method, INK),
-            )
-            plot_curve(
-                played, column, color=color, label=label, linestyle=dashes, band=False, ax=ax
-            )
+            look: Any = {"color": method_colors().get(method, INK), "linestyle": dashes}
+            played = where(matches, study=study, method=method)
+            plot_curve(played, column, label=label, band=False, ax=ax, **look)
         walk = where(matches, study="thesis")
         plot_curve(walk, f"random_{column}", color=GREY, label="random walk", band=False, ax=ax)
         ax.set(ylabel=meaning, ylim=(0, None))

@@ -84,8 +84,7 @@ def weights_figure(results: Results) -> Figure:
 def _weight_map(control: str, theta: Floats) -> Floats:
     game = thesis_game("path")
     if control == "distributed":
-        window = WindowFeatures(game, VISION).blocks["prey"]
-        return theta[: np.prod(window)].reshape(window)
+        return WindowFeatures(game, VISION).split(theta)["prey"]
     together = np.repeat(np.arange(game.is_open.size)[:, None], game.n_agents, axis=1)
     logits = GridFeatures(game, VISION).dense(together) @ theta
     return np.asarray(logits - logits.mean()).reshape(game.shape)

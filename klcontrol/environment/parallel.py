@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.support.arrays import Ints
-from inference.support.errors import TooLargeError, unknown
+from inference.support.errors import check_limit, unknown
 from klcontrol.environment.observations import Observation, observe
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
@@ -66,10 +66,7 @@ class StagHuntEnv(ParallelEnv):  # type: ignore[misc]
             raise ValueError(unknown("rewards", rewards, _REWARDS))
         if render_mode not in (None, "rgb_array"):
             raise ValueError(unknown("render_mode", render_mode, ["rgb_array"]))
-        if game.n_agents > MAX_HUNTERS:
-            raise TooLargeError(
-                f"the environment takes up to {MAX_HUNTERS:,} hunters, got {game.n_agents:,}"
-            )
+        check_limit("hunters in the environment", game.n_agents, MAX_HUNTERS)
         self.reward_mode, self.render_mode = rewards, render_mode
         self.possible_agents = [f"hunter_{hunter}" for hunter in range(game.n_agents)]
         self.agents: list[str] = []

@@ -8,7 +8,7 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 
 from inference.support.arrays import Floats, Ints, checked_count
-from inference.support.errors import TooLargeError
+from inference.support.errors import TooLargeError, check_limit
 from klcontrol.model.problem import Problem
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
@@ -42,8 +42,7 @@ def checked_vision(vision: object) -> tuple[int, int]:
     if len(radii) != 2:
         raise ValueError(f"vision must be a radius or a pair (rows, columns), got {vision!r}")
     rows, columns = (checked_count("vision", radius, 0) for radius in radii)
-    if max(rows, columns) > MAX_VISION:
-        raise TooLargeError(f"vision is at most {MAX_VISION}, got {vision!r}")
+    check_limit("vision", max(rows, columns), MAX_VISION)
     return rows, columns
 
 
@@ -76,11 +75,7 @@ class FeatureSet(ABC):
                 f"{game.n_agents} hunters at every step, and takes {MAX_CENTRALIZED_HUNTERS} "
                 "hunters at most; use distributed control"
             )
-        if game.n_agents > MAX_DISTRIBUTED_HUNTERS:
-            raise TooLargeError(
-                f"a learned policy takes {MAX_DISTRIBUTED_HUNTERS:,} hunters at most, "
-                f"got {game.n_agents:,}"
-            )
+        check_limit("hunters of a learned policy", game.n_agents, MAX_DISTRIBUTED_HUNTERS)
 
     @property
     @abstractmethod

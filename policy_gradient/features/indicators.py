@@ -100,26 +100,17 @@ class SightFeatures(FeatureSet):
 
     def terms(self, states: Ints) -> Terms:
         seen = window_terms(self.game, self.vision, states)
-        start = np.zeros_like(seen.start)
-        index = np.empty(2 * len(seen.ids) + len(start), np.int32)
-        kinds, rows, columns = np.indices((3, *self.window)).reshape(3, -1)
-        places = kinds, rows - self.vision[0], columns - self.vision[1]
-        _add_relations(*seen, *places, self.game.quorum, sum(self.vision) + 1, start, index)
-        return Terms(start, index[: start[-1]].copy())
+        room = 2 * len(seen.ids) + len(seen.start)
+        out = Terms(np.zeros_like(seen.start), np.empty(room, np.int32))
+        places = np.indices((3, *self.window)).reshape(3, -1) - np.vstack([0, *self.vision])
+        _add_relations(seen, places, self.game.quorum, sum(self.vision) + 1, out)
+        return Terms(out.start, out.ids[: out.start[-1]].copy())
 
 
 @kernel
-def _add_relations(
-    seen_start: Ints,
-    seen: Ints,
-    kinds: Ints,
-    downs: Ints,
-    rights: Ints,
-    quorum: int,
-    far: int,
-    start: Ints,
-    index: Ints,
-) -> None:
+def _add_relations(sight: Terms, places: Ints, quorum: int, far: int, out: Terms) -> None:
+    (seen_start, seen), (start, index) = sight, out
+    kinds, downs, rights = places[0], places[1], places[2]
     end, at_distance = 0, np.empty(far + 1, np.int64)
     for row in range(len(start) - 1):
         nearest_hare = far

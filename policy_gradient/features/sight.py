@@ -28,20 +28,12 @@ def moves_from(game: StagHunt, starts: ArrayLike) -> Ints:
 def window_terms(game: StagHunt, vision: tuple[int, int], states: Ints) -> Terms:
     """One row for each state, hunter and move, with a term (kind, row, column) per thing seen."""
     start = np.zeros(states.size * len(STEPS) + 1, np.int64)
-    index = _look(states, game.is_open, game.has_hare, game.has_stag, *vision, start)
-    return Terms(start, index)
+    return Terms(start, _look(states, (game.is_open, game.has_hare, game.has_stag), vision, start))
 
 
 @kernel
-def _look(
-    states: Ints,
-    is_open: Bools,
-    has_hare: Bools,
-    has_stag: Bools,
-    tall: int,
-    wide: int,
-    start: Ints,
-) -> Ints:
+def _look(states: Ints, grid: tuple[Bools, ...], vision: tuple[int, int], start: Ints) -> Ints:
+    (is_open, has_hare, has_stag), (tall, wide) = grid, vision
     n_rows, n_columns = is_open.shape
     n_hunters, height, width = states.shape[1], 2 * tall + 1, 2 * wide + 1
     room = (height + 2) * (width + 2) + n_hunters + 1

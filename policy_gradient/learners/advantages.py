@@ -24,10 +24,8 @@ def team_rows(batch: Rollouts, *, only_gains: bool) -> list[Rows]:
     rows = []
     advantages = ahead = np.zeros(len(batch.steps[0].states))
     for step in reversed(batch.steps):
-        here = step.choices.log_totals.ravel()
-        advantages = TRACE_DECAY * advantages + ahead - here - step.choices.log_ratios.ravel()
-        if step.paid:
-            advantages += step.paid.team / batch.lam
+        here = step.details.log_totals.ravel()
+        advantages = TRACE_DECAY * advantages + ahead - here + step.details.gains.ravel()
         if only_gains:
             advantages = np.maximum(advantages, 0.0)
         first, which = distinct_rows(step.next_states)
@@ -47,15 +45,13 @@ def hunter_rows(batch: Rollouts) -> list[Rows]:
     """
     game, rows = batch.features.game, []
     near = tuple(side + 1 for side in batch.features.window)
-    to_come = np.zeros(batch.steps[0].choices.taken.shape)
+    to_come = np.zeros(batch.steps[0].details.taken.shape)
     by_cell = np.zeros(game.is_open.size), np.zeros(game.is_open.size)
     for step in reversed(batch.steps):
-        to_come -= step.choices.log_ratios
-        if step.paid:
-            to_come += step.paid.shares.T / batch.lam
+        to_come += step.details.gains
         advantages = np.zeros_like(to_come)
         _share_credit(to_come, step.states, game.shape[1], near, by_cell, advantages)
-        rows.append(_centred_rows(step.choices, advantages, batch.features.n_terms))
+        rows.append(_centred_rows(step.details, advantages, batch.features.n_terms))
     return rows[::-1]
 
 

@@ -71,13 +71,13 @@ class NaturalLearner(Learner):
     def step(
         self, rng: np.random.Generator, theta: Floats, iteration: int
     ) -> tuple[Floats, BatchMeans]:
-        settings, lam = self.settings, self.temperature(iteration)
+        settings, n, lam = self.settings, self.settings.rollouts_each, self.temperature(iteration)
         # Logits are mostly rewards over λ, also in states that this iteration will not visit.
         theta = theta * (self.temperature(iteration - 1) / lam)
         by_time: list[list[Rows]] = [[] for _ in theta]
         behaviour, means = self.behaviour(iteration), []
         for features in (settings.games[k] for k in settings.turn(iteration)):
-            batch = Rollouts(features, theta, lam, settings.rollouts_each, rng, behaviour)
+            batch = Rollouts(features, theta, lam, n, rng, behaviour, split=True)
             for t, rows in enumerate(self.rows(batch, iteration), len(theta) - len(batch.steps)):
                 by_time[t].append(rows)
             means.append(batch.means)

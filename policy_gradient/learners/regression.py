@@ -1,7 +1,7 @@
 """Ridge regression on sparse rows, by conjugate gradients. Its cost is linear in the rows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -39,12 +39,12 @@ def stacked(parts: Sequence[Rows]) -> Rows:
 
 def ridge(rows: Rows, damping: float, rounds: int) -> Ridge:
     """Approach the x that minimises Σ (target − row·x)² + damping |x|², starting from 0."""
-    (start, index), values, counts, totals = rows
+    start, index = rows.terms
     used = np.zeros(index.max(initial=0) + 1, np.uint32)
     columns, numbers = np.empty_like(index), np.empty(len(index), np.uint32)
     x = np.zeros(_renumber(index, used, columns, numbers))
-    explained = _conjugate_gradients(start, numbers, values, counts, totals, damping, rounds, x)
-    return Ridge(columns[: len(x)], x, explained)
+    renumbered = rows._replace(terms=Terms(start, cast(Ints, numbers)))
+    return Ridge(columns[: len(x)], x, _conjugate_gradients(renumbered, damping, rounds, x))
 
 
 @kernel
@@ -61,16 +61,8 @@ def _renumber(index: Ints, used: Indices, columns: Ints, numbers: Indices) -> in
 
 
 @kernel
-def _conjugate_gradients(
-    start: Ints,
-    columns: Indices,
-    values: Floats,
-    counts: Floats,
-    totals: Floats,
-    damping: float,
-    rounds: int,
-    x: Floats,
-) -> float:
+def _conjugate_gradients(rows: Rows, damping: float, rounds: int, x: Floats) -> float:
+    (start, columns), values, counts, totals = rows
     residual, diagonal = np.zeros(len(x)), np.zeros(len(x))
     direction, image = np.zeros(len(x)), np.zeros(len(x))
     for row in range(len(counts)):

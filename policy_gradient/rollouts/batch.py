@@ -8,7 +8,6 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel
 from inference.support.logspace import normalise_blocks
-from klcontrol.model.payoffs import Earnings
 from klcontrol.policies.rollout import Decision, roll_out
 from policy_gradient.features.actions import Actions, actions_in, distinct_rows
 from policy_gradient.features.base import N_MOVES, FeatureSet
@@ -34,20 +33,11 @@ class Choices(NamedTuple):
     """What was drawn at one time step, among the actions of all its distinct states."""
 
     taken: Ints  # (controller, rollout): the action's row of ``terms``
-    log_ratios: Floats  # (controller, rollout): its log p/q
-    drawn_log_ratio: float  # their total, with p the behaviour policy if there is one
+    gains: Floats  # (controller, rollout): r/λ − log p/q, which is the step's part of the return
+    drawn_log_ratio: float  # the total log p/q, with p the behaviour policy if there is one
     log_totals: Floats  # (rollout, controller): log Σ q exp(θ·φ) over the state's actions
     terms: Terms
     probabilities: Floats  # (distinct state × controller, action), or the behaviour's weights
-
-
-class Step(NamedTuple):
-    """One time step of all rollouts."""
-
-    states: Ints
-    choices: Choices
-    next_states: Ints
-    paid: Earnings | None  # None if the step is not scored
 
 
 def _keeps_actions(features: FeatureSet) -> bool:
@@ -56,7 +46,10 @@ def _keeps_actions(features: FeatureSet) -> bool:
 
 
 class Rollouts:
-    """A batch of ``n`` rollouts of the policy θ: their ``steps`` and their ``means``."""
+    """A batch of ``n`` rollouts of the policy θ: their ``steps`` and their ``means``.
+
+    With ``split``, distributed hunters gain their shares of the team's reward, and not their own.
+    """
 
     def __init__(
         self,
@@ -66,22 +59,22 @@ class Rollouts:
         n: int,
         rng: np.random.Generator,
         behaviour: BehaviourPolicy | None = None,
+        split: bool = False,
     ) -> None:
         game, tables = features.game, features.tables(theta)
 
         def act(t: int, states: Ints, _: Any) -> Decision[Choices]:
             return _decide(features, tables[t], states, rng, behaviour)
 
-        self.features, self.lam = features, lam
-        self.steps: list[Step] = []
+        self.features, self.steps = features, list(roll_out(game, n, act))
         log_ratio = reward = on_hares = on_stags = 0.0
-        for t, states, _, next_states, choices in roll_out(game, n, act):
+        for t, _, _, next_states, choices in self.steps:
             # Catches count at every step, and a scored step pays as the last one does.
             paid = game.payoffs.earnings(game.horizon, next_states)
-            scored = game.payoffs.scores(t + 1)
-            self.steps.append(Step(states, choices, next_states, paid if scored else None))
+            if game.payoffs.scores(t + 1):
+                choices.gains[:] += controller_rewards(paid, features.independent, split) / lam
+                reward += paid.team.sum()
             log_ratio += choices.drawn_log_ratio
-            reward += paid.team.sum() if scored else 0.0
             on_hares += np.count_nonzero(game.has_hare.take(next_states))
             on_stags += np.count_nonzero(paid.in_quorum)
         moves = n * game.horizon * game.n_agents
@@ -89,14 +82,10 @@ class Rollouts:
 
     def gradient(self, weighting: Weighting) -> Floats:
         """Σ weight × ∇ log p(τ), where ∇ log p of a move is its features less the expected ones."""
-        weights = np.zeros(self.steps[0].choices.taken.shape)
-        for step in self.steps:
-            weights -= step.choices.log_ratios
-            if step.paid:
-                weights += controller_rewards(step.paid, self.features.independent) / self.lam
+        weights = sum((step.details.gains for step in self.steps), np.zeros(1))
         weigh(weights, *weighting)
         amounts = np.zeros(self.features.n_terms)
-        for choices in (step.choices for step in self.steps):
+        for choices in (step.details for step in self.steps):
             p = choices.probabilities
             taken = np.bincount(choices.taken.ravel(), weights.ravel(), p.size)
             expected = p * np.einsum("sa->s", taken.reshape(p.shape))[:, None]
@@ -124,6 +113,7 @@ def _decide(
     rng: np.random.Generator,
     behaviour: BehaviourPolicy | None,
 ) -> Decision[Choices]:
+    """Draw every rollout's action. Its gain still lacks the reward on arrival."""
     first, which = distinct_rows(states)
     actions = actions_in(features, states.take(first, axis=0))
     _, n_controllers, width = actions.log_q.shape
@@ -139,7 +129,7 @@ def _decide(
         drawn = np.log(probabilities.take(taken) / totals) - log_q
     log_totals = log_totals.reshape(-1, n_controllers).take(which, axis=0)
     kept = (actions.terms, probabilities) if _keeps_actions(features) else _NO_ACTIONS
-    return Decision(moves, Choices(taken, log_ratios, drawn.sum(), log_totals, *kept))
+    return Decision(moves, Choices(taken, -log_ratios, drawn.sum(), log_totals, *kept))
 
 
 @kernel

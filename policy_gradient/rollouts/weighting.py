@@ -16,9 +16,9 @@ class Weighting(NamedTuple):
     baseline: float = 0.0
 
 
-def controller_rewards(paid: Earnings, independent: bool) -> Floats:
-    """What each controller learns from, (controller, state): a hunter's own, or the team's."""
-    return paid.own.T if independent else paid.team[None]
+def controller_rewards(paid: Earnings, independent: bool, split: bool = False) -> Floats:
+    """(controller, state): the team's reward, or a hunter's own, or if ``split`` its share."""
+    return (paid.shares if split else paid.own).T if independent else paid.team[None]
 
 
 @kernel

@@ -4,7 +4,7 @@ It is the estimate of ``Rollouts``, several times sooner: one kernel tabulates t
 rollouts through the table, and sums their weights per entry of the table instead of per rollout.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,20 +15,10 @@ from policy_gradient.features.terms import Indices, spread_rows, sum_rows
 from policy_gradient.rollouts.batch import BatchMeans
 from policy_gradient.rollouts.vectors import fill_random, summed, thresholds_passed
 from policy_gradient.rollouts.weighting import Weighting, weigh
-from policy_gradient.tabulated.stages import pull_back, tabulate
+from policy_gradient.tabulated.stages import Buffers, pull_back, tabulate
 from policy_gradient.tabulated.transitions import Transitions, transitions_of
 
 BYTES_PER_ENTRY = 72
-
-
-class _Buffers(NamedTuple):
-    """The policy's table, as ``tabulate`` fills it, and a batch's way through it."""
-
-    bonuses: Floats  # (stage, state): log q, plus the state's reward if every step is scored
-    p: Floats
-    gains: Floats
-    thresholds: Indices
-    taken: Indices  # (time, stage, rollout): the entry, within its stage
 
 
 class TabulatedGradient:
@@ -42,20 +32,22 @@ class TabulatedGradient:
             bonuses[: len(rewards)] += rewards
         thresholds = np.empty((n_stages, n_states * (N_MOVES - 1)), np.uint32)
         taken = np.empty((features.game.horizon, n_stages, n), np.uint32)
-        self._game, self._weighting = game._replace(rewards=rewards), weighting
-        self._buffers = _Buffers(bonuses, np.empty(shape), np.empty(shape), thresholds, taken)
+        work = Buffers(bonuses, np.empty(shape), np.empty(shape), thresholds, taken)
+        # Plain tuples pass in and out of a kernel sooner than named ones.
+        self._fields = tuple(game._replace(rewards=rewards)), tuple(work), tuple(weighting)
+        self._basis = game.basis
 
     def __call__(self, theta: Floats, rng: np.random.Generator) -> tuple[Floats, BatchMeans]:
-        table, seed = self._game.basis.dot(theta), int(rng.random() * 2**53)
-        means = _estimate(self._game, self._buffers, seed, *self._weighting, table)
-        return table.dot(self._game.basis), means
+        table, seed = self._basis.dot(theta), int(rng.random() * 2**53)
+        means = _estimate(self._fields, seed, table)
+        return table.dot(self._basis), BatchMeans(*means)
 
 
 @kernel
-def _estimate(
-    game: Transitions, work: _Buffers, seed: int, exponential: bool, baseline: float, table: Floats
-) -> BatchMeans:
+def _estimate(fields: Any, seed: int, table: Floats) -> Any:
     """Replace each term's weight in ``table`` by the slope along it. Rewards are over λ."""
+    transitions, buffers, weighting = fields
+    game, work = Transitions(*transitions), Buffers(*buffers)
     horizon, n_stages, n = work.taken.shape
     n_states, n_outcomes = len(game.team_rewards), len(game.outcomes.start) - 1
     logits = np.empty(n_outcomes + 1 + n_stages * n_states)
@@ -63,12 +55,11 @@ def _estimate(
     sum_rows(game.outcomes.start, game.outcomes.ids, table, logits)
     logits[n_outcomes] = -np.inf
     for stage in range(n_stages - 1, -1, -1):
-        tables = work.p[stage], work.gains[stage], work.thresholds[stage]
-        tabulate(logits, game.logit_at[stage], work.bonuses[stage], *tables, normalisers[stage])
+        tabulate(logits, game.logit_at[stage], work, stage, normalisers[stage])
 
     weights = np.empty((len(game.rewards), n))
     means = _walk(game, work, seed, weights)
-    weigh(weights, exponential, baseline)
+    weigh(weights, *weighting)
 
     # Weights are summed in fixed point, as whole numbers add up in one place faster.
     unit, units = horizon / 2.0**62, np.empty(n, np.int64)
@@ -85,11 +76,11 @@ def _estimate(
         pull_back(taken, unit, game.logit_at[stage], work.p[stage], normalisers[stage], slopes)
     table[:] = 0.0
     spread_rows(game.outcomes.start, game.outcomes.ids, slopes, table)
-    return means
+    return means[:]
 
 
 @subkernel
-def _walk(game: Transitions, work: _Buffers, seed: int, returns: Floats) -> BatchMeans:
+def _walk(game: Transitions, work: Buffers, seed: int, returns: Floats) -> BatchMeans:
     horizon, n_stages, n = work.taken.shape
     n_controllers, n_states = game.rewards.shape
     counter, words = np.uint64(seed), np.empty((n + 1) // 2, np.uint64)
@@ -110,7 +101,7 @@ def _walk(game: Transitions, work: _Buffers, seed: int, returns: Floats) -> Batc
             shifts, gains = game.shifts[stage].ravel(), work.gains[stage].ravel()
             gained = returns[stage % n_controllers]
             if t == 0 and stage < n_controllers:
-                _first_moves(game.start, thresholds, shifts, gains, randoms, taken, states, gained)
+                _first_moves(game, work, stage, randoms, states, gained)
                 continue
             for i in range(n):
                 state = np.uint64(began[i])
@@ -127,16 +118,11 @@ def _walk(game: Transitions, work: _Buffers, seed: int, returns: Floats) -> Batc
 
 @subkernel
 def _first_moves(
-    start: int,
-    thresholds: Indices,
-    shifts: Ints,
-    gains: Floats,
-    randoms: Indices,
-    taken: Indices,
-    states: Indices,
-    gained: Floats,
+    game: Transitions, work: Buffers, stage: int, randoms: Indices, states: Indices, gained: Floats
 ) -> None:
     """A stage in which all rollouts are at the start. Needing no look-ups, it is vectorised."""
+    start, thresholds, taken = game.start, work.thresholds[stage], work.taken[0, stage]
+    shifts, gains = game.shifts[stage].ravel(), work.gains[stage].ravel()
     n_states, k = len(shifts) // N_MOVES, 4 * start
     threshold = thresholds[k], thresholds[k + 1], thresholds[k + 2], thresholds[k + 3]
     at = start, start + n_states, start + 2 * n_states, start + 3 * n_states, start + 4 * n_states

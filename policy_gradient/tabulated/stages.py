@@ -1,5 +1,7 @@
 """A policy as a table over ``Transitions``, and the way back from that table to its logits."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from inference.support.arrays import Floats, Ints
@@ -11,26 +13,26 @@ from policy_gradient.features.terms import Indices
 _SCALE = 2.0**31  # a move is drawn with 31 random bits
 
 
-@subkernel
-def tabulate(
-    logits: Floats,
-    logit_at: Indices,
-    bonuses: Floats,
-    p: Floats,
-    gains: Floats,
-    thresholds: Indices,
-    normalisers: Floats,
-) -> None:
-    """Fill in one stage from the ``logits`` that ``logit_at`` points to.
+class Buffers(NamedTuple):
+    """The policy's table, by stage, and a batch's way through it."""
 
-    ``p`` and ``gains`` are (move, state): a move's probability, and what it adds to the return,
-    which is ``bonuses`` − log p. ``thresholds`` has four cumulative probabilities for each state.
-    """
-    n_states = logit_at.shape[1]
+    bonuses: Floats  # (stage, state): log q, plus the state's reward if every step is scored
+    p: Floats  # (stage, move, state)
+    gains: Floats  # (stage, move, state): what the move adds to the return, its bonus − log p
+    thresholds: Indices  # (stage, state × 4): cumulative probabilities
+    taken: Indices  # (time, stage, rollout): the entry, within its stage
+
+
+@subkernel
+def tabulate(logits: Floats, at: Indices, work: Buffers, stage: int, normalisers: Floats) -> None:
+    """Fill in one stage, whose logits are ``logits[at]``."""
+    bonuses, thresholds = work.bonuses[stage], work.thresholds[stage]
+    p, gains = work.p[stage], work.gains[stage]
+    n_states = at.shape[1]
     totals, inverses, peaks = np.empty(n_states), np.empty(n_states), np.empty(n_states)
     for move in range(N_MOVES):
         for state in range(n_states):
-            gains[move, state] = logits[logit_at[move, state]]
+            gains[move, state] = logits[at[move, state]]
     for state in range(n_states):
         peak = gains[0, state]
         for move in range(1, N_MOVES):
@@ -62,7 +64,7 @@ def tabulate(
 
 @subkernel
 def pull_back(
-    taken: Ints, unit: float, logit_at: Indices, p: Floats, normalisers: Floats, slopes: Floats
+    taken: Ints, unit: float, at: Indices, p: Floats, normalisers: Floats, slopes: Floats
 ) -> None:
     """Add the slope of Σ weight × log p along each logit, as log p = logit − normaliser.
 
@@ -74,4 +76,4 @@ def pull_back(
     for state in range(len(normalisers)):
         total = normalisers[state]
         for move in range(N_MOVES):
-            slopes[logit_at[move, state]] += unit * taken[move, state] + p[move, state] * total
+            slopes[at[move, state]] += unit * taken[move, state] + p[move, state] * total

@@ -190,7 +190,7 @@ def test_hunters_advantages_give_the_slope_of_the_team_cost(cost):
     slopes = np.array([objective(theta + h) - objective(theta - h) for h in nudges]) / 2e-5
     samples = []
     for _ in range(40):
-        by_time = hunter_rows(Rollouts(features, theta, LAM, n, rng))
+        by_time = hunter_rows(Rollouts(features, theta, LAM, n, rng, split=True))
         samples.append(np.ravel([as_matrix(r, features.size).T @ r.totals / n for r in by_time]))
     assert_agree(samples, slopes)
 
