@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -109,24 +109,27 @@ def train(
     TooLargeError
         Before any training, if the learner cannot fit the game.
     """
-    for kind, given, choices in (("method", method, METHODS), ("control", control, CONTROLS)):
+    for what, given, choices in (("method", method, METHODS), ("control", control, CONTROLS)):
         if not isinstance(given, str) or given not in choices:
-            raise ValueError(unknown(kind, given, choices))
+            raise ValueError(unknown(what, given, choices))
     if (method, control) not in LEARNERS:
         raise ValueError(f"the {method} learner has no {control} control")
-    learner_type, feature_type, own_rate = LEARNERS[method, control]
+    kind, feature_type, own_rate = LEARNERS[method, control]
     first, *others = _checked_games(game)
     features = feature_type(first, checked_vision(vision))
     rate = own_rate if learning_rate is None else learning_rate
+    spread = kind.default_spread if initial_spread is None else initial_spread
+    if initial_spread is not None and not kind.default_spread:
+        raise ValueError(f"initial_spread is for reinforce and ce; {method} has no random start")
     settings = Settings(
         games=[features, *map(features.on, others)],
         lam=checked_lam(lam),
         iterations=checked_count("iterations", iterations),
         rollouts=checked_count("rollouts", rollouts),
-        rate=_checked_rate(rate, method, learner_type.max_rate),
-        spread=_checked_spread(initial_spread, method, learner_type.default_spread),
+        rate=_checked_number(f"learning_rate for {method}", rate, kind.max_rate, positive=True),
+        spread=_checked_number("initial_spread", spread, _MAX_SPREAD),
     )
-    generator, learner = _checked_generator(rng), learner_type(settings)
+    generator, learner = _checked_generator(rng), kind(settings)
     _check_size(learner, method, Limits(memory_limit))
 
     theta = learner.initial(generator)
@@ -165,26 +168,12 @@ def _checked_games(game: object) -> list[StagHunt]:
     return games
 
 
-def _checked_rate(rate: object, method: str, most: float) -> float:
-    if not _is_number(rate) or not 0 < float(rate) <= most:
-        raise ValueError(
-            f"learning_rate for {method} must be above 0 and at most {most:g}, got {rate!r}"
-        )
-    return float(rate)
-
-
-def _checked_spread(spread: object, method: str, default: float) -> float:
-    if spread is None:
-        return default
-    if not default:
-        raise ValueError(f"initial_spread is for reinforce and ce; {method} has no random start")
-    if not _is_number(spread) or not 0 <= float(spread) <= _MAX_SPREAD:
-        raise ValueError(f"initial_spread must be from 0 to {_MAX_SPREAD:g}, got {spread!r}")
-    return float(spread)
-
-
-def _is_number(value: object) -> TypeGuard[Real]:
-    return isinstance(value, Real) and not isinstance(value, bool)
+def _checked_number(name: str, value: object, most: float, *, positive: bool = False) -> float:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else -1.0
+    if not 0 <= number <= most or (positive and not number):
+        least = "above 0" if positive else "at least 0"
+        raise ValueError(f"{name} must be {least} and at most {most:g}, got {value!r}")
+    return number
 
 
 def _checked_generator(rng: Rng) -> np.random.Generator:

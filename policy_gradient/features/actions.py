@@ -21,7 +21,7 @@ class Actions(NamedTuple):
 
     log_q: Floats  # (state, controller, action); -inf if blocked
     terms: Terms
-    cells: Ints  # where the controller's hunters end up
+    cells: Ints  # where each joint move leads; empty under distributed control
 
     def logits(self, table: Floats) -> Floats:
         """log q + θ·φ. As q is uniform, it only masks blocked moves and shifts the rest."""
@@ -32,10 +32,10 @@ class Actions(NamedTuple):
 
 def actions_in(features: FeatureSet, states: Ints) -> Actions:
     """List the actions in ``states`` (batch, hunter), a C-ordered int64 array."""
-    targets, log_q = features.game.passive.moves(states)
+    passive, n_hunters = features.game.passive, states.shape[1]
     if features.independent:
-        return Actions(log_q, features.terms(states), targets.reshape(-1, 1))
-    n_hunters = states.shape[1]
+        return Actions(passive.log_moves(states), features.terms(states), states[:0])
+    targets, log_q = passive.moves(states)
     cells = targets.reshape(len(states), -1).take(_joint_moves(n_hunters), axis=1)
     cells = cells.reshape(-1, n_hunters)
     return Actions(joint_sums(log_q)[:, None], features.terms(cells), cells)

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -98,19 +99,22 @@ class SightFeatures(FeatureSet):
         hunts = (2, distances, distances + 1)
         return {**seen, "nearest_hare": (distances + 1,), "stag_hunts": hunts}
 
+    @cached_property
+    def _places(self) -> tuple[Ints, ...]:
+        """For each term of the window: its kind, and how far down and right of the centre it is."""
+        return tuple(np.indices((3, *self.window)).reshape(3, -1) - np.vstack([0, *self.vision]))
+
     def terms(self, states: Ints) -> Terms:
         seen = window_terms(self.game, self.vision, states)
         room = 2 * len(seen.ids) + len(seen.start)
         out = Terms(np.zeros_like(seen.start), np.empty(room, np.int32))
-        places = np.indices((3, *self.window)).reshape(3, -1) - np.vstack([0, *self.vision])
-        _add_relations(seen, places, self.game.quorum, sum(self.vision) + 1, out)
+        _add_relations(seen, self._places, self.game.quorum, sum(self.vision) + 1, out)
         return Terms(out.start, out.ids[: out.start[-1]].copy())
 
 
 @kernel
-def _add_relations(sight: Terms, places: Ints, quorum: int, far: int, out: Terms) -> None:
-    (seen_start, seen), (start, index) = sight, out
-    kinds, downs, rights = places[0], places[1], places[2]
+def _add_relations(sight: Terms, places: Any, quorum: int, far: int, out: Terms) -> None:
+    (seen_start, seen), (kinds, downs, rights), (start, index) = sight, places, out
     end, at_distance = 0, np.empty(far + 1, np.int64)
     for row in range(len(start) - 1):
         nearest_hare = far

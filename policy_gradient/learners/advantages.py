@@ -21,10 +21,10 @@ def team_rows(batch: Rollouts, *, only_gains: bool) -> list[Rows]:
     advantage is its temporal difference plus ``TRACE_DECAY`` times the next move's advantage.
     Guided rollouts may have been guided badly; ``only_gains`` ignores their losses.
     """
-    rows = []
+    rows, n_actions = [], N_MOVES**batch.features.game.n_agents
     advantages = ahead = np.zeros(len(batch.steps[0].states))
     for step in reversed(batch.steps):
-        here = step.details.log_totals.ravel()
+        here = step.details.log_totals[step.details.taken.ravel() // n_actions]
         advantages = TRACE_DECAY * advantages + ahead - here + step.details.gains.ravel()
         if only_gains:
             advantages = np.maximum(advantages, 0.0)
@@ -66,18 +66,19 @@ def _share_credit(
 ) -> None:
     (n_hunters, n), (tall, wide), (visits, totals) = to_come.shape, near, by_cell
     rows, columns = np.empty((n_hunters, n), np.int32), np.empty((n_hunters, n), np.int32)
-    surplus = np.empty((n_hunters, n))
+    surplus, cells = np.empty((n_hunters, n)), np.empty(n, np.uint32)
     for hunter in range(n_hunters):
         for i in range(n):
-            visits[states[i, hunter]] += 1.0
-            totals[states[i, hunter]] += to_come[hunter, i]
+            cells[i] = states[i, hunter]
+            visits[cells[i]] += 1.0
+            totals[cells[i]] += to_come[hunter, i]
         for i in range(n):
-            cell = states[i, hunter]
-            rows[hunter, i] = cell // n_columns
+            cell = cells[i]
+            rows[hunter, i] = cell // np.uint32(n_columns)
             columns[hunter, i] = cell - rows[hunter, i] * n_columns
             surplus[hunter, i] = to_come[hunter, i] - totals[cell] / visits[cell]
         for i in range(n):
-            visits[states[i, hunter]] = totals[states[i, hunter]] = 0.0
+            visits[cells[i]] = totals[cells[i]] = 0.0
     for hunter in range(n_hunters):
         for other in range(n_hunters):
             for i in range(n):

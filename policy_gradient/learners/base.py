@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
+from numpy.random import Generator
 
 from inference.support.arrays import Floats
 from policy_gradient.features.base import FeatureSet
@@ -55,11 +55,9 @@ class Learner(ABC):
         """A generous estimate of the memory that a step takes, beside that of θ."""
 
     @abstractmethod
-    def initial(self, rng: np.random.Generator) -> Floats:
+    def initial(self, rng: Generator) -> Floats:
         """The θ to start from."""
 
     @abstractmethod
-    def step(
-        self, rng: np.random.Generator, theta: Floats, iteration: int
-    ) -> tuple[Floats, BatchMeans]:
+    def step(self, rng: Generator, theta: Floats, iteration: int) -> tuple[Floats, BatchMeans]:
         """Draw one iteration's rollouts, and learn from them."""

@@ -11,6 +11,7 @@ import math
 from abc import abstractmethod
 
 import numpy as np
+from numpy.random import Generator
 
 from inference.support.arrays import Floats
 from inference.support.logspace import log_softmax
@@ -64,13 +65,11 @@ class NaturalLearner(Learner):
         held = self.settings.games_at_once if games[0].independent else 0
         return (1 + held) * max(rollout_bytes(features, n) for features in games)
 
-    def initial(self, rng: np.random.Generator) -> Floats:
+    def initial(self, rng: Generator) -> Floats:
         games = self.settings.games
         return np.zeros((max(features.game.horizon for features in games), games[0].size))
 
-    def step(
-        self, rng: np.random.Generator, theta: Floats, iteration: int
-    ) -> tuple[Floats, BatchMeans]:
+    def step(self, rng: Generator, theta: Floats, iteration: int) -> tuple[Floats, BatchMeans]:
         settings, n, lam = self.settings, self.settings.rollouts_each, self.temperature(iteration)
         # Logits are mostly rewards over λ, also in states that this iteration will not visit.
         theta = theta * (self.temperature(iteration - 1) / lam)
@@ -145,7 +144,7 @@ class DistributedNatural(NaturalLearner):
 
     damping, rounds = 10.0, 5
 
-    def initial(self, rng: np.random.Generator) -> Floats:
+    def initial(self, rng: Generator) -> Floats:
         theta, features = super().initial(rng), self.settings.games[0]
         down, across = (abs(np.arange(-radius, radius + 1)) for radius in features.vision)
         features.split(theta)["stags"][:] = sum(features.vision) + 1 - np.add.outer(down, across)

@@ -15,21 +15,22 @@ rewards, and the hunters' steps add up.
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
+from numpy.random import Generator
 
 from inference.support.arrays import Floats
 from policy_gradient.features.base import N_MOVES, FeatureSet
 from policy_gradient.learners.base import Learner, Settings
 from policy_gradient.rollouts.batch import BatchMeans, Rollouts, rollout_bytes
-from policy_gradient.rollouts.weighting import Weighting
+from policy_gradient.rollouts.weighting import Weighting, weigh
 from policy_gradient.tabulated.gradient import BYTES_PER_ENTRY, TabulatedGradient
 from policy_gradient.tabulated.transitions import entry_bound
 
 # Draws a batch from the policy θ, and returns the gradient and the batch's means.
-Estimator: TypeAlias = Callable[[Floats, np.random.Generator], tuple[Floats, BatchMeans]]
+Estimator: TypeAlias = Callable[[Floats, Generator], tuple[Floats, BatchMeans]]
 
 MAX_TABLE_ENTRIES = 8_000_000  # over all games
 _TABLE_ADVANTAGE = 6  # entries that a table fills in the time that ``Rollouts`` takes for an action
@@ -47,6 +48,21 @@ def is_tabulated(settings: Settings, features: FeatureSet) -> bool:
     )
 
 
+def sampled_gradient(
+    features: FeatureSet, lam: float, n: int, weighting: Weighting, theta: Floats, rng: Generator
+) -> tuple[Floats, BatchMeans]:
+    """Σ weight × ∇ log p(τ), where ∇ log p of a move is its features less the expected ones."""
+    batch, amounts = Rollouts(features, theta, lam, n, rng), np.zeros(features.n_terms)
+    weights = sum((step.details.gains for step in batch.steps), np.zeros(1))
+    weigh(weights, *weighting)
+    for choices in (step.details for step in batch.steps):
+        p = choices.probabilities
+        taken = np.bincount(choices.taken.ravel(), weights.ravel(), p.size)
+        expected = p * np.einsum("sa->s", taken.reshape(p.shape))[:, None]
+        choices.terms.spread(taken - expected.ravel(), amounts)
+    return features.contract(amounts), batch.means
+
+
 class ThesisLearner(Learner):
     """A step along the weighted score. Subclasses say how rollouts are weighted."""
 
@@ -60,12 +76,7 @@ class ThesisLearner(Learner):
         lam, n, weighting = self.settings.lam, self.settings.rollouts_each, self.weighting(features)
         if is_tabulated(self.settings, features):
             return TabulatedGradient(features, lam, n, weighting)
-
-        def estimate(theta: Floats, rng: np.random.Generator) -> tuple[Floats, BatchMeans]:
-            batch = Rollouts(features, theta, lam, n, rng)
-            return batch.gradient(weighting), batch.means
-
-        return estimate
+        return partial(sampled_gradient, features, lam, n, weighting)
 
     @abstractmethod
     def weighting(self, features: FeatureSet) -> Weighting:
@@ -82,12 +93,10 @@ class ThesisLearner(Learner):
                 largest_batch = max(largest_batch, rollout_bytes(features, n))
         return tables + largest_batch
 
-    def initial(self, rng: np.random.Generator) -> Floats:
+    def initial(self, rng: Generator) -> Floats:
         return rng.normal(0.0, self.settings.spread, self.settings.games[0].size)
 
-    def step(
-        self, rng: np.random.Generator, theta: Floats, iteration: int
-    ) -> tuple[Floats, BatchMeans]:
+    def step(self, rng: Generator, theta: Floats, iteration: int) -> tuple[Floats, BatchMeans]:
         if len(self._estimators) == 1:
             gradient, means = self._estimators[0](theta, rng)
         else:

@@ -1,1 +1,1 @@
-"""Batches of episodes drawn from a policy, and the gradient that they estimate."""
+"""Batches of episodes drawn from a learned policy, and how they are weighted."""

@@ -8,16 +8,16 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel
 from inference.support.logspace import normalise_blocks
-from klcontrol.policies.rollout import Decision, roll_out
+from klcontrol.policies.rollout import Decision, Transition, roll_out
 from policy_gradient.features.actions import Actions, actions_in, distinct_rows
 from policy_gradient.features.base import N_MOVES, FeatureSet
 from policy_gradient.features.terms import Terms
-from policy_gradient.rollouts.weighting import Weighting, controller_rewards, weigh
+from policy_gradient.rollouts.weighting import controller_rewards
 
 # Given the policy's log-probability of each action, returns log weights to draw from instead.
 BehaviourPolicy: TypeAlias = Callable[[Floats, Actions], Floats]
 
-_NO_ACTIONS = Terms(np.zeros(1, np.int64), np.zeros(0, np.int32)), np.zeros((0, 0))
+_NO_ACTIONS: dict[str, Any] = {"terms": None, "probabilities": None}
 
 
 class BatchMeans(NamedTuple):
@@ -35,7 +35,7 @@ class Choices(NamedTuple):
     taken: Ints  # (controller, rollout): the action's row of ``terms``
     gains: Floats  # (controller, rollout): r/λ − log p/q, which is the step's part of the return
     drawn_log_ratio: float  # the total log p/q, with p the behaviour policy if there is one
-    log_totals: Floats  # (rollout, controller): log Σ q exp(θ·φ) over the state's actions
+    log_totals: Floats  # log Σ q exp(θ·φ), for each row of ``probabilities``
     terms: Terms
     probabilities: Floats  # (distinct state × controller, action), or the behaviour's weights
 
@@ -66,9 +66,13 @@ class Rollouts:
         def act(t: int, states: Ints, _: Any) -> Decision[Choices]:
             return _decide(features, tables[t], states, rng, behaviour)
 
-        self.features, self.steps = features, list(roll_out(game, n, act))
+        self.features, self.steps = features, list[Transition[Choices]]()
         log_ratio = reward = on_hares = on_stags = 0.0
-        for t, _, _, next_states, choices in self.steps:
+        for step in roll_out(game, n, act):
+            t, _, _, next_states, choices = step
+            if not _keeps_actions(features):
+                step = step._replace(details=choices._replace(**_NO_ACTIONS))
+            self.steps.append(step)
             # Catches count at every step, and a scored step pays as the last one does.
             paid = game.payoffs.earnings(game.horizon, next_states)
             if game.payoffs.scores(t + 1):
@@ -79,18 +83,6 @@ class Rollouts:
             on_stags += np.count_nonzero(paid.in_quorum)
         moves = n * game.horizon * game.n_agents
         self.means = BatchMeans(log_ratio / n, reward / n, on_hares / moves, on_stags / moves)
-
-    def gradient(self, weighting: Weighting) -> Floats:
-        """Σ weight × ∇ log p(τ), where ∇ log p of a move is its features less the expected ones."""
-        weights = sum((step.details.gains for step in self.steps), np.zeros(1))
-        weigh(weights, *weighting)
-        amounts = np.zeros(self.features.n_terms)
-        for choices in (step.details for step in self.steps):
-            p = choices.probabilities
-            taken = np.bincount(choices.taken.ravel(), weights.ravel(), p.size)
-            expected = p * np.einsum("sa->s", taken.reshape(p.shape))[:, None]
-            choices.terms.spread(taken - expected.ravel(), amounts)
-        return self.features.contract(amounts)
 
 
 def rollout_bytes(features: FeatureSet, n: int) -> float:
@@ -123,13 +115,12 @@ def _decide(
     taken, moves = np.empty((n_controllers, len(states)), np.int64), np.empty_like(states)
     _draw_actions(probabilities, which, rng.random(taken.shape), taken, moves)
     log_q = actions.log_q.take(taken)
-    log_ratios = drawn = log_p.take(taken) - log_q
+    gains = drawn = log_q - log_p.take(taken)
     if behaviour:
         totals = np.einsum("sa->s", probabilities).take(taken // width)
-        drawn = np.log(probabilities.take(taken) / totals) - log_q
-    log_totals = log_totals.reshape(-1, n_controllers).take(which, axis=0)
-    kept = (actions.terms, probabilities) if _keeps_actions(features) else _NO_ACTIONS
-    return Decision(moves, Choices(taken, -log_ratios, drawn.sum(), log_totals, *kept))
+        drawn = log_q - np.log(probabilities.take(taken) / totals)
+    choices = Choices(taken, gains, -drawn.sum(), log_totals, actions.terms, probabilities)
+    return Decision(moves, choices)
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The thesis's gradient on a game so small that the whole policy fits a table.
 
-It is the estimate of ``Rollouts``, several times sooner: one kernel tabulates the policy, walks the
+It is ``sampled_gradient``, several times sooner: one kernel tabulates the policy, walks the
 rollouts through the table, and sums their weights per entry of the table instead of per rollout.
 """
 

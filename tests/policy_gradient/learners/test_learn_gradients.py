@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ from policy_gradient.features.thesis import GridFeatures, WindowFeatures
 from policy_gradient.learners.advantages import hunter_rows
 from policy_gradient.learners.base import Settings
 from policy_gradient.learners.regression import Rows, ridge, stacked
-from policy_gradient.learners.thesis import CrossEntropy, Reinforce
+from policy_gradient.learners.thesis import CrossEntropy, Reinforce, sampled_gradient
 from policy_gradient.rollouts.batch import Rollouts
+from policy_gradient.rollouts.weighting import Weighting
 from policy_gradient.tabulated.gradient import TabulatedGradient
 
 STEPS = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]
@@ -166,13 +168,30 @@ def test_sampled_gradients_match_enumeration(learner, kind, cost, hunters):
 
     weighting = learner(Settings([features], LAM, 1, n, 1.0)).weighting(features)
     tabulated = TabulatedGradient(features, LAM, n, weighting)
-    batches = (Rollouts(features, theta, LAM, n, rng) for _ in range(60))
-    for runs in (
-        [tabulated(theta, rng) for _ in range(60)],
-        [(batch.gradient(weighting), batch.means) for batch in batches],
-    ):
+    for estimate in (tabulated, partial(sampled_gradient, features, LAM, n, weighting)):
+        runs = [estimate(theta, rng) for _ in range(60)]
         assert_agree([run[0] for run in runs], gradient)
         assert_agree([run[1] for run in runs], means)
+
+
+@pytest.mark.parametrize("kind", [GridFeatures, WindowFeatures])
+@pytest.mark.parametrize(
+    "game",
+    [
+        StagHunt(map=["H.#.h", "h.#S.", ".S#HH"], horizon=3, cost="path"),
+        StagHunt(map=["H..S..H", "h.....h"], horizon=3, stag_pays="each"),
+        StagHunt(map=["h.H", "#.S"], horizon=9, cost="path", quorum=1),
+    ],
+    ids=["walled apart", "barely in reach", "more steps than cells"],
+)
+def test_the_fused_loop_agrees_with_the_general_one(game, kind):
+    features, rng = kind(game, VISION), np.random.default_rng(4)
+    theta, job = rng.normal(0, 0.2, features.size), (features, LAM, 3000, Weighting(False, 20.0))
+    fused, general = TabulatedGradient(*job), partial(sampled_gradient, *job)
+    gaps = [np.hstack(fused(theta, rng)) - np.hstack(general(theta, rng)) for _ in range(60)]
+    error = np.std(gaps, axis=0) / math.sqrt(len(gaps))
+    assert (abs(np.mean(gaps, axis=0)) <= 5.5 * error + 1e-9).all()
+    assert error.max() < 0.02  # or the test could not tell
 
 
 @pytest.mark.parametrize("cost", ["end", "path"])

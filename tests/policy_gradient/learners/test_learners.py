@@ -8,9 +8,11 @@ import pytest
 
 from comparisons import evaluate
 from klcontrol import Problem, StagHunt, TooLargeError, passive_policy, solve
-from policy_gradient import CONTROLS, METHODS, centralized_features, train
+from policy_gradient import CONTROLS, DEFAULT_RATES, METHODS, centralized_features, train
 from policy_gradient.features.thesis import GridFeatures
 from policy_gradient.learners.base import Settings
+from policy_gradient.learners.table import LEARNERS, Method
+from policy_gradient.learners.thesis import CrossEntropy
 
 DUO, DUO_PATH, FIELD = map(StagHunt.load, ("duo", "duo-path", "field"))
 every_learner = pytest.mark.parametrize(
@@ -157,6 +159,30 @@ def test_the_history_describes_the_policy(method, control):
     assert last.mean_cost == pytest.approx(score.expected_cost, abs=0.2)
     if method != "natural":  # whose schedule depends on the number of iterations
         assert last.step_norm == pytest.approx(np.linalg.norm(fit.policy.theta - before.theta))
+
+
+def test_train_follows_the_table_of_learners(monkeypatch):
+    class Idle(CrossEntropy):
+        def step(self, rng, theta, iteration):
+            return theta, super().step(rng, theta, iteration)[1]
+
+    monkeypatch.setitem(LEARNERS, ("ce", "centralized"), Method(Idle, GridFeatures, 0.25))
+    monkeypatch.delitem(LEARNERS, ("ce", "distributed"))
+    fit = train(DUO, 1.0, "ce", iterations=2, rng=0)
+    assert (fit.policy.trained_with["learning_rate"], fit.history.step_norm.max()) == (0.25, 0)
+    with pytest.raises(ValueError, match="no distributed control"):
+        train(DUO, 1.0, "ce", "distributed")
+
+
+@every_learner
+def test_the_default_rates_are_those_used(method, control):
+    policy = train(DUO, 1.0, method, control, 1, 10, rng=0).policy
+    assert policy.trained_with["learning_rate"] == DEFAULT_RATES[method, control]
+
+
+def test_a_crowd_on_one_cell_learns():
+    game = StagHunt((1, 1), 2, [(0, 0)] * 70, hares=[(0, 0)])
+    assert train(game, 1.0, "ce", "distributed", 1, rng=0).history.mean_reward[0] == 70
 
 
 def test_weights_have_names_and_shapes():
