@@ -44,7 +44,7 @@ def actions_in(features: FeatureSet, states: Ints) -> Actions:
 @cache
 def _joint_moves(n_hunters: int) -> Ints:
     """(joint move, hunter): where each hunter's part stands in a flat (hunter, move) table."""
-    return np.array(list(np.ndindex((N_MOVES,) * n_hunters))) + N_MOVES * np.arange(n_hunters)
+    return np.asarray(list(np.ndindex((N_MOVES,) * n_hunters)) + N_MOVES * np.arange(n_hunters))
 
 
 def distinct_rows(rows: Ints) -> tuple[Ints, Ints]:
