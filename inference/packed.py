@@ -32,6 +32,11 @@ class Packed(NamedTuple):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
 
+    @property
+    def edge_factors(self) -> Ints:
+        """The factor of each entry of ``scopes``."""
+        return np.repeat(np.arange(self.n_factors), np.diff(self.scope_start))
+
     def scope(self, factor: int) -> Ints:
         return self.scopes[self.scope_start[factor] : self.scope_start[factor + 1]]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from inference.approximate.propagation import Propagation, edge_factors
+from inference.approximate.propagation import Propagation, Settings
 from inference.graph import Evidence, FactorGraph
 from inference.packed import Packed
 from inference.results import GraphResult
@@ -40,13 +40,7 @@ class LoopyResult(GraphResult):
     exact = False
 
     def __init__(
-        self,
-        graph: FactorGraph,
-        evidence: Evidence | None,
-        damping: float | None,
-        max_iterations: int,
-        tolerance: float,
-        parallel: bool,
+        self, graph: FactorGraph, evidence: Evidence | None, settings: Settings, parallel: bool
     ) -> None:
         super().__init__(graph, evidence)
         packed = self._packed
@@ -56,9 +50,8 @@ class LoopyResult(GraphResult):
         numbered = np.arange(len(packed.scopes))
         propagation = Propagation(packed, numbered)
         edges = numbered if parallel else _there_and_back(packed)
-        self.converged, self.iterations, self.residual = propagation.run(
-            edges, np.ones(len(edges)), damping, max_iterations, tolerance, parallel=parallel
-        )
+        outcome = propagation.run(edges, np.ones(len(edges)), settings, parallel=parallel)
+        self.converged, self.iterations, self.residual = outcome
         self.log_z, self._of_variables, self._of_factors = propagation.marginals()
 
     def _log_marginals(self) -> Floats:
@@ -85,7 +78,7 @@ def _there_and_back(graph: Packed) -> Ints:
     if not len(graph.scopes):
         return graph.scopes
     n_variables = len(graph.cardinalities)
-    factors = n_variables + edge_factors(graph)
+    factors = n_variables + graph.edge_factors
     shape = (n_variables + graph.n_factors,) * 2
     # An observed variable passes nothing on, so it does not close a loop.
     live = graph.cardinalities[graph.scopes] > 1
@@ -123,4 +116,5 @@ def loopy_bp(
     check_settings(damping, max_iterations, tolerance)
     if schedule not in SCHEDULES:
         raise ValueError(unknown("schedule", schedule, SCHEDULES))
-    return LoopyResult(graph, evidence, damping, max_iterations, tolerance, schedule == "parallel")
+    settings = Settings(damping, max_iterations, tolerance)
+    return LoopyResult(graph, evidence, settings, schedule == "parallel")

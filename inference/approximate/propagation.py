@@ -41,17 +41,20 @@ class _Wiring(NamedTuple):
     tree_start: Ints
 
 
+class Settings(NamedTuple):
+    """How BP is run; see ``loopy_bp``."""
+
+    damping: float | None
+    max_iterations: int
+    tolerance: float
+
+
 class Convergence(NamedTuple):
     """How a run ended."""
 
     converged: bool
     iterations: int
     residual: float
-
-
-def edge_factors(graph: Packed) -> Ints:
-    """The factor of each edge."""
-    return np.repeat(np.arange(graph.n_factors), np.diff(graph.scope_start))
 
 
 class Propagation:
@@ -68,7 +71,7 @@ class Propagation:
         self.graph, self._degree = graph, np.bincount(graph.scopes, minlength=len(sizes))
         leaves, leaf = np.maximum(self._degree, 2), np.empty_like(order)
         leaf[order[np.argsort(graph.scopes[order], kind="stable")]] = ranges(leaves, self._degree)
-        self._wiring = _Wiring(edge_factors(graph), leaf, offsets((2 * leaves - 2) * sizes))
+        self._wiring = _Wiring(graph.edge_factors, leaf, offsets((2 * leaves - 2) * sizes))
         self.messages = np.zeros(self._wiring.tree_start[-1])
         longest = max(np.diff(graph.weight_start).max(initial=1), sizes.max(initial=1))
         self._scratch = np.empty((4, longest))
@@ -90,20 +93,14 @@ class Propagation:
         _pin(self.graph, self._wiring, self.messages, edges, states)
 
     def run(
-        self,
-        edges: Ints,
-        damped: Floats,
-        damping: float | None,
-        max_iterations: int,
-        tolerance: float,
-        *,
-        parallel: bool = False,
+        self, edges: Ints, damped: Floats, settings: Settings, *, parallel: bool = False
     ) -> Convergence:
         """Sweep until the residual is within ``tolerance``.
 
         ``damped`` is 1 for the updates that damping applies to. Without a ``damping``, an
         ``Accelerator`` chooses it.
         """
+        damping, max_iterations, tolerance = settings
         keep, residual, accelerator = damping or 0.0, np.inf, None
         for iteration in range(1, max_iterations + 1):
             residual = self.sweep(edges, damped * keep, parallel=parallel)

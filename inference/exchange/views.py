@@ -70,8 +70,7 @@ def draw_factor_graph(
         ax = plt.subplots(figsize=(9, 5.5), layout="constrained")[1]
     labelled = len(variables) <= _MAX_LABELLED if labels is None else labels
     area = 750 if labelled else min(200, 8000 / max(len(variables), 1))
-    owners = np.repeat(np.arange(packed.n_factors), np.diff(packed.scope_start))
-    edges = np.stack([squares[owners], circles[packed.scopes]], axis=1)
+    edges = np.stack([squares[packed.edge_factors], circles[packed.scopes]], axis=1)
     ax.add_collection(LineCollection(list(edges), colors="0.6", linewidths=0.8, zorder=1))
     fills = ["0.8" if state >= 0 else "white" for state in graph.observed()]
     x, y = circles.T

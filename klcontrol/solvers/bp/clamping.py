@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inference.approximate.propagation import Propagation, edge_factors
+from inference.approximate.propagation import Propagation, Settings
 from inference.support.arrays import Bools, Floats, Ints, offsets
 from inference.support.logspace import normalise_blocks
 from klcontrol.encoding.builder import Role
-from klcontrol.solvers.bp.schedule import Schedule, Settings
+from klcontrol.solvers.bp.schedule import Schedule
 
 # Whatever BP has reached by then, the policy is well defined, and it is scored as it is.
 _RERUN_ROUNDS, _RERUN_TOLERANCE = 30, 1e-3
@@ -46,7 +46,7 @@ class Clamping:
             tolerance=max(settings.tolerance, _RERUN_TOLERANCE),
         )
         encoding, graph = schedule.encoding, schedule.encoding.graph
-        tabled = np.unique(graph.scopes[encoding.role[edge_factors(graph)] == Role.TABLE])
+        tabled = np.unique(graph.scopes[encoding.role[graph.edge_factors] == Role.TABLE])
         factors = np.append(encoding.factors(Role.SITE), encoding.factors(Role.MOVE)[tabled])
         agents, steps = np.divmod(encoding.layer[factors], self._reach.steps)
         edges, is_site = graph.scope_start[factors] + 1, encoding.role[factors] == Role.SITE

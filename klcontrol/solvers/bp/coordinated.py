@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from inference.approximate.propagation import Propagation
+from inference.approximate.propagation import Propagation, Settings
 from inference.support.arrays import Floats, Ints, batches
 from inference.support.compiled import in_threads, kernel, thread_count
 from inference.support.errors import TooLargeError
@@ -16,7 +16,7 @@ from klcontrol.policies.greedy import GreedyPaths, follow_mixture
 from klcontrol.policies.move_search import TIE
 from klcontrol.policies.protocol import TrajectoryDistribution
 from klcontrol.solvers.bp.clamping import Clamping
-from klcontrol.solvers.bp.schedule import Schedule, Settings
+from klcontrol.solvers.bp.schedule import Schedule
 
 _MAX_PATH_TERMS = 2e8  # past this, one round for one trajectory takes seconds
 _TERMS_PER_RUN = 10_000  # starting a run takes as long as this many terms

@@ -13,12 +13,11 @@ rounding. So turns are taken, and all sums are made, in the order of ``canonical
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from inference.approximate.acceleration import FAR
-from inference.approximate.propagation import Convergence, Propagation, edge_factors
+from inference.approximate.propagation import Convergence, Propagation, Settings
 from inference.support.arrays import Floats, Ints, offsets
 from klcontrol.encoding.builder import Encoding, Role
 from klcontrol.model.reach import Reach
@@ -40,14 +39,6 @@ _TRIAL_ROUNDS = 200  # most runs that settle from cold have done so by then
 _WARM_NATS = 50.0  # the largest reward over λ, in the warmer of the two runs behind a guess
 
 
-class Settings(NamedTuple):
-    """How BP is run; see ``inference.loopy_bp``."""
-
-    damping: float | None
-    max_iterations: int
-    tolerance: float
-
-
 class Schedule:
     """Which messages are updated, in which order."""
 
@@ -55,7 +46,7 @@ class Schedule:
         ranks = canonical_ranks(reach.problem)
         self.encoding = encoding = Encoding(reach, ranks.agents)
         self.agents = np.argsort(ranks.agents)  # in the order of their turns
-        graph, factor = encoding.graph, edge_factors(encoding.graph)
+        graph, factor = encoding.graph, encoding.graph.edge_factors
         variable, leads = graph.scopes, np.arange(len(factor)) == graph.scope_start[factor]
         role, term = encoding.role[factor], encoding.term[factor]
         is_move, is_link, is_table = role == Role.MOVE, role == Role.LINK, role == Role.TABLE
@@ -109,7 +100,7 @@ class Schedule:
         """Run rounds. The agents before turn ``first`` are clamped: only their counts move."""
         active = self._in_round & ((self._rank >= first) | (self._phase >= _COUNT_FORWARD))
         damped = (self._phase[active] == _INCOMING).astype(float)
-        return propagation.run(self._order[active], damped, *settings)
+        return propagation.run(self._order[active], damped, settings)
 
     def edges_of(self, turn: int) -> Ints:
         """The factor graph's edges that one turn updates."""

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from inference.approximate.propagation import Propagation
+from inference.approximate.propagation import Propagation, Settings
 from inference.support.arrays import Bools, Floats, read_only
 from inference.support.errors import ZeroWeightError
 from klcontrol.model.problem import NO_FEASIBLE_PATH, Problem
@@ -14,7 +14,7 @@ from klcontrol.model.reach import explore
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.policies.protocol import TrajectoryDistribution
 from klcontrol.solvers.bp.coordinated import CoordinatedPolicy
-from klcontrol.solvers.bp.schedule import Schedule, Settings, propagate
+from klcontrol.solvers.bp.schedule import Schedule, propagate
 from klcontrol.solvers.catches import chain_catch_chance, share_with_error
 from klcontrol.solvers.graph_solution import GraphSolution
 from klcontrol.solvers.solution import Options
