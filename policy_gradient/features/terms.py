@@ -28,10 +28,6 @@ class Terms(NamedTuple):
         sum_rows(self.start, self.ids, table, totals)
         return totals
 
-    def spread(self, amounts: Floats, table: Floats) -> None:
-        """Add each row's amount to ``table`` at its terms: the transpose of ``sums``."""
-        spread_rows(self.start, self.ids, amounts, table)
-
     def take(self, rows: Ints) -> "Terms":
         """Keep these rows."""
         first = self.start[rows]
@@ -58,7 +54,7 @@ def sum_rows(start: Ints, ids: Ints, table: Floats, totals: Floats) -> None:
 
 @kernel
 def spread_rows(start: Ints, ids: Ints, amounts: Floats, table: Floats) -> None:
-    """``Terms.spread``, for kernels."""
+    """Add each row's amount to ``table`` at its terms: the transpose of ``sum_rows``."""
     for row in range(len(start) - 1):
         amount = amounts[row]
         for k in range(np.uint64(start[row]), np.uint64(start[row + 1])):

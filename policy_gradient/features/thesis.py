@@ -132,23 +132,13 @@ class WindowFeatures(FeatureSet):
         return np.concatenate([hares + 2 * stags, _on_functions(hunters, self.window)])
 
 
-def _checked_states(game: StagHunt, states: ArrayLike) -> Ints:
-    given = np.asarray(states)
-    if given.ndim != 2 or given.shape[1] != game.n_agents or given.dtype.kind not in "iu":
-        raise ValueError(
-            f"states must be cell numbers (row × columns + column) in shape (n, {game.n_agents}), "
-            f"got {given.dtype} in shape {given.shape}"
-        )
-    return Problem.to_states(game, given)
-
-
 def centralized_features(game: StagHunt, states: ArrayLike) -> Floats:
     """The thesis's features of joint states (n, hunter), as (n, feature).
 
     They are an indicator for each hare and each stag that is caught, in the game's order, and then
     the radial functions, row by row, summed over the hunters.
     """
-    return GridFeatures(checked_game(game), (0, 0)).dense(_checked_states(game, states))
+    return GridFeatures(checked_game(game), (0, 0)).dense(Problem._state_numbers(game, states))
 
 
 def distributed_features(game: StagHunt, states: ArrayLike, vision: Vision = 2) -> Floats:
@@ -158,5 +148,5 @@ def distributed_features(game: StagHunt, states: ArrayLike, vision: Vision = 2) 
     summed over the other hunters in the window, where they stand. A blocked move stays in place.
     """
     features = WindowFeatures(checked_game(game), checked_vision(vision))
-    checked = _checked_states(game, states)
+    checked = Problem._state_numbers(game, states)
     return features.dense(checked).reshape(*checked.shape, N_MOVES, features.size)

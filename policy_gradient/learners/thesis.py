@@ -23,6 +23,7 @@ from numpy.random import Generator
 
 from inference.support.arrays import Floats
 from policy_gradient.features.base import N_MOVES, FeatureSet
+from policy_gradient.features.terms import spread_rows
 from policy_gradient.learners.base import Learner, Settings
 from policy_gradient.rollouts.batch import BatchMeans, Rollouts, rollout_bytes
 from policy_gradient.rollouts.weighting import Weighting, weigh
@@ -59,7 +60,7 @@ def sampled_gradient(
         p = choices.probabilities
         taken = np.bincount(choices.taken.ravel(), weights.ravel(), p.size)
         expected = p * np.einsum("sa->s", taken.reshape(p.shape))[:, None]
-        choices.terms.spread(taken - expected.ravel(), amounts)
+        spread_rows(*choices.terms, taken - expected.ravel(), amounts)
     return features.contract(amounts), batch.means
 
 

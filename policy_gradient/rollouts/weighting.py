@@ -1,12 +1,14 @@
 """How the thesis's learners weigh a batch of rollouts by their returns."""
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+import numba
 
 from inference.support.arrays import Floats
 from inference.support.compiled import kernel
 from inference.support.logspace import exp_in_place
 from klcontrol.model.payoffs import Earnings
-from policy_gradient.rollouts.vectors import absolute_sum, largest
 
 
 class Weighting(NamedTuple):
@@ -19,6 +21,39 @@ class Weighting(NamedTuple):
 def controller_rewards(paid: Earnings, independent: bool, split: bool = False) -> Floats:
     """(controller, state): the team's reward, or a hunter's own, or if ``split`` its share."""
     return (paid.shares if split else paid.own).T if independent else paid.team[None]
+
+
+# These see finite numbers only, and may combine them in any order, so they are vectorised.
+_reduction: Callable[[Callable[[Floats], float]], Callable[[Floats], float]] = numba.njit(
+    no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath={"reassoc", "nnan", "nsz"}
+)
+
+
+@_reduction
+def largest(values: Floats) -> float:
+    """The maximum of finite numbers."""
+    peak: float = values[0]
+    for i in range(len(values)):
+        peak = values[i] if values[i] > peak else peak
+    return peak
+
+
+@_reduction
+def summed(values: Floats) -> float:
+    """The sum of finite numbers."""
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total
+
+
+@_reduction
+def absolute_sum(values: Floats) -> float:
+    """The sum of the magnitudes of finite numbers."""
+    total = 0.0
+    for i in range(len(values)):
+        total += abs(values[i])
+    return total
 
 
 @kernel

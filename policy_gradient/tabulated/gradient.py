@@ -13,9 +13,14 @@ from inference.support.compiled import kernel, subkernel
 from policy_gradient.features.base import N_MOVES, FeatureSet
 from policy_gradient.features.terms import Indices, spread_rows, sum_rows
 from policy_gradient.rollouts.batch import BatchMeans
-from policy_gradient.rollouts.vectors import fill_random, summed, thresholds_passed
-from policy_gradient.rollouts.weighting import Weighting, weigh
-from policy_gradient.tabulated.stages import Buffers, pull_back, tabulate
+from policy_gradient.rollouts.weighting import Weighting, summed, weigh
+from policy_gradient.tabulated.stages import (
+    Buffers,
+    fill_random,
+    pull_back,
+    tabulate,
+    thresholds_passed,
+)
 from policy_gradient.tabulated.transitions import Transitions, transitions_of
 
 BYTES_PER_ENTRY = 72
