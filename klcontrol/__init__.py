@@ -11,8 +11,7 @@ check_not_hidden("inference")
 
 if TYPE_CHECKING:
     from inference.support.errors import TooLargeError, ZeroWeightError
-    from klcontrol.encoding.builder import factor_graph
-    from klcontrol.encoding.layout import time_layout
+    from klcontrol.encoding.builder import factor_graph, time_layout
     from klcontrol.environment.observations import control_penalty, observation_policy
     from klcontrol.model.problem import Problem
     from klcontrol.model.regime import Regime

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from inference.exchange.doubles import as_doubles
 from inference.graph import FactorGraph
-from inference.support.arrays import Floats, log_of
+from inference.support.arrays import Floats, as_doubles, log_of
 from inference.support.inputs import label_key
 from inference.support.limits import Limits
 

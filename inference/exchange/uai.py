@@ -13,11 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from inference.exchange.doubles import as_doubles, beyond_doubles
 from inference.exchange.number_file import NumberFile
 from inference.graph import FactorGraph
 from inference.packed import Packed
-from inference.support.arrays import Floats, Ints, offsets, ranges
+from inference.support.arrays import Floats, Ints, as_doubles, beyond_doubles, offsets, ranges
 from inference.support.errors import check_limit
 from inference.support.files import atomic_write
 

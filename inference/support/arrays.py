@@ -1,5 +1,7 @@
 """Array aliases and the small array helpers that every package shares."""
 
+import math
+import sys
 from collections.abc import Iterator
 from typing import Any, TypeAlias, TypeGuard, TypeVar
 
@@ -13,6 +15,8 @@ Rng: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 _ENTRIES_PER_BATCH = 2**22
+# Below the smallest normal double, digits are lost one by one.
+_LOG_RANGE = (math.log(sys.float_info.min), math.log(sys.float_info.max))
 
 
 def read_only(array: _Array) -> _Array:
@@ -67,3 +71,19 @@ def checked_count(name: str, value: object, least: int = 1) -> int:
 def row_keys(rows: Ints) -> NDArray[np.void]:
     """Turn each row of state numbers into one item, to sort and search whole rows."""
     return np.array(rows, np.int32, order="C").view(f"V{4 * rows.shape[1]}").ravel()
+
+
+def beyond_doubles(log_weights: Floats) -> Bools:
+    """Mark the weights that a double cannot hold. A true zero is not one of them."""
+    too_small = (log_weights < _LOG_RANGE[0]) & (log_weights > -np.inf)
+    return too_small | (log_weights > _LOG_RANGE[1])
+
+
+def as_doubles(log_weights: Floats, scope: object, advice: str) -> Floats:
+    """Return a factor's weights, or refuse if one would turn into 0 or inf."""
+    if (beyond := beyond_doubles(log_weights)).any():
+        raise ValueError(
+            f"the factor on {scope} has the weight exp({log_weights[beyond][0]:.6g}), which a "
+            f"double cannot hold; {advice}"
+        )
+    return np.exp(log_weights)

@@ -19,8 +19,7 @@ from numpy.typing import ArrayLike
 from inference.support.arrays import Bools, Floats, Ints, checked_count, is_whole, read_only
 from inference.support.errors import TooLargeError
 from inference.support.inputs import as_array, as_label, label_key, listed
-from klcontrol.model.dynamics import Dynamics, stack
-from klcontrol.model.passive import Passive
+from klcontrol.model.dynamics import Dynamics, Passive, stack
 from klcontrol.model.payoffs import Payoffs
 from klcontrol.model.regime import Regime
 from klcontrol.model.rewards import Reward
@@ -122,7 +121,7 @@ class Problem:
         self.payoffs = Payoffs(terms)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Solutions and scores are cached by problem.
+        # Its tables are laid out once, and solutions and policies keep referring to it.
         if name in self.__dict__ and name != "name":
             raise AttributeError(f"a problem does not change; {self._how_to_change.format(name)}")
         super().__setattr__(name, value)

@@ -17,6 +17,7 @@ BYTES_PER_EDGE = 150  # over building the graph, solving it and keeping the answ
 _EDGES_PER_LAYER = 10  # what a layer's own bookkeeping weighs
 _FEW_EDGES = 500_000
 _u = np.uint64
+_Arrays = tuple[Ints, Ints, Ints, Ints, Ints, Floats]  # those of ``Reach``, from ``node_start`` on
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +156,7 @@ def explore(problem: Problem, limits: Limits, now: int = 0, starts: Ints | None 
         state, log_passive = np.empty(nodes, np.int64), np.empty(edges)
         ends, move = np.empty((edges, 2), np.int32), np.empty(edges, np.int32)
         found = (node_start, state, edge_start, ends, move, log_passive)
-        count = _walk(problem.dynamics, starts, place, layers, float(most), *found)
+        count = _walk(problem.dynamics, starts, place, layers, float(most), found)
         return Reach(problem, now, starts, *found, limits), count
 
     # Count first, and stop counting at the limit, so that a hopeless problem is refused at once.
@@ -168,19 +169,10 @@ def explore(problem: Problem, limits: Limits, now: int = 0, starts: Ints | None 
 
 @kernel
 def _walk(
-    dynamics: Dynamics,
-    starts: Ints,
-    place: Ints,
-    layers: Ints,
-    most: float,
-    node_start: Ints,
-    state: Ints,
-    edge_start: Ints,
-    ends: Ints,
-    move: Ints,
-    log_passive: Floats,
+    dynamics: Dynamics, starts: Ints, place: Ints, layers: Ints, most: float, out: _Arrays
 ) -> int:
     """Write the layers as far as there is room, and count the edges, to just past ``most``."""
+    node_start, state, edge_start, ends, move, log_passive = out
     row_start, targets, log_q = dynamics.row_start, dynamics.targets, dynamics.log_passive
     n_agents, nodes, edges = starts.shape[1], 0, 0
     steps = (len(node_start) - 1) // n_agents

@@ -42,6 +42,7 @@ class ChainPolicy(Policy):
 
     @cached_property
     def _flow(self) -> tuple[Floats, Floats, Bools]:
+        """The chance of each node and edge, and the edges that can be taken, however unlikely."""
         reach = self.reach
         mass = np.zeros(len(reach.state) + self.problem.n_agents)
         mass[len(reach.state) :] = 1.0
@@ -58,15 +59,10 @@ class ChainPolicy(Policy):
     def edge_probabilities(self) -> Floats:
         return self._flow[1]
 
-    @property
-    def edge_support(self) -> Bools:
-        """Which edges can be taken, also those whose probability underflows."""
-        return self._flow[2]
-
     def weight_probabilities(self, encoding: Encoding) -> tuple[Floats, Bools]:
         """The chance of each weight of an encoding from the same start, and whether it has any."""
-        reach, counting, nodes = self.reach, encoding.counting, self.node_probabilities
-        visited = np.bincount(reach.target, self.edge_support, len(nodes)) > 0
+        reach, counting, (nodes, edges, support) = self.reach, encoding.counting, self._flow
+        visited = np.bincount(reach.target, support, len(nodes)) > 0
         site_start, at_sites = offsets(counting.site_size), encoding.site_nodes
         values = site_start[:-1].repeat(reach.sizes[counting.site_layer])
         values += counting.node_site[at_sites]
@@ -93,8 +89,7 @@ class ChainPolicy(Policy):
             }
             return np.concatenate([part for role in Role for part in blocks[role]])
 
-        chances = by_weight(self.edge_probabilities, nodes, links)
-        return chances, by_weight(self.edge_support, visited, possible)
+        return by_weight(edges, nodes, links), by_weight(support, visited, possible)
 
 
 class PassivePolicy(ChainPolicy):

@@ -7,7 +7,7 @@ agent, move), as in ``move_search``. Paths are (probe, T+1, agent).
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -39,17 +39,10 @@ class GreedyPaths(NamedTuple):
     certified: bool
 
 
-@runtime_checkable
-class HasGreedyPaths(Protocol):
-    """A distribution that knows a better way to its greedy paths than listing all paths."""
-
-    def greedy_paths(self, ranks: Ints) -> GreedyPaths: ...
-
-
 def greedy_paths(policy: TrajectoryDistribution, ranks: Ints) -> GreedyPaths:
-    """Follow any distribution, in the best way that it allows."""
-    if isinstance(policy, HasGreedyPaths):
-        return policy.greedy_paths(ranks)
+    """Follow any distribution, in the best way that it allows: first, by its ``greedy_paths``."""
+    if own_way := getattr(policy, "greedy_paths", None):
+        return cast(GreedyPaths, own_way(ranks))
     if not isinstance(policy, Policy) or not (policy.independent or is_markov(policy)):
         return _follow_listed(policy, ranks)
     if not policy.independent:

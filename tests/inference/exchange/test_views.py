@@ -7,8 +7,7 @@ from inference.exchange.views import FactorNode, draw_factor_graph, to_networkx
 from inference.graph import FactorGraph
 from inference.support.errors import TooLargeError
 from klcontrol import StagHunt
-from klcontrol.encoding.builder import factor_graph
-from klcontrol.encoding.layout import time_layout
+from klcontrol.encoding.builder import factor_graph, time_layout
 
 
 @pytest.fixture

@@ -112,7 +112,7 @@ def test_every_kernel_is_described_alike_in_every_process(tmp_path):
     program = f"""
 import importlib, pkgutil, zlib
 from numba.extending import is_jitted
-from inference.support.kernel_sources import compiled_from
+from inference.support.kernel_cache import compiled_from
 for package in {PACKAGES}:
     for found in pkgutil.walk_packages(importlib.import_module(package).__path__, package + "."):
         for value in filter(is_jitted, list(vars(importlib.import_module(found.name)).values())):
