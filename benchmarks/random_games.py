@@ -16,8 +16,7 @@ import pandas as pd
 from typer.testing import CliRunner
 
 from comparisons.cli import app
-from comparisons.comparing.methods import Budget, default_methods
-from comparisons.comparing.task_keys import floor_class
+from comparisons.methods import Budget, default_methods, floor_class
 from klcontrol import StagHunt
 from klcontrol.solvers.table import is_exact
 

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections.abc import Mapping
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -40,19 +39,9 @@ def builtin(value: Any) -> Any:
 
 def strict_json(value: Any) -> str:
     """Write standard JSON: infinities become ``"inf"`` and ``"-inf"``, NaN becomes ``null``."""
-    return json.dumps(_finite(value), indent=2, allow_nan=False)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(float(value))
-    if value is None or isinstance(value, str | int | float):
-        return value
-    return _finite(builtin(value))
+    spelt = {"Infinity": "inf", "-Infinity": "-inf", "NaN": None}
+    finite = json.loads(json.dumps(value, default=builtin), parse_constant=spelt.get)
+    return json.dumps(finite, indent=2)
 
 
 def records(table: "pd.DataFrame") -> list[dict[Any, Any]]:

@@ -1,7 +1,11 @@
 """The figures of the BP study."""
 
+from itertools import product
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from matplotlib.artist import setp
 from matplotlib.figure import Figure
 
 from comparisons.bp_study.tasks import (
@@ -21,7 +25,6 @@ from comparisons.plots.style import (
     lam_axis,
     method_colors,
     new_figure,
-    paper_style,
     plot_curve,
     shared_legend,
 )
@@ -31,9 +34,9 @@ from klcontrol.model.regime import UNCERTIFIED
 from policy_gradient import METHODS as LEARNERS
 
 _EXACT, _BP = method_colors()["exact"], method_colors()["bp"]
+_BETHE: Any = {"color": _BP, "label": "BP (approximate)", "linestyle": "--"}
 
 
-@paper_style()
 def trajectories(pictures: pd.DataFrame, name: str) -> Figure:
     """Each method's most probable moves, and some of its samples, hot and cold."""
     game, rows = StagHunt.load(name), pictures[pictures.game == name]
@@ -52,21 +55,18 @@ def trajectories(pictures: pd.DataFrame, name: str) -> Figure:
         regime = row["regime"] + ("?" if row["regime_rule"] == UNCERTIFIED else "")
         unsettled = " (not converged)" if row["converged"] is False else ""
         ax.set_title(f"{row['method']}{unsettled}, λ = {row['lam']:g}\n{regime}{kl}")
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)
 
 
-@paper_style()
 def paper_sweep(layouts: pd.DataFrame) -> Figure:
     """-log Z and the rounds of BP against λ."""
     figure, axes = new_figure(2, len(PAPER_SETTINGS), height=4.2, sharex=True)
     axes[1, 1].sharey(axes[1, 0])
-    for column, (hunters, side) in enumerate(PAPER_SETTINGS):
+    for (top, bottom), (hunters, side) in zip(axes.T, PAPER_SETTINGS, strict=True):
         table = layouts[layouts.hunters == hunters]
         table = table.assign(exact=-table.exact_log_z, bethe=-table.bethe_log_z)
-        top, bottom = axes[:, column]
         plot_curve(table, "exact", color=_EXACT, label="exact", ax=top)
-        plot_curve(table, "bethe", color=_BP, label="BP (approximate)", linestyle="--", ax=top)
+        plot_curve(table, "bethe", ax=top, **_BETHE)
         plot_curve(table[table.converged], "iterations", color=_BP, ax=bottom)
         if len(stuck := table[~table.converged]):
             bottom.plot(stuck.lam, stuck.iterations, "x", color=RED, label="not converged")
@@ -75,11 +75,9 @@ def paper_sweep(layouts: pd.DataFrame) -> Figure:
         bottom.yaxis.set_major_formatter("{x:g}")
         bottom.yaxis.set_minor_formatter("")
         lam_axis(bottom, table.lam)
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)
 
 
-@paper_style()
 def paper_bend(layouts: pd.DataFrame) -> Figure:
     """The paper's ∂(−log Z)/∂λ, and Var(r)/λ², each beside the same layouts without stags."""
     figure, axes = new_figure(2, len(PAPER_SETTINGS), height=4.2, sharex=True)
@@ -88,24 +86,19 @@ def paper_bend(layouts: pd.DataFrame) -> Figure:
         for ax, quantity in ((top, "slope"), (bottom, "variance")):
             plot_curve(table, f"exact_{quantity}", color=_EXACT, label="exact", ax=ax)
             plot_curve(table, f"stagless_{quantity}", color=ORANGE, label="exact, no stags", ax=ax)
-        plot_curve(
-            table, "bethe_slope", color=_BP, label="BP (approximate)", linestyle="--", ax=top
-        )
+        plot_curve(table, "bethe_slope", ax=top, **_BETHE)
         top.set(title=f"{hunters} hunters on {side}×{side}", ylabel="∂(−log Z)/∂λ", yscale="log")
         bottom.set(ylabel="Var(r)/λ²")
         lam_axis(bottom, table.lam)
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)
 
 
-@paper_style()
 def paper_errors(layouts: pd.DataFrame) -> Figure:
     """What the paper could not measure: BP's errors against λ."""
     figure, axes = new_figure(len(PAPER_SETTINGS), 4, height=3.9, sharex=True)
-    for row, (hunters, _) in enumerate(PAPER_SETTINGS):
+    for (log_z, marginal, kl, regime), (hunters, _) in zip(axes, PAPER_SETTINGS, strict=True):
         table = layouts[layouts.hunters == hunters]
         table = table.assign(bp=table.regime == "payoff", best=table.exact_regime == "payoff")
-        log_z, marginal, kl, regime = axes[row]
         plot_curve(table, "log_z_error", color=_BP, label="BP", ax=log_z)
         plot_curve(table, "marginal_error", color=_BP, ax=marginal)
         plot_curve(table, "reverse_kl", color=BLUE, label="KL(BP‖p*)", ax=kl)
@@ -120,18 +113,16 @@ def paper_errors(layouts: pd.DataFrame) -> Figure:
     for top, bottom, title in zip(axes[0], axes[-1], titles, strict=True):
         top.set_title(title)
         lam_axis(bottom, layouts.lam)
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)
 
 
-@paper_style()
 def versus(table: pd.DataFrame) -> Figure:
     """Reverse KL against compute time; along each line the hunters grow."""
     lams, most = sorted(table.lam.unique()), table.hunters.max()
     figure, axes = new_figure(len(COSTS), len(lams), height=5, sharex=True, sharey=True)
     means = table.groupby(["cost", "lam", "method", "hunters"])[["seconds", "reverse_kl"]].mean()
-    for (row, cost), (column, lam) in ((c, v) for c in enumerate(COSTS) for v in enumerate(lams)):
-        ax, here = axes[row, column], means.xs((cost, lam))
+    for ax, (cost, lam) in zip(axes.flat, product(COSTS, lams), strict=True):
+        here = means.xs((cost, lam))
         for method in ("exact", *VERSUS_METHODS, *LEARNERS):
             if method not in here.index:
                 continue
@@ -146,15 +137,11 @@ def versus(table: pd.DataFrame) -> Figure:
         ax.set(title=f"{cost} cost, λ = {lam:g}", xscale="log")
     kl_axis(axes[0, 0], 0.1)
     axes[0, 0].set_ylim(top=2 * max(means.reverse_kl.replace(np.inf, 0).max(), 0.1))
-    for ax in axes[-1]:
-        ax.set_xlabel("seconds to get the policy")
-    for ax in axes[:, 0]:
-        ax.set_ylabel("KL(p‖p*), nats")
-    shared_legend(figure, 5)
-    return figure
+    setp(axes[-1], xlabel="seconds to get the policy")
+    setp(axes[:, 0], ylabel="KL(p‖p*), nats")
+    return shared_legend(figure, 5)
 
 
-@paper_style()
 def cliques(table: pd.DataFrame) -> Figure:
     """The largest clique of the exact plan against the hunters."""
     horizons = sorted(table.horizon.unique())
@@ -166,5 +153,4 @@ def cliques(table: pd.DataFrame) -> Figure:
             plot_curve(rows, "bits", x="hunters", color=color, label=f"{cost} cost", ax=ax)
         ax.set(title=f"T = {horizon}", xlabel="hunters", xticks=table.hunters.unique())
     axes[0, 0].set_ylabel("log₂ of the largest clique")
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from comparisons.comparing.methods import Budget
 from comparisons.comparing.tasks import run_method
 from comparisons.grading.scoring import evaluate
+from comparisons.methods import Budget
 from comparisons.sweep import stopwatch, task_seed
 from comparisons.sweep.backends import Task
 from inference.support.arrays import Floats

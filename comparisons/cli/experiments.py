@@ -49,9 +49,9 @@ def compare(
 ) -> None:
     """Grade methods against p* across λ (0.1 to 2), and write a report."""
     with working(resumable=True):
-        from comparisons.comparing.methods import Budget
         from comparisons.comparing.request import GROWING, Request
         from comparisons.comparing.run import run_request
+        from comparisons.methods import Budget
         from comparisons.policy_sources import labelled_sources
         from comparisons.reports.summaries import approximations, few_lams, legend, summary_table
         from comparisons.run_folder import REPORT, TABLE, default_folder
@@ -59,22 +59,14 @@ def compare(
 
         options = comparisons.SweepOptions(jobs, scheduler, overwrite, progress=not quiet)
         limits = Limits(memory_limit, work_limit)
-        request = Request(
-            takes.loaded_game(game),
-            takes.parsed_lams(lam),
-            None if methods is None else takes.listed(methods),
-            seeds,
-            policies=labelled_sources(policy or []),
-            log=log,
-            control=control,
-            budget=Budget(iterations, rollouts, learning_rate, vision, samples, limits),
-            floors=floors,
-            rng=rng,
-        )
-        out = out or default_folder(f"compare-{request.problem.name}", request.settings(), GROWING)
+        problem, lams = takes.loaded_game(game), takes.parsed_lams(lam)
+        names, own = methods and takes.listed(methods), labelled_sources(policy or [])
+        budget = Budget(iterations, rollouts, learning_rate, vision, samples, limits)
+        request = Request(problem, lams, names, seeds, budget, floors, rng, own, log, control)
+        out = out or default_folder(f"compare-{problem.name}", request.settings(), GROWING)
         comparison = run_request(request, out, options)
     fields = {
-        "game": request.problem.name,
+        "game": problem.name,
         "critical_lambda": comparison.transition,
         "left_out": comparison.left_out,
         "failed": comparison.failed,
@@ -85,7 +77,7 @@ def compare(
     show(
         as_json,
         fields,
-        f"{request.problem.name}: means over seeds ({seeds}); KL to p* in nats",
+        f"{problem.name}: means over seeds ({seeds}); KL to p* in nats",
         table_text(list(summary.columns), summary.to_numpy().tolist(), left=3),
         "\n".join([*legend(summary), *approximations(comparison.table), *comparison.absences()]),
         comparison.transition and comparison.transition["text"],
@@ -154,7 +146,7 @@ def reproduce(
         settings = {"command": "reproduce", "quick": quick, "rng": root_seed(rng)} | asdict(design)
         growing = ("seeds", "lams", "quick")  # the bp part guards its own size
         out = out or default_folder("reproduce" + "-quick" * quick, settings, growing)
-        conclusions = []
+        conclusions: list[Any] = []
         with open_run(out, settings, overwrite=overwrite, growing=growing) as folder:
             shared: dict[str, Any] = {"options": options, "rng": rng}
             thesis = partial(reproduce_thesis, folder.path / "thesis", design, **shared)
@@ -163,13 +155,12 @@ def reproduce(
                 "bp": partial(comparisons.reproduce_bp, folder.path / "bp", quick=quick, **shared),
             }
             failed = report_parts(folder, parts if part == "all" else {part: parts[part]})
-    verdicts: list[dict[str, Any]] = [conclusion.summary() for conclusion in conclusions]
     rows = [
         [f"{c.number}. {c.claim}", c.verdict + "; depends on the rate" * c.depends_on_rate]
         for c in conclusions
     ]
     table = table_text(["the thesis's conclusion", "verdict"], rows, left=2) if rows else ""
-    fields = {"conclusions": verdicts, "failed": failed, "out": out}
+    fields = {"conclusions": [c.summary() for c in conclusions], "failed": failed, "out": out}
     show(as_json, fields, table, f"Report: {out / REPORT}")
     exit_if_failed(failed, _TRY_AGAIN)
 

@@ -92,7 +92,7 @@ def evaluate(
                 raise ValueError("--log, --diagnose and --samples go with --policy")
             result = comparisons.evaluate_log(trajectories, problem, lam, rng=rng, **limits)
         elif policy is not None and trajectories is None:
-            from comparisons.comparing.methods import Budget, method_names, policy_maker
+            from comparisons.methods import Budget, method_names, policy_maker
             from comparisons.policy_sources import user_policy
             from inference.support.limits import Limits
 

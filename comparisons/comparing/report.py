@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from matplotlib.artist import setp
 from matplotlib.figure import Figure
 
-from comparisons.comparing.methods import learner_of
 from comparisons.comparing.results import Comparison
+from comparisons.methods import LEARNER_NAMES
 from comparisons.plots.comparison import plot_comparison
 from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.style import (
@@ -18,7 +19,6 @@ from comparisons.plots.style import (
     label_text,
     mark_transition,
     new_figure,
-    paper_style,
     plot_regimes,
     shared_legend,
 )
@@ -78,7 +78,7 @@ def _setting(comparison: Comparison, folder: RunFolder, problem: StagHunt | None
     everywhere = len(seeds) == len(lams) * comparison.table["method"].nunique()
     text += " Each method is graded at " if everywhere else " Methods are graded at some or all of "
     text += f"{span}." if len(lams) > 1 else f"λ = {lams[0]:g}."
-    if trained := seeds["size"][seeds["method"].map(learner_of).notna()].tolist():
+    if trained := seeds["size"][seeds["method"].isin(LEARNER_NAMES)].tolist():
         text += (
             f" Learners get {settings['iterations']:,} iterations of {settings['rollouts']:,} "
             f"rollouts; seeds: {count_range(trained)}."
@@ -158,7 +158,6 @@ def _regimes(comparison: Comparison, game: StagHunt) -> Iterator[Block]:
         )
 
 
-@paper_style()
 def _curves(comparison: Comparison, *measures: str) -> Figure:
     wide = len(measures) > 1
     figure, axes = new_figure(1, len(measures), height=3.1, width=PAGE_WIDTH if wide else 4.8)
@@ -166,11 +165,9 @@ def _curves(comparison: Comparison, *measures: str) -> Figure:
         plot_comparison(comparison.table, measure, ax=ax)
         if measure != "seconds":
             mark_transition(ax, comparison.label_flip)
-    shared_legend(figure, 4 if wide else 3)
-    return figure
+    return shared_legend(figure, 4 if wide else 3)
 
 
-@paper_style()
 def _regime_figure(comparison: Comparison) -> Figure:
     groups = list(comparison.table.groupby("method", sort=False))
     columns = min(len(groups), 3)
@@ -184,13 +181,10 @@ def _regime_figure(comparison: Comparison) -> Figure:
         ax.set_title(label_text(method) + stuck)
     for ax in axes.flat[len(groups) :]:
         ax.remove()
-    for ax in axes[:, 0]:
-        ax.set_ylabel("share of seeds")
-    shared_legend(figure)
-    return figure
+    setp(axes[:, 0], ylabel="share of seeds")
+    return shared_legend(figure)
 
 
-@paper_style()
 def _trajectories(comparison: Comparison, game: StagHunt) -> Figure:
     pictures, drawn = comparison.pictures, dict[str, list[float]]()
     for method, lam in pictures:
@@ -215,5 +209,4 @@ def _trajectories(comparison: Comparison, game: StagHunt) -> Figure:
             plot_trajectories(game, picture["samples"], highlight=picture["greedy"], ax=ax)
             name = label_text(method) + " (not converged)" * bool(unconverged[method, lam])
             ax.set_title(f"{name}\nλ = {lam:g}: {regimes[method, lam]}", fontsize=7.5)
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)

@@ -6,16 +6,25 @@ from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Any
 
-from comparisons.comparing.methods import (
+from comparisons.comparing.tasks import (
+    TRANSITION,
+    find_transition,
+    floor_key,
+    floor_row,
+    row_key,
+    run_method,
+    score_row,
+)
+from comparisons.grading.score import UNAVAILABLE
+from comparisons.methods import (
+    LEARNER_NAMES,
     Budget,
     checked_methods,
     default_methods,
-    learner_of,
+    floor_class,
+    is_stag_hunt,
     method_names,
 )
-from comparisons.comparing.task_keys import TRANSITION, floor_class, floor_key, row_key
-from comparisons.comparing.tasks import find_transition, floor_row, run_method, score_row
-from comparisons.grading.score import UNAVAILABLE
 from comparisons.policy_sources import fingerprint, source_name, user_policy
 from comparisons.sweep import root_seed, task_seed
 from comparisons.sweep.backends import Task
@@ -52,18 +61,18 @@ class Request:
         lam: float | Iterable[float] | None,
         methods: str | Iterable[Any] | None,
         seeds: int,
-        *,
-        policies: Mapping[str, Any] | None = None,
-        log: bool = False,
-        control: str = "centralized",
         budget: Budget,
         floors: bool,
         rng: Rng,
+        policies: Mapping[str, Any] | None = None,
+        log: bool = False,
+        control: str = "centralized",
     ) -> None:
         if not isinstance(problem, Problem):
             raise ValueError(f"the game must be a StagHunt or a Problem, got {problem!r:.80}")
         self.problem, self.budget, self.floors, self.root = problem, budget, floors, root_seed(rng)
         self.lams, self.seeds = checked_lams(lam), checked_count("seeds", seeds)
+        self.pictured_lams = {min(self.lams), max(self.lams)}  # where trajectories are drawn
         if isinstance(methods, Mapping) or not isinstance(policies, Mapping | None):
             raise ValueError("give methods as a list, and your own as policies={name: policy}")
         methods = default_methods(problem) if methods is None else methods
@@ -119,11 +128,6 @@ class Request:
             **limits,
         }
 
-    @property
-    def pictured_lams(self) -> list[float]:
-        """The values of λ at which trajectories are drawn: the two ends of the range."""
-        return sorted({min(self.lams), max(self.lams)})
-
     def is_provisional(self, result: Mapping[str, Any]) -> bool:
         """Whether a saved result lacks something that another try, or more memory, may give."""
         if not result or "left_out" in result or "failed" in result.get("picture", ()):
@@ -137,16 +141,16 @@ class Request:
         ``budget`` is the request's, with the limits that hold for the workers.
         """
         problem, tasks = self.problem, dict[str, Task]()
-        pictured = self.pictured_lams if reported_lams else []
         for lam in self.lams:
+            drawn = bool(reported_lams) and lam in self.pictured_lams
             for method in self.methods:
-                for seed in range(self.seeds if learner_of(method) else 1):
-                    rng, drawn = task_seed(self.root, method, lam, seed), lam in pictured
+                for seed in range(self.seeds if method in LEARNER_NAMES else 1):
+                    rng = task_seed(self.root, method, lam, seed)
                     run = partial(run_method, problem, lam, method, rng, budget)
                     tasks[row_key(method, lam, seed)] = partial(run, pictured=drawn and seed == 0)
                 if self.floors and (name := floor_class(method, budget.vision)):
                     tasks[floor_key(name, lam)] = partial(floor_row, problem, lam, name, budget)
-        if reported_lams and isinstance(problem, StagHunt):  # only it has a critical λ
+        if reported_lams and is_stag_hunt(problem):
             key, search = TRANSITION, partial(find_transition, problem, budget)
             if self.exact_plan is not None and self.exact_plan.work > _WORK_OF_WIDE_SEARCH:
                 low, high = min(reported_lams), max(*reported_lams, 2 * min(reported_lams))
@@ -171,6 +175,6 @@ class Request:
         # With many hunters, learning and scoring take other paths.
         game = StagHunt.load("field" if self.problem.n_agents > MAX_JOINT_HUNTERS else "duo")
         budget, methods = Budget(iterations=2, rollouts=64, samples=16), self.methods or "passive"
-        tiny = Request(game, 1.0, methods, 1, budget=budget, floors=self.floors, rng=self.root)
+        tiny = Request(game, 1.0, methods, 1, budget, self.floors, self.root)
         for task in tiny.tasks(budget, tiny.lams if reported else ()).values():
             task()

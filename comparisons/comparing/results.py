@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 
 from comparisons.comparing.saved_table import saved_rows
-from comparisons.comparing.task_keys import TRANSITION, floor_class, floor_key, row_key, task_name
+from comparisons.comparing.tasks import TRANSITION, floor_key, row_key, task_name
+from comparisons.methods import floor_class
 from comparisons.run_folder import RunFolder
 from comparisons.sweep import task_stem
 from inference.support.errors import TooLargeError

@@ -10,11 +10,11 @@ from typing import Any
 
 import pandas as pd
 
-from comparisons.comparing.methods import Budget
 from comparisons.comparing.request import GROWING, Request
 from comparisons.comparing.results import Comparison, check_has_rows, gathered, stored_comparison
 from comparisons.failures import failure_lines
 from comparisons.machine import versions
+from comparisons.methods import Budget
 from comparisons.run_folder import TABLE, open_run
 from comparisons.sweep import SweepOptions, attempt_sweep
 from inference.support.arrays import Rng
@@ -93,18 +93,10 @@ def compare(
     """
     options = SweepOptions(jobs, scheduler, overwrite, progress)
     limits = Limits(memory_limit, work_limit)
-    request = Request(
-        StagHunt.load(game) if isinstance(game, str | Path) else game,
-        lam,
-        methods,
-        seeds,
-        policies=policies,
-        log=log,
-        control=control,
-        budget=Budget(iterations, rollouts, learning_rate, vision, samples, limits),
-        floors=out is not None if floors is None else floors,
-        rng=rng,
-    )
+    problem = StagHunt.load(game) if isinstance(game, str | Path) else game
+    budget = Budget(iterations, rollouts, learning_rate, vision, samples, limits)
+    floors = out is not None if floors is None else floors
+    request = Request(problem, lam, methods, seeds, budget, floors, rng, policies, log, control)
     comparison = run_request(request, out, options)
     for line in (*comparison.absences(), *failure_lines(comparison.failed)):
         warnings.warn(line, stacklevel=2)

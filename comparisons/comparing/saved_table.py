@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import product
 from typing import Any
 
-from comparisons.comparing.task_keys import floor_key, row_key
+from comparisons.comparing.tasks import floor_key, row_key
 from comparisons.run_folder import TABLE, RunFolder
 from comparisons.text import csv_cell
 

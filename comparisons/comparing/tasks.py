@@ -1,23 +1,47 @@
-"""What a comparison's workers run: a method's row, a floor, the search for the change of regime."""
+"""What a comparison's workers run: a method's row, a floor, the search for the change of regime.
+
+Every release saves these tasks under the same keys.
+"""
 
 import threading
 from dataclasses import asdict
 from typing import Any
 
-from comparisons.comparing.methods import Budget, has_learners, learner_of, policy_maker
 from comparisons.failures import reason_of
-from comparisons.floors.classes import floor
+from comparisons.floors.classes import CLASSES, floor
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.scoring import evaluate
 from comparisons.machine import cpu
+from comparisons.methods import LEARNER_NAMES, Budget, is_stag_hunt, policy_maker
 from comparisons.sweep import stopwatch, task_seed
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
-from klcontrol import Problem, StagHunt, TrajectoryDistribution, critical_lambda
+from klcontrol import Problem, TrajectoryDistribution, critical_lambda
 
+TRANSITION = "transition"  # followed by #LOW:HIGH if only that range was searched
 _AGENT_PATHS_DRAWN = 40  # more lines would hide the grid
 _FLOOR_DECIMALS = 9  # later digits depend on the number of BLAS threads, which workers differ in
 _worker = threading.local()
+
+
+def row_key(method: str, lam: float, seed: int) -> str:
+    """Name the task that gives a row. Only learners differ from seed to seed."""
+    return f"{method}|{lam!r}|{seed if method in LEARNER_NAMES else 0}"
+
+
+def floor_key(policy_class: str, lam: float) -> str:
+    """Name the task that finds a floor."""
+    return f"floor|{policy_class}|{lam!r}"
+
+
+def task_name(key: str) -> str:
+    """Put a key in words."""
+    match key.rsplit("|", 2):
+        case ["floor", policy_class, lam] if policy_class in CLASSES:
+            return f"the {policy_class} floor at λ = {lam}"
+        case [method, lam, seed]:
+            return f"{method} at λ = {lam}" + f", seed {seed}" * (method in LEARNER_NAMES)
+    return "the search for p*'s change of regime" if key.startswith(TRANSITION) else key
 
 
 def task_reference(problem: Problem, lam: float, limits: Limits) -> Reference:
@@ -39,7 +63,7 @@ def run_method(
     The row has the score's fields and ``seconds``, the time taken to get the policy. A solver adds
     what it says of log Z and of its convergence, a learner the ``rng`` that trains it again.
     """
-    if learner_of(method) and not has_learners(problem):
+    if method in LEARNER_NAMES and not is_stag_hunt(problem):
         return {"left_out": "the learners' features are made for a StagHunt"}
     make = policy_maker(method)
     try:
@@ -79,7 +103,7 @@ def score_row(
 
 def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -> dict[str, Any]:
     """Return the columns that a class's floor adds to a row; none if it cannot be had."""
-    if policy_class != "independent" and not has_learners(problem):
+    if policy_class != "independent" and not is_stag_hunt(problem):
         return {}
     try:
         reference = task_reference(problem, lam, budget.limits)
@@ -94,7 +118,7 @@ def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -
 
 
 def find_transition(
-    game: StagHunt, budget: Budget, low: float | None = None, high: float | None = None
+    game: Any, budget: Budget, low: float | None = None, high: float | None = None
 ) -> dict[str, Any]:
     """Return where p* changes regime, as numbers and as a sentence."""
     try:

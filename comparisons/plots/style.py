@@ -1,18 +1,18 @@
 """The look of every figure, and the plots that reports share."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from itertools import cycle
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
+from comparisons.methods import LEARNER_NAMES
 from comparisons.text import plain
 from klcontrol.solvers.table import compared_solvers
 
@@ -23,15 +23,7 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY = (
     "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9",
 )  # fmt: skip
 REGIME_COLORS = {"payoff": BLUE, "risk": ORANGE, "none": "#d4d8dc"}
-_COLORS_BESIDE_SOLVERS = {
-    "passive": GREY,
-    "reinforce": RED,
-    "ce": BLUE,
-    "natural": GREEN,
-    "reinforce-distributed": ORANGE,
-    "ce-distributed": "#332288",
-    "natural-distributed": "#999933",
-}
+_LEARNERS_COLORS = (RED, ORANGE, BLUE, "#332288", GREEN, "#999933")  # in their table's order
 BANDS = "Lines are means over seeds, and bands hold the middle 80% of the seeds."
 _OTHER_COLORS = ("#882255", "#44aa99", "#8c564b", "#aa4499", "#117733", "#bcbd22")
 LINEAR_BELOW = 0.01  # nats; a smaller KL is as good as none
@@ -59,13 +51,11 @@ _STYLE: Any = {
 }
 
 
-@contextmanager
-def paper_style() -> Iterator[None]:
-    """Draw in the reports' style within the block. Also a decorator: ``@paper_style()``."""
+def paper_style() -> AbstractContextManager[None]:
+    """Draw in the reports' style within the block."""
     from matplotlib import style
 
-    with style.context("default"), mpl.rc_context(_STYLE):
-        yield
+    return style.context(["default", _STYLE])
 
 
 def new_figure(
@@ -102,22 +92,21 @@ def label_text(name: object) -> str:
 def method_colors(methods: Iterable[str] = ()) -> dict[str, str]:
     """Return each built-in method's fixed colour, and spare ones for other ``methods``."""
     solvers = {name: str(solver.color) for name, solver in compared_solvers().items()}
-    colors = solvers | _COLORS_BESIDE_SOLVERS
+    colors = solvers | {"passive": GREY} | dict(zip(LEARNER_NAMES, _LEARNERS_COLORS, strict=False))
     others = [method for method in methods if method not in colors]
     return colors | dict(zip(others, cycle(_OTHER_COLORS)))
 
 
-def shared_legend(figure: Figure, columns: int = 6) -> None:
-    """Put one legend under the figure, with every label of its axes once."""
+def shared_legend(figure: Figure, columns: int = 6) -> Figure:
+    """Put one legend under the figure, with every label of its axes once. Return the figure."""
     entries: dict[str, Any] = {}
     for ax in figure.axes:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
             entries.setdefault(label, handle)
-    if not entries:
-        return
-    rows = math.ceil(len(entries) / columns)
-    columns = math.ceil(len(entries) / rows)
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+    if entries:
+        columns = math.ceil(len(entries) / math.ceil(len(entries) / columns))  # even rows
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+    return figure
 
 
 def lam_axis(ax: Axes, lams: Any) -> None:

@@ -26,7 +26,7 @@ from comparisons.text import number, plain
 
 @dataclass(frozen=True)
 class Chart:
-    """A figure, or a function that draws it.
+    """A figure, or a function that draws it, which is called in the reports' style.
 
     ``name`` is the stem of its file; ``label``, such as "Figure 1", is set in bold.
     """
@@ -89,7 +89,7 @@ def write_page(
         warnings.warn(line, stacklevel=2)
     failures = failure_lines({**(folder.failed if failed is None else failed), **folder.not_shown})
     content = {"title": title, "lead": lead, "origin": _origin(folder), "failures": failures}
-    return _write(folder, _render(**content, sections=shown, parts=[]))
+    return _write(folder, **content, sections=shown, parts=[])
 
 
 def write_joined_page(
@@ -106,11 +106,20 @@ def write_joined_page(
                     {"name": name, "title": article[1], "html": article[0], "version": version}
                 )
     content = {"title": title, "lead": "", "origin": "", "failures": failure_lines(failed or {})}
-    return _write(folder, _render(**content, sections=[], parts=found))
+    return _write(folder, **content, sections=[], parts=found)
 
 
-def _write(folder: RunFolder, page: str) -> Path:
+def _write(folder: RunFolder, **content: Any) -> Path:
     """Write the report. Another version's is kept, since it may show what was not saved."""
+    environment = Environment(
+        loader=PackageLoader("comparisons.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["plain"] = plain
+    page = environment.get_template("page.html").render(versions=versions(), **content)
     ours, theirs = versions()["klcontrol"], folder.manifest.get("report_by", folder.version)
     if theirs != ours and folder.holds(REPORT):
         name = re.sub(r"[^\w.]", "-", str(theirs))
@@ -141,18 +150,6 @@ def _blocks(section: Section, folder: RunFolder) -> Iterator[dict[str, Any]]:
         folder.not_shown[f"the rest of “{section.title}”"] = reason_of(error)
 
 
-def _render(**content: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("comparisons.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["plain"] = plain
-    return environment.get_template("page.html").render(versions=versions(), **content)
-
-
 def _shown(block: Block, folder: RunFolder) -> dict[str, Any]:
     match block:
         case str():
@@ -166,7 +163,8 @@ def _shown(block: Block, folder: RunFolder) -> dict[str, Any]:
             table = {"header": list(frame.columns), "rows": rows}
             return {"kind": "table", "caption": caption, "folded": folded} | table
         case Chart(name, drawing, caption, label):
-            figure = drawing if isinstance(drawing, Figure) else drawing()
+            with paper_style():
+                figure = drawing if isinstance(drawing, Figure) else drawing()
             svg = _saved(figure, "svg", {"Date": None, "Creator": None})
             figure.set_layout_engine("none")  # the layout is settled
             folder.write(f"{FIGURES}/{name}.pdf", _saved(figure, "pdf", {"CreationDate": None}))

@@ -6,8 +6,8 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from comparisons.comparing.methods import Budget
 from comparisons.comparing.request import DEFAULT_LAMS, MAX_ROWS, checked_lams
+from comparisons.methods import Budget
 from inference.support.arrays import checked_count
 from inference.support.errors import check_limit
 from klcontrol import StagHunt

@@ -21,7 +21,6 @@ from comparisons.plots.style import (
     mark_transition,
     method_colors,
     new_figure,
-    paper_style,
     plot_curve,
     plot_regimes,
     shared_legend,
@@ -39,11 +38,9 @@ def finished(figure: Figure, axes: Any, results: Results, columns: int = 6) -> F
     for ax in axes.flat:
         lam_axis(ax, results.design.lams)
     setp(axes[:-1], xlabel="")
-    shared_legend(figure, columns)
-    return figure
+    return shared_legend(figure, columns)
 
 
-@paper_style()
 def convergence_figure(results: Results) -> Figure:
     """The size of each update of θ, for a few seeds."""
     lams = results.design.curve_lams
@@ -56,11 +53,9 @@ def convergence_figure(results: Results) -> Figure:
         ax.set(title=f"{NAMES[method]}, λ = {lam:g}", yscale="log")
     setp(axes[:, 0], ylabel="‖Δθ‖")
     setp(axes[-1], xlabel="iteration")
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)
 
 
-@paper_style()
 def prey_figure(results: Results) -> Figure:
     """How often the rollouts of centralized CE with path cost are on prey, as it learns."""
     lams = results.design.curve_lams
@@ -75,8 +70,7 @@ def prey_figure(results: Results) -> Figure:
             ax.axhline(best[column], c=color, lw=1.1, ls="--", label=f"p*, {prey}")
         ax.set(title=f"λ = {lam:g}", xlabel="iteration")
     axes[0, 0].set_ylabel("share of moves on prey")
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)
 
 
 def _learner_and_optimum(
@@ -93,7 +87,6 @@ def _learner_and_optimum(
     ax.set_title(f"{control} {NAMES[method]}")
 
 
-@paper_style()
 def probability_figure(results: Results, control: str) -> Figure:
     """The mean probability of the actions taken."""
     figure, axes = new_figure(1, 2, height=2.9, sharey=True)
@@ -104,7 +97,6 @@ def probability_figure(results: Results, control: str) -> Figure:
     return finished(figure, axes, results, 2)
 
 
-@paper_style()
 def reward_figure(results: Results, control: str) -> Figure:
     """The reward at the last step, and the mean reward of a step."""
     figure, axes = new_figure(2, 2, height=4.7, sharex=True, sharey=True)
@@ -117,7 +109,6 @@ def reward_figure(results: Results, control: str) -> Figure:
     return finished(figure, axes, results, 2)
 
 
-@paper_style()
 def regime_figure(results: Results, control: str) -> Figure:
     """The share of policies in each regime."""
     figure, axes = new_figure(2, 2, height=3.6, sharex=True, sharey=True)
@@ -129,7 +120,6 @@ def regime_figure(results: Results, control: str) -> Figure:
     return finished(figure, axes, results)
 
 
-@paper_style()
 def kl_figure(results: Results, control: str) -> Figure:
     """Both KLs of the thesis's learners and of the natural one, with the floor."""
     figure, axes = new_figure(2, 2, height=4.7, sharex=True, sharey=True)
@@ -149,7 +139,6 @@ def kl_figure(results: Results, control: str) -> Figure:
     return finished(figure, axes, results)
 
 
-@paper_style()
 def rate_figure(results: Results, column: str) -> Figure:
     """The share of policies that are ``payoff``, or their ``reverse_kl``, by learning rate."""
     figure, axes = new_figure(2, 4, height=3.7, sharex=True, sharey=True)
@@ -168,7 +157,6 @@ def rate_figure(results: Results, column: str) -> Figure:
     return finished(figure, axes, results)
 
 
-@paper_style()
 def tournament_figure(results: Results) -> Figure:
     """The rewards and the rates of the thesis's tournament."""
     figure, axes = new_figure(2, 4, height=4.2, sharex=True, sharey="row")
@@ -188,7 +176,6 @@ def tournament_figure(results: Results) -> Figure:
     return finished(figure, axes, results, 4)
 
 
-@paper_style()
 def stag_figure(results: Results) -> Figure:
     """Rewards and stags in the tournament, by what a policy was trained on."""
     figure, axes = new_figure(1, 2, height=3.1)

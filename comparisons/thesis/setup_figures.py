@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from comparisons.plots.grid import hunter_colors, plot_game, plot_trajectories
-from comparisons.plots.style import new_figure, paper_style, shared_legend
+from comparisons.plots.style import new_figure, shared_legend
 from comparisons.thesis.design import NAMES, THESIS_METHODS, thesis_game
 from comparisons.thesis.results import Results, where
 from comparisons.thesis.tasks import VISION
@@ -19,7 +19,6 @@ from policy_gradient import CONTROLS
 from policy_gradient.features.thesis import GridFeatures, WindowFeatures, radial_basis
 
 
-@paper_style()
 def game_figure(results: Results) -> Figure:
     """The game, and p*'s trajectories on it."""
     game, lams = thesis_game("end"), results.design.curve_lams
@@ -30,11 +29,9 @@ def game_figure(results: Results) -> Figure:
         greedy = game.to_positions(find_regime(best.policy).path)
         plot_trajectories(game, best.sample(20, rng=0), highlight=greedy, ax=ax)
         ax.set_title(f"p* at λ = {lam:g}: {best.regime}")
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)
 
 
-@paper_style()
 def basis_figure() -> Figure:
     """Each radial function's value on the cells."""
     down, across = map(radial_basis, thesis_game("end").shape)
@@ -47,7 +44,6 @@ def basis_figure() -> Figure:
     return figure
 
 
-@paper_style()
 def vision_figure() -> Figure:
     """What each hunter sees from its start."""
     game, (tall, wide) = thesis_game("end"), VISION
@@ -56,11 +52,9 @@ def vision_figure() -> Figure:
     for (row, column), color in zip(game.hunters, hunter_colors(game), strict=True):
         corner, size = (column - wide - 0.5, row - tall - 0.5), (2 * wide + 1, 2 * tall + 1)
         ax.add_patch(Rectangle(corner, *size, facecolor=(color, 0.1), edgecolor=color, lw=1.2))
-    shared_legend(figure)
-    return figure
+    return shared_legend(figure)
 
 
-@paper_style()
 def weights_figure(results: Results) -> Figure:
     """The mean weights of the policies trained with path cost."""
     columns = list(product(THESIS_METHODS, results.design.curve_lams))

@@ -6,9 +6,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from comparisons.comparing.methods import Budget
 from comparisons.comparing.tasks import find_transition, floor_row, task_reference
 from comparisons.grading.scoring import evaluate
+from comparisons.methods import Budget
 from comparisons.sweep import task_seed
 from comparisons.sweep.backends import Task
 from comparisons.thesis.design import COSTS, TRAINING_SET_SIZE, Arm, Design, thesis_game

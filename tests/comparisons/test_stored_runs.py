@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from comparisons import compare, load_results
+from comparisons import compare, load_results, methods
 from comparisons.cli import app
-from comparisons.comparing import methods, request, tasks
 from comparisons.comparing import report as comparison_report
+from comparisons.comparing import request, tasks
 from comparisons.machine import cpu, versions
 from klcontrol import StagHunt
 from policy_gradient import LearnedPolicy

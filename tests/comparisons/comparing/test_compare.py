@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from comparisons import compare, evaluate, sweep
-from comparisons.comparing import methods, tasks
+from comparisons import compare, evaluate, methods, sweep
+from comparisons.comparing import tasks
 from comparisons.grading import reference
 from comparisons.plots.comparison import plot_comparison
 from comparisons.plots.style import new_figure

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from inference.support.arrays import checked_count
 from inference.support.errors import unknown
@@ -13,9 +15,13 @@ from klcontrol.solvers.solution import Options
 from klcontrol.solvers.table import SOLVERS, compared_solvers
 from policy_gradient import CONTROLS, train
 from policy_gradient.features.base import checked_vision
+from policy_gradient.features.thesis import GridFeatures, WindowFeatures
 from policy_gradient.learners.table import LEARNERS
 
 PolicyAndColumns: TypeAlias = tuple[TrajectoryDistribution, dict[str, Any]]
+
+# Each learner's algorithm and control, by its standard name.
+LEARNER_NAMES = {"-".join(key).removesuffix("-centralized"): key for key in LEARNERS}
 
 
 @dataclass(frozen=True)
@@ -41,19 +47,13 @@ class Budget:
             raise ValueError(f"learning_rate must be positive and finite, got {self.learning_rate}")
 
 
-@cache
-def _learners() -> dict[str, tuple[str, str]]:
-    """Each learner's algorithm and control, by its standard name."""
-    return {"-".join(key).removesuffix("-centralized"): key for key in LEARNERS}
-
-
 def method_names() -> list[str]:
     """Return the standard name of every method."""
-    return [*compared_solvers(), "passive", *_learners()]
+    return [*compared_solvers(), "passive", *LEARNER_NAMES]
 
 
-def has_learners(problem: Problem) -> bool:
-    """Whether the learners have features for this kind of problem."""
+def is_stag_hunt(problem: Problem) -> bool:
+    """Only a stag hunt has features for the learners, and a critical λ."""
     return isinstance(problem, StagHunt)
 
 
@@ -61,7 +61,7 @@ def default_methods(problem: Problem) -> list[str]:
     """Return what is compared unless the user says otherwise."""
     solvers = [name for name, solver in SOLVERS.items() if solver.compared_by_default]
     learners = [method for method, control in LEARNERS if control == "centralized"]
-    return [*solvers, "passive", *(learners if has_learners(problem) else ())]
+    return [*solvers, "passive", *(learners if is_stag_hunt(problem) else ())]
 
 
 def checked_methods(names: Iterable[str], control: str = "centralized") -> list[str]:
@@ -69,7 +69,7 @@ def checked_methods(names: Iterable[str], control: str = "centralized") -> list[
     control = str(control).strip().lower()
     if control not in CONTROLS:
         raise ValueError(unknown("control", control, CONTROLS))
-    methods, spelt = [], {"-".join(key): name for name, key in _learners().items()}
+    methods, spelt = [], {"-".join(key): name for name, key in LEARNER_NAMES.items()}
     for name in names:
         method = name.strip().lower().replace("_", "-")
         method = spelt.get(f"{method}-{control}") or spelt.get(method, method)
@@ -79,9 +79,18 @@ def checked_methods(names: Iterable[str], control: str = "centralized") -> list[
     return list(dict.fromkeys(methods))
 
 
-def learner_of(method: str) -> tuple[str, str] | None:
-    """Return a learning method's algorithm and control, or None for any other method."""
-    return _learners().get(method)
+def floor_class(method: str, vision: Any) -> str | None:
+    """Return the narrowest class with a floor that holds a method's policies, if there is one."""
+    if solver := compared_solvers().get(method):
+        return solver.policy_class
+    if not (learner := LEARNER_NAMES.get(method)):
+        return None
+    features = LEARNERS[learner].features
+    if features is WindowFeatures and np.all(np.equal(vision, Budget.vision)):
+        return "distributed"  # the thesis's features have the default vision
+    if learner[1] == "distributed":
+        return "independent"
+    return "centralized" if features is GridFeatures else None
 
 
 def policy_maker(method: str) -> Callable[[Problem, float, int, Budget], PolicyAndColumns]:
@@ -89,7 +98,7 @@ def policy_maker(method: str) -> Callable[[Problem, float, int, Budget], PolicyA
 
     A solver is imported here, so that the function can be timed.
     """
-    if learner := learner_of(method):
+    if learner := LEARNER_NAMES.get(method):
         return partial(_trained, *learner)
     if method == "passive":
         return lambda problem, *_: (passive_policy(problem), {})
