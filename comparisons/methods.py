@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ from inference.support.limits import Limits
 from klcontrol import Problem, StagHunt, TrajectoryDistribution, passive_policy
 from klcontrol.solvers.solution import Options
 from klcontrol.solvers.table import SOLVERS, compared_solvers
-from policy_gradient import CONTROLS, train
+from policy_gradient import CONTROLS, Fit, train
 from policy_gradient.features.base import checked_vision
 from policy_gradient.features.thesis import GridFeatures, WindowFeatures
 from policy_gradient.learners.table import LEARNERS
@@ -45,6 +44,30 @@ class Budget:
         checked_vision(self.vision)
         if self.learning_rate is not None and not 0 < self.learning_rate < float("inf"):
             raise ValueError(f"learning_rate must be positive and finite, got {self.learning_rate}")
+
+    def train(
+        self,
+        game: Any,
+        lam: float,
+        method: str,
+        control: str,
+        rng: int,
+        spread: float | None = None,
+    ) -> Fit:
+        """Train a learner within this budget. ``spread`` is that of the first θ."""
+        return train(
+            game,
+            lam,
+            method=method,
+            control=control,
+            iterations=self.iterations,
+            rollouts=self.rollouts,
+            learning_rate=None if method == "natural" else self.learning_rate,
+            vision=self.vision,
+            initial_spread=spread,
+            memory_limit=self.limits.memory_limit,
+            rng=rng,
+        )
 
 
 def method_names() -> list[str]:
@@ -93,37 +116,20 @@ def floor_class(method: str, vision: Any) -> str | None:
     return "centralized" if features is GridFeatures else None
 
 
-def policy_maker(method: str) -> Callable[[Problem, float, int, Budget], PolicyAndColumns]:
-    """Return a function of (problem, λ, seed, budget) for the method's policy and own columns.
+def policy_maker(method: str, budget: Budget) -> Callable[[Problem, float, int], PolicyAndColumns]:
+    """Return a function of (problem, λ, seed) for the method's policy and own columns.
 
     A solver is imported here, so that the function can be timed.
     """
-    if learner := LEARNER_NAMES.get(method):
-        return partial(_trained, *learner)
-    if method == "passive":
-        return lambda problem, *_: (passive_policy(problem), {})
-    return partial(_solved, SOLVERS[method].load())
+    solve = SOLVERS[method].load() if method in SOLVERS else None
 
+    def make(problem: Problem, lam: float, seed: int) -> PolicyAndColumns:
+        if learner := LEARNER_NAMES.get(method):
+            return budget.train(problem, lam, *learner, seed).policy, {"train_rng": seed}
+        if solve is None:
+            return passive_policy(problem), {}
+        (solution,) = solve(problem, [lam], Options(budget.limits))
+        columns = ("log_z", "log_z_kind", "converged", "iterations")
+        return solution.policy, {name: getattr(solution, name) for name in columns}
 
-def _trained(
-    method: str, control: str, game: Any, lam: float, seed: int, budget: Budget
-) -> PolicyAndColumns:
-    fit = train(
-        game,
-        lam,
-        method=method,
-        control=control,
-        iterations=budget.iterations,
-        rollouts=budget.rollouts,
-        learning_rate=None if method == "natural" else budget.learning_rate,
-        vision=budget.vision,
-        memory_limit=budget.limits.memory_limit,
-        rng=seed,
-    )
-    return fit.policy, {"train_rng": seed}
-
-
-def _solved(solve: Any, problem: Problem, lam: float, _: int, budget: Budget) -> PolicyAndColumns:
-    (solution,) = solve(problem, [lam], Options(budget.limits))
-    columns = ("log_z", "log_z_kind", "converged", "iterations")
-    return solution.policy, {name: getattr(solution, name) for name in columns}
+    return make

@@ -118,47 +118,11 @@ def _tables(folder: RunFolder) -> dict[str, pd.DataFrame]:
             parts = (_tables(read_run(folder.path / name)) for name in _parts(folder))
             return {name: table for tables in parts for name, table in tables.items()}
         case "reproduce thesis":
-            tables = _thesis_tables(_finished(folder))
+            from comparisons.thesis.results import saved_tables
         case _:
-            tables = _bp_tables(_finished(folder))
+            from comparisons.bp_study.reproduction import saved_tables
+    tables = saved_tables(_finished(folder))
     return {name: table.assign(version=folder.version) for name, table in tables.items()}
-
-
-def _bp_tables(finished: Mapping[str, list[dict[str, Any]]]) -> dict[str, pd.DataFrame]:
-    rows: dict[str, list[dict[str, Any]]] = {"layouts": []}
-    for key, found in finished.items():
-        rows.setdefault(key.split()[0], []).extend(found)
-    tables = {name: pd.DataFrame(found) for name, found in rows.items() if found}
-    return {name: table.drop(columns="picture", errors="ignore") for name, table in tables.items()}
-
-
-def _thesis_tables(finished: Mapping[str, list[dict[str, Any]]]) -> dict[str, pd.DataFrame]:
-    """The thesis part's tables, with every row that is finished, however few."""
-    from comparisons.thesis.design import Arm
-    from comparisons.thesis.tasks import match_labels
-
-    rows = [row for found in finished.values() for row in found]
-    optimum = [row for row in rows if row["study"] == "optimum" and "regime" in row]
-    best = {(row["cost"], row["lam"]): row["regime"] for row in optimum}
-    trained: list[dict[str, Any]] = [
-        row | {"optimal_regime": best.get((row["cost"], row["lam"]))}
-        for row in rows
-        if "train_rng" in row
-    ]
-    played = [match_labels(row) | row["match"] for row in trained if "match" in row]
-    found = {
-        "results": [row for row in trained if row["study"] == "thesis"],
-        "beyond": [row for row in trained if row["study"] != "thesis"],
-        "optimum": optimum,
-        "tournament": [row for row in rows if "match_won" in row] + played,
-    }
-    tables = {}
-    for name, table in ((name, pd.DataFrame(own)) for name, own in found.items() if own):
-        order = [column for column in (*Arm._fields, "lam", "seed") if column in table]
-        hidden = ["theta", "history", "match"] + ["study"] * (name in ("results", "optimum"))
-        table = table if name == "optimum" else table.sort_values(order, ignore_index=True)
-        tables[name] = table.drop(columns=hidden, errors="ignore")
-    return tables
 
 
 def _design(kind: Any, folder: RunFolder) -> Any:

@@ -1,6 +1,8 @@
 """The report of the BP study. Every statement in it is computed from the run."""
 
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from comparisons.bp_study.tasks import (
     CENTRALIZED_HUNTERS,
     PAPER_HORIZON,
     PAPER_ROUNDS,
+    PICTURED_GAMES,
     VERSUS_CELLS,
     VERSUS_HORIZON,
     VERSUS_METHODS,
@@ -24,6 +27,7 @@ from klcontrol.model.regime import UNCERTIFIED
 
 _BANDS = "Lines are means over the layouts, and bands hold the middle 80% of them."
 _NEAR_ONE = (0.5, 2.0)  # the λ that count as near 1
+_GAINS = {"closed": "share of the walk's KL removed", "nats": "nats closer to p*"}
 
 
 def write_report(tables: dict[str, pd.DataFrame], design: Design, folder: RunFolder) -> None:
@@ -31,19 +35,20 @@ def write_report(tables: dict[str, pd.DataFrame], design: Design, folder: RunFol
     versus = tables["versus"]
     left_out = versus.get("left_out", pd.Series(np.nan, versus.index)).notna()
     scored = versus[~left_out & versus.reverse_kl.notna()].astype({"reverse_kl": float})
-    write_page(
-        folder,
-        "Belief propagation against the truth",
+    layouts, cliques = tables["layouts"], tables["cliques"]
+    lead = (
         "Kappen, Gómez and Opper control ten hunters by loopy BP. Here their experiments stand "
-        "beside the exact solution. BP's log Z is the Bethe estimate; no KL is computed from it.",
-        [
-            _pictures(tables["pictures"]),
-            _layouts(tables["layouts"], design),
-            *([_bend(tables["layouts"])] if _has_paper_setup(tables["layouts"]) else []),
-            _versus(scored, len(versus) - len(scored), design),
-            _path_cost(scored, tables["cliques"], design),
-        ],
+        "beside the exact solution. BP's log Z is the Bethe estimate; no KL is computed from it."
     )
+    claim = "Does path cost make inference harder and sampling easier?"
+    sections = [
+        Section("The paper's pictures", _pictures(tables["pictures"])),
+        Section("Random layouts across λ", _layouts(layouts, design)),
+        *([Section("Does p* change near λ = 1?", _bend(layouts))] * _has_paper_setup(layouts)),
+        Section("BP against sampling", _versus(scored, len(versus) - len(scored), design)),
+        Section(claim, _path_cost(scored, cliques, design)),
+    ]
+    write_page(folder, "Belief propagation against the truth", lead, sections)
 
 
 def _has_paper_setup(layouts: pd.DataFrame) -> bool:
@@ -59,11 +64,15 @@ def _kl_text(rows: pd.DataFrame, direction: str = "reverse") -> str:
     return f"{sign}{number(round(rows[f'{direction}_kl'].mean(), 9), 2)}{unsettled}"
 
 
+def _interval(found: Estimate) -> str:
+    return f"{number(found.low)} to {number(found.high)}"
+
+
 def _time_text(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 0.1 else f"{seconds * 1e3:.0f} ms"
 
 
-def _pictures(pictures: pd.DataFrame) -> Section:
+def _pictures(pictures: pd.DataFrame) -> Iterator[Block]:
     approximate = pictures[pictures.method != "exact"]
     table = pd.DataFrame(
         {
@@ -81,75 +90,48 @@ def _pictures(pictures: pd.DataFrame) -> Section:
     )
     lines = "Bold lines follow the most probable moves; faint ones are samples. KL is KL(p‖p*)."
     lines += " A ? marks a regime whose moves are the best found, not certified."
-    return Section(
-        "The paper's pictures",
-        [
-            Chart(
-                "two-hunters",
-                partial(figures.trajectories, pictures, "classic"),
-                f"Two hunters. {lines}",
-            ),
-            Chart(
-                "ten-hunters",
-                partial(figures.trajectories, pictures, "field"),
-                f"Ten hunters. {lines}",
-            ),
-            Table(
-                table,
-                "The marginal error is the largest total variation distance over hunters and "
-                "steps. ≈ is sampled, ≥ a lower bound, † not converged.",
-            ),
-        ],
+    for count, game in zip(("Two", "Ten"), PICTURED_GAMES, strict=True):
+        draw = partial(figures.trajectories, pictures, game)
+        yield Chart(f"{count.lower()}-hunters", draw, f"{count} hunters. {lines}")
+    yield Table(
+        table,
+        "The marginal error is the largest total variation distance over hunters and "
+        "steps. ≈ is sampled, ≥ a lower bound, † not converged.",
     )
 
 
-def _layouts(layouts: pd.DataFrame, design: Design) -> Section:
-    table = (
-        layouts.assign(agrees=layouts.regime == layouts.exact_regime)
-        .groupby(["hunters", "lam"])
-        .agg(
-            **{
-                "converged": ("converged", "mean"),
-                "median rounds": ("iterations", "median"),
-                "Bethe error": ("log_z_error", "mean"),
-                "largest": ("log_z_error", "max"),
-                "marginal error": ("marginal_error", "mean"),
-                "KL(p‖p*)": ("reverse_kl", "mean"),
-                "KL(p*‖p)": ("forward_kl", "mean"),
-                "same regime": ("agrees", "mean"),
-            }
-        )
-        .reset_index()
-        .rename(columns={"lam": "λ"})
-    )
+def _layouts(layouts: pd.DataFrame, design: Design) -> Iterator[Block]:
+    columns: dict[str, Any] = {
+        "converged": ("converged", "mean"),
+        "median rounds": ("iterations", "median"),
+        "Bethe error": ("log_z_error", "mean"),
+        "largest": ("log_z_error", "max"),
+        "marginal error": ("marginal_error", "mean"),
+        "KL(p‖p*)": ("reverse_kl", "mean"),
+        "KL(p*‖p)": ("forward_kl", "mean"),
+        "same regime": ("agrees", "mean"),
+    }
+    runs = layouts.assign(agrees=layouts.regime == layouts.exact_regime, λ=layouts.lam)
+    table = runs.groupby(["hunters", "λ"], as_index=False).agg(**columns)
     converged = layouts[layouts.converged]
     worst = converged.iloc[int(converged.log_z_error.abs().argmax())]
+    count = layouts.get("exact_regime_rule", pd.Series()).eq(UNCERTIFIED).sum()
+    unsure = f" In {count} runs, p*'s most probable moves are not certified."
     setup = "ten moves"
     if _has_paper_setup(layouts):
         setup = f"{PAPER_HORIZON} moves, starts and prey on distinct cells, "
         setup += f"at most {PAPER_ROUNDS} rounds of BP"
-    return Section(
-        "Random layouts across λ",
-        [
-            f"{design.layouts} layouts for each size, with {setup}, a stag for every "
-            "two hunters, two hares for each, rewards of 10 and 2, and end cost. BP converged in "
-            f"{len(converged)} of {len(layouts)} runs. Among those, its log Z was up to "
-            f"{worst.log_z_error:+.3g} nats off ({worst.hunters} hunters, λ = {worst.lam:g}). All "
-            "errors and KLs here are exact." + _uncertified(layouts),
-            Chart(
-                "log-z-and-rounds",
-                partial(figures.paper_sweep, layouts),
-                f"{_BANDS} Rounds are averaged over the runs that converged.",
-            ),
-            Chart("bp-errors", partial(figures.paper_errors, layouts), f"BP against p*. {_BANDS}"),
-            Table(table, "Means over the layouts", folded=True),
-        ],
+    yield (
+        f"{design.layouts} layouts for each size, with {setup}, a stag for every "
+        "two hunters, two hares for each, rewards of 10 and 2, and end cost. BP converged in "
+        f"{len(converged)} of {len(layouts)} runs. Among those, its log Z was up to "
+        f"{worst.log_z_error:+.3g} nats off ({worst.hunters} hunters, λ = {worst.lam:g}). All "
+        "errors and KLs here are exact." + (unsure if count else "")
     )
-
-
-def _uncertified(layouts: pd.DataFrame) -> str:
-    count = layouts.get("exact_regime_rule", pd.Series()).eq(UNCERTIFIED).sum()
-    return f" In {count} runs, p*'s most probable moves are not certified." if count else ""
+    caption = f"{_BANDS} Rounds are averaged over the runs that converged."
+    yield Chart("log-z-and-rounds", partial(figures.paper_sweep, layouts), caption)
+    yield Chart("bp-errors", partial(figures.paper_errors, layouts), f"BP against p*. {_BANDS}")
+    yield Table(table, "Means over the layouts", folded=True)
 
 
 def bend_checks(layouts: pd.DataFrame) -> pd.DataFrame:
@@ -172,7 +154,7 @@ def bend_checks(layouts: pd.DataFrame) -> pd.DataFrame:
                 "peak at λ": lam,
                 "height": peak.exact_variance.mean(),
                 "without stags there": peak.stagless_variance.mean(),
-                "95% interval of the gap": f"{number(excess.low)} to {number(excess.high)}",
+                "95% interval of the gap": _interval(excess),
                 "without stags, peak at λ": stagless_lam,
                 "verdict": verdict if means.index[0] < lam < means.index[-1] else "undecided",
             }
@@ -180,26 +162,20 @@ def bend_checks(layouts: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _bend(layouts: pd.DataFrame) -> Section:
-    return Section(
-        "Does p* change near λ = 1?",
-        [
-            "The paper reads a change of regime off BP's ∂(−log Z)/∂λ, which is E[r]/λ². That "
-            "falls steeply in any game, so it decides nothing. Var(r)/λ², the rate at which reward "
-            "is lost as λ rises, peaks where p* changes most. The claim holds if its mean peaks "
-            f"between λ = {_NEAR_ONE[0]:g} and {_NEAR_ONE[1]:g}, at a higher λ than in the same "
-            "layouts without stags, and the whole interval over layouts lies above those there.",
-            Table(bend_checks(layouts)),
-            Chart(
-                "bend",
-                partial(figures.paper_bend, layouts),
-                f"Above, the paper's quantity. {_BANDS}",
-            ),
-        ],
+def _bend(layouts: pd.DataFrame) -> Iterator[Block]:
+    yield (
+        "The paper reads a change of regime off BP's ∂(−log Z)/∂λ, which is E[r]/λ². That "
+        "falls steeply in any game, so it decides nothing. Var(r)/λ², the rate at which reward "
+        "is lost as λ rises, peaks where p* changes most. The claim holds if its mean peaks "
+        f"between λ = {_NEAR_ONE[0]:g} and {_NEAR_ONE[1]:g}, at a higher λ than in the same "
+        "layouts without stags, and the whole interval over layouts lies above those there."
     )
+    yield Table(bend_checks(layouts))
+    caption = f"Above, the paper's quantity. {_BANDS}"
+    yield Chart("bend", partial(figures.paper_bend, layouts), caption)
 
 
-def _versus(scored: pd.DataFrame, missing: int, design: Design) -> Section:
+def _versus(scored: pd.DataFrame, missing: int, design: Design) -> Iterator[Block]:
     rows = [
         {"cost": cost, "λ": lam, "hunters": hunters}
         | {
@@ -211,28 +187,27 @@ def _versus(scored: pd.DataFrame, missing: int, design: Design) -> Section:
         }
         for (cost, lam, hunters), group in scored.groupby(["cost", "lam", "hunters"])
     ]
-    blocks: list[Block] = [
+    yield (
         f"Random layouts, {design.versus_layouts} for each number of hunters, with about "
         f"{VERSUS_CELLS} cells a hunter and "
         f"T = {VERSUS_HORIZON}, so that p* is known under both costs. Learners get "
         f"{design.iterations} × {design.rollouts:,} rollouts. They use distributed control, and "
         f"with {CENTRALIZED_HUNTERS} hunters centralized control too. The time is that to get the "
         "policy; for bp-coordinated, which reruns BP as it plays, it includes one trajectory."
-        + (f" {missing} runs did not fit and are left out." if missing else ""),
-        Chart(
-            "bp-versus-sampling",
-            partial(figures.versus, scored),
-            f"Mean reverse KL against compute time. Markers grow with the hunters, from "
-            f"{min(design.versus_hunters)} to {max(design.versus_hunters)}; squares are "
-            "centralized learners. The table says which values are sampled.",
-        ),
-        Table(
-            pd.DataFrame(rows),
-            "Mean KL(p‖p*) in nats and mean time; learners are distributed. ≈ is sampled, ≥ a "
-            "lower bound, † has a run that did not converge.",
-        ),
-    ]
-    return Section("BP against sampling", blocks)
+        + (f" {missing} runs did not fit and are left out." if missing else "")
+    )
+    yield Chart(
+        "bp-versus-sampling",
+        partial(figures.versus, scored),
+        f"Mean reverse KL against compute time. Markers grow with the hunters, from "
+        f"{min(design.versus_hunters)} to {max(design.versus_hunters)}; squares are "
+        "centralized learners. The table says which values are sampled.",
+    )
+    yield Table(
+        pd.DataFrame(rows),
+        "Mean KL(p‖p*) in nats and mean time; learners are distributed. ≈ is sampled, ≥ a "
+        "lower bound, † has a run that did not converge.",
+    )
 
 
 def path_cost_checks(scored: pd.DataFrame, cliques: pd.DataFrame) -> pd.DataFrame:
@@ -257,39 +232,21 @@ def path_cost_checks(scored: pd.DataFrame, cliques: pd.DataFrame) -> pd.DataFram
         closed = (1 - own / walk[walk > 1e-6]).clip(lower=0)
         gains = pd.DataFrame({"closed": closed, "nats": -own}).reset_index()
         learner = method.removesuffix("-distributed")
-        checks["sampling is easier", f"{learner}: share of the walk's KL removed"] = gain(
-            gains, "closed"
-        )
-        checks["sampling is easier", f"{learner}: nats closer to p*"] = gain(gains, "nats")
-    return pd.DataFrame(
-        [
-            (
-                *key,
-                found.value,
-                f"{number(found.low)} to {number(found.high)}",
-                found.verdict(0, True),
-            )
-            for key, found in checks.items()
-        ],
-        columns=["claim", "measure", "path − end", "95% interval", "verdict"],
-    )
+        for column, what in _GAINS.items():
+            checks["sampling is easier", f"{learner}: {what}"] = gain(gains, column)
+    rows = [(*key, e.value, _interval(e), e.verdict(0, True)) for key, e in checks.items()]
+    return pd.DataFrame(rows, columns=["claim", "measure", "path − end", "95% interval", "verdict"])
 
 
-def _path_cost(scored: pd.DataFrame, cliques: pd.DataFrame, design: Design) -> Section:
-    return Section(
-        "Does path cost make inference harder and sampling easier?",
-        [
-            "The thesis says so. Path cost collects several times the reward, which scales every "
-            "KL, so a distributed learner is measured twice: by the share of the random walk's "
-            "reverse KL that it removes (0 if it does worse), and by its reverse KL itself. Each "
-            "layout is played under both costs, and averaged over λ. A claim holds or fails if "
-            "the whole interval over layouts is on one side of zero.",
-            Table(path_cost_checks(scored, cliques)),
-            Chart(
-                "clique-sizes",
-                partial(figures.cliques, cliques),
-                f"The largest clique of the exact plan, on {design.layouts} layouts for each "
-                f"number of hunters. {_BANDS}",
-            ),
-        ],
+def _path_cost(scored: pd.DataFrame, cliques: pd.DataFrame, design: Design) -> Iterator[Block]:
+    yield (
+        "The thesis says so. Path cost collects several times the reward, which scales every "
+        "KL, so a distributed learner is measured twice: by the share of the random walk's "
+        "reverse KL that it removes (0 if it does worse), and by its reverse KL itself. Each "
+        "layout is played under both costs, and averaged over λ. A claim holds or fails if "
+        "the whole interval over layouts is on one side of zero."
     )
+    yield Table(path_cost_checks(scored, cliques))
+    caption = f"The largest clique of the exact plan, on {design.layouts} layouts for each "
+    caption += f"number of hunters. {_BANDS}"
+    yield Chart("clique-sizes", partial(figures.cliques, cliques), caption)

@@ -1,6 +1,6 @@
 """``reproduce_bp``: run the study into a folder, and write its tables and report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -34,14 +34,23 @@ def reproduce_bp(
 
 
 def report_bp(
-    design: Design, finished: Mapping[str, list[Row]], folder: RunFolder
+    design: Design, finished: Mapping[str, Sequence[Row]], folder: RunFolder
 ) -> dict[str, pd.DataFrame]:
     """Write the tables and the report from the tasks' results. Nothing is run."""
-    rows: dict[str, list[Row]] = {}
+    for name, table in saved_tables(finished).items():
+        folder.write_table(f"{name}.csv", table)
+    write_report(tables := _tables(finished), design, folder)
+    return tables
+
+
+def saved_tables(finished: Mapping[str, Sequence[Row]]) -> dict[str, pd.DataFrame]:
+    """Return the tables to save, by name, with every row that is finished, however few."""
+    tables = _tables(finished)
+    return {name: table.drop(columns="picture", errors="ignore") for name, table in tables.items()}
+
+
+def _tables(finished: Mapping[str, Sequence[Row]]) -> dict[str, pd.DataFrame]:
+    rows: dict[str, list[Row]] = {"layouts": []}  # the first is the default of load_results
     for key, found in finished.items():
         rows.setdefault(key.split()[0], []).extend(found)
-    tables = {name: pd.DataFrame(found) for name, found in rows.items()}
-    for name, table in tables.items():
-        folder.write_table(f"{name}.csv", table.drop(columns="picture", errors="ignore"))
-    write_report(tables, design, folder)
-    return tables
+    return {name: pd.DataFrame(found) for name, found in rows.items() if found}

@@ -97,7 +97,7 @@ def evaluate(
             from inference.support.limits import Limits
 
             if policy in method_names() and not Path(policy).is_file():
-                graded, _ = policy_maker(policy)(problem, lam, rng, Budget(limits=Limits(**limits)))
+                graded, _ = policy_maker(policy, Budget(limits=Limits(**limits)))(problem, lam, rng)
             else:
                 graded = user_policy(policy, problem, log)
             grade = comparisons.diagnose if diagnose else comparisons.evaluate

@@ -56,7 +56,7 @@ def task_reference(problem: Problem, lam: float, limits: Limits) -> Reference:
 
 
 def run_method(
-    problem: Problem, lam: float, method: str, seed: int, budget: Budget, *, pictured: bool = False
+    problem: Problem, lam: float, method: str, seed: int, budget: Budget, pictured: bool = False
 ) -> dict[str, Any]:
     """Return a method's row of results, or ``{"left_out": reason}`` if it cannot fit the problem.
 
@@ -65,10 +65,10 @@ def run_method(
     """
     if method in LEARNER_NAMES and not is_stag_hunt(problem):
         return {"left_out": "the learners' features are made for a StagHunt"}
-    make = policy_maker(method)
+    make = policy_maker(method, budget)
     try:
         with stopwatch() as seconds:
-            policy, facts = make(problem, lam, seed, budget)
+            policy, facts = make(problem, lam, seed)
         row = score_row(policy, problem, lam, seed, budget, pictured=pictured)
     except TooLargeError as error:
         return {"left_out": str(error)}
@@ -81,7 +81,6 @@ def score_row(
     lam: float,
     seed: int,
     budget: Budget,
-    *,
     pictured: bool = False,
 ) -> dict[str, Any]:
     """Score a policy. If ``pictured``, add under "picture" some of its trajectories to draw.

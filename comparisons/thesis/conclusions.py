@@ -88,9 +88,13 @@ class Conclusion:
         }
 
 
-def _in_regime(policies: pd.DataFrame, regime: str) -> Estimate:
-    """The share of policies that are in a regime, among the λ at which p* is."""
-    return share(where(policies, optimal_regime=regime)["regime"] == regime)
+def _in_regime(
+    policies: pd.DataFrame, control: str, method: str, cost: str, regime: str = "payoff"
+) -> tuple[str, Estimate]:
+    """The share of a learner's policies in a regime, among the λ at which p* is, and its name."""
+    runs = where(policies, control=control, method=method, cost=cost, optimal_regime=regime)
+    what = f"{control} {NAMES[method]}, {cost} cost: share {regime} where p* is {regime}"
+    return what, share(runs["regime"] == regime)
 
 
 def _per_seed(table: pd.DataFrame, values: "pd.Series[Any]") -> "pd.Series[float]":
@@ -99,23 +103,18 @@ def _per_seed(table: pd.DataFrame, values: "pd.Series[Any]") -> "pd.Series[float
 
 def _transition(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
     for cost, regime in product(COSTS, ("payoff", "risk")):
-        runs = where(policies, control="centralized", method="ce", cost=cost)
-        what = f"centralized CE, {cost} cost: share {regime} where p* is {regime}"
-        yield Check(what, _in_regime(runs, regime), CONSISTENT)
+        yield Check(*_in_regime(policies, "centralized", "ce", cost, regime), CONSISTENT)
 
 
 def _cooperation(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
     for cost in COSTS:
-        runs = where(policies, control="distributed", method="ce", cost=cost)
-        what = f"distributed CE, {cost} cost: share payoff where p* is payoff"
-        yield Check(what, _in_regime(runs, "payoff"), MOST)
+        yield Check(*_in_regime(policies, "distributed", "ce", cost), MOST)
 
 
 def _stuck(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
     for control, cost in product(CONTROLS, COSTS):
-        runs = where(policies, control=control, method="reinforce", cost=cost)
-        what = f"{control} REINFORCE, {cost} cost: share payoff where p* is payoff"
-        yield Check(what, _in_regime(runs, "payoff"), round(1 - CONSISTENT, 9), above=False)
+        found = _in_regime(policies, control, "reinforce", cost)
+        yield Check(*found, round(1 - CONSISTENT, 9), above=False)
 
 
 def _optimal(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
@@ -132,18 +131,16 @@ def _optimal(policies: pd.DataFrame, _: pd.DataFrame) -> Iterator[Check]:
 
 
 def _path_cost(policies: pd.DataFrame, matches: pd.DataFrame) -> Iterator[Check]:
+    def gain(table: pd.DataFrame, column: str, **learner: str) -> Estimate:
+        end, path = (where(table, cost=cost, **learner) for cost in COSTS)
+        return mean(_per_seed(path, path[column]) - _per_seed(end, end[column]))
+
     for control, method, measure in product(CONTROLS, THESIS_METHODS, ("mean", "end")):
-        end, path = (where(policies, control=control, method=method, cost=cost) for cost in COSTS)
-        column = f"{measure}_reward"
-        gain = _per_seed(path, path[column]) - _per_seed(end, end[column])
         what = f"{control} {NAMES[method]}: gain in {measure} reward from path cost"
-        yield Check(what, mean(gain), 0.0)
+        yield Check(what, gain(policies, f"{measure}_reward", control=control, method=method), 0.0)
     for method in THESIS_METHODS:
-        end, path = (where(matches, method=method, cost=cost) for cost in COSTS)
-        gain = _per_seed(path, path["reward"]) - _per_seed(end, end["reward"])
-        yield Check(
-            f"distributed {NAMES[method]}: gain in the tournament's reward", mean(gain), 0.0
-        )
+        what = f"distributed {NAMES[method]}: gain in the tournament's reward"
+        yield Check(what, gain(matches, "reward", method=method), 0.0)
 
 
 def _generalises(_: pd.DataFrame, matches: pd.DataFrame) -> Iterator[Check]:

@@ -10,7 +10,7 @@ from comparisons.sweep import SweepOptions, root_seed, run_sweep
 from comparisons.thesis.conclusions import Conclusion, checks_table, judged
 from comparisons.thesis.design import Design
 from comparisons.thesis.report import write_report
-from comparisons.thesis.results import gathered
+from comparisons.thesis.results import gathered, saved_tables
 from comparisons.thesis.tasks import Row, tournament_tasks, training_tasks, warm_up
 from inference.support.arrays import Rng
 
@@ -32,10 +32,8 @@ def reproduce_thesis(
         design, options = grown(design, folder), replace(options, keep_going=True)
         tasks = training_tasks(design, root)
         trained = run_sweep(tasks, folder, options, title="Training", warm_up=warm_up)
-        rows = list(chain.from_iterable(trained.values()))
-        played = run_sweep(
-            tournament_tasks(design, rows, root), folder, options, title="Tournament"
-        )
+        matches = tournament_tasks(design, chain.from_iterable(trained.values()), root)
+        played = run_sweep(matches, folder, options, title="Tournament")
         return report_thesis(design, {**trained, **played}, folder)
 
 
@@ -49,12 +47,11 @@ def report_thesis(
     design: Design, finished: Mapping[str, Sequence[Row]], folder: RunFolder
 ) -> list[Conclusion]:
     """Write the tables and the report from the results of both sweeps, by task. Nothing is run."""
-    rows = list(chain.from_iterable(finished.values()))
-    matches = [row for row in rows if "match_won" in row]
-    results = gathered(design, [row for row in rows if "match_won" not in row], matches)
+    results = gathered(design, finished)
     conclusions = judged(results)
-    for name, table in results.tables().items():
-        folder.write_table(name, table)
-    folder.write_table("conclusions.csv", checks_table(conclusions))
+    for name, table in (
+        saved_tables(finished) | {"conclusions": checks_table(conclusions)}
+    ).items():
+        folder.write_table(f"{name}.csv", table)
     write_report(results, conclusions, folder)
     return conclusions

@@ -1,15 +1,16 @@
 """The tables that a reproduction's rows come to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from comparisons.thesis.design import RATE_FACTORS, Arm, Design
-from comparisons.thesis.tasks import Row, match_labels
+from comparisons.thesis.design import RATE_FACTORS, Design
+from comparisons.thesis.tasks import LABELS, Row, match_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,17 +51,6 @@ class Results:
         factors = table["learning_rate"] / own
         return {f: table[np.isclose(factors, f)] for f in sorted((1.0, *RATE_FACTORS))}
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """Return the tables to save, by file name."""
-        policies = self.policies.drop(columns="theta")
-        own = policies["study"] == "thesis"
-        return {
-            "results.csv": policies[own].drop(columns="study"),
-            "beyond.csv": policies[~own],
-            "optimum.csv": self.optimum.drop(columns="study"),
-            "tournament.csv": self.matches,
-        }
-
 
 def where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
     """Return the rows with these values in these columns."""
@@ -69,26 +59,48 @@ def where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
     return table
 
 
-def gathered(design: Design, rows: Sequence[Row], matches: Sequence[Row]) -> Results:
-    """Sort the rows of the two sweeps into tables."""
-    trained = [row for row in rows if "seed" in row]
-    optimum = pd.DataFrame([row for row in rows if row["study"] == "optimum"])
-    best = optimum[["control", "cost", "lam", "regime"]].rename(
-        columns={"regime": "optimal_regime"}
-    )
-    policies = pd.DataFrame(trained).drop(columns=["history", "match"], errors="ignore").merge(best)
-    played = [*matches, *(match_labels(row) | row["match"] for row in trained if "match" in row)]
-    curves = [
+def saved_tables(finished: Mapping[str, Sequence[Row]]) -> dict[str, pd.DataFrame]:
+    """Return the tables to save, by name, with every row that is finished, however few."""
+    policies, optimum, matches = _tables(list(chain.from_iterable(finished.values())))
+    policies = policies.drop(columns="theta", errors="ignore")
+    own = policies["study"] == "thesis"
+    tables = {
+        "results": policies[own].drop(columns="study"),
+        "beyond": policies[~own],
+        "optimum": optimum.drop(columns="study"),
+        "tournament": matches,
+    }
+    return {name: table.reset_index(drop=True) for name, table in tables.items() if len(table)}
+
+
+def gathered(design: Design, finished: Mapping[str, Sequence[Row]]) -> Results:
+    """Sort the rows of the two sweeps into tables. A policy is judged only where p* is known."""
+    rows = list(chain.from_iterable(finished.values()))
+    policies, optimum, matches = _tables(rows)
+    curves = pd.concat(
         pd.DataFrame(match_labels(row) | row["history"]).assign(iteration=lambda f: f.index + 1)
-        for row in trained
+        for row in rows
         if "history" in row
-    ]
-    order = [*Arm._fields, "lam", "seed"]
-    return Results(
-        design,
-        policies.sort_values(order, ignore_index=True),
-        optimum,
-        pd.DataFrame(played).sort_values(order, ignore_index=True),
-        pd.concat(curves, ignore_index=True),
-        {row["cost"]: row["label_flip"] for row in rows if row["study"] == "transition"},
     )
+    flips = {row["cost"]: row["label_flip"] for row in rows if row["study"] == "transition"}
+    judged = policies.dropna(subset="optimal_regime")
+    return Results(design, judged, optimum, matches, curves.reset_index(drop=True), flips)
+
+
+def _tables(rows: Sequence[Row]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """The trained policies, p*, and the matches."""
+    optimum = [row for row in rows if row["study"] == "optimum" and "regime" in row]
+    best = {(row["cost"], row["lam"]): row["regime"] for row in optimum}
+    trained = [
+        row | {"optimal_regime": best.get((row["cost"], row["lam"]))}
+        for row in rows
+        if "train_rng" in row
+    ]
+    played = [row for row in rows if "match_won" in row]
+    played += [match_labels(row) | row["match"] for row in trained if "match" in row]
+    return _in_order(trained), pd.DataFrame(optimum or {"study": []}), _in_order(played)
+
+
+def _in_order(rows: list[Row]) -> pd.DataFrame:
+    table = pd.DataFrame(rows or {"study": []}).drop(columns=["history", "match"], errors="ignore")
+    return table.sort_values([name for name in LABELS if name in table], ignore_index=True)

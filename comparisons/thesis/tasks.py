@@ -1,6 +1,6 @@
 """The reproduction's work, as the tasks of two sweeps: training, then the tournament."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache, partial
 from typing import Any, cast
 
@@ -16,12 +16,13 @@ from comparisons.thesis.measures import GAMES, thesis_measures
 from comparisons.tournaments import GAMES_PER_MATCH, play_match, tournament_game
 from inference.support.limits import Limits
 from klcontrol import Policy, StagHunt, solve
-from policy_gradient import CONTROLS, LearnedPolicy, train
+from policy_gradient import CONTROLS, LearnedPolicy
 from policy_gradient.features.thesis import WindowFeatures
 
 Row = dict[str, Any]
 
 VISION = (2, 2)
+LABELS = (*Arm._fields, "lam", "seed")
 _SEEDS_PER_TASK = 10
 _CURVE_SEEDS = 3
 _CURVES = ["step_norm", "hare_share", "stag_share"]
@@ -63,20 +64,12 @@ def _train_seeds(
 ) -> list[Row]:
     game, rows = thesis_game(arm.cost), []
     reference = task_reference(game, lam, Limits())
+    budget = Budget(design.iterations, design.rollouts, arm.learning_rate, VISION)
+    spread = 0.0 if arm.study == "zero" else None
     for seed in seeds:
         rng = task_seed(root, arm.study, arm.control, arm.method, arm.cost, lam, seed)
-        fit = train(
-            _training_set(root, seed) if arm.study == "set" else game,
-            lam,
-            method=arm.method,
-            control=arm.control,
-            iterations=design.iterations,
-            rollouts=design.rollouts,
-            learning_rate=arm.learning_rate,
-            vision=VISION,
-            initial_spread=0.0 if arm.study == "zero" else None,
-            rng=rng,
-        )
+        played = _training_set(root, seed) if arm.study == "set" else game
+        fit = budget.train(played, lam, arm.method, arm.control, rng, spread)
         policy = fit.policy.for_problem(game) if arm.study == "set" else fit.policy
         score = evaluate(policy, game, lam, reference=reference, rng=task_seed(rng, "score"))
         row = arm._asdict() | {"lam": lam, "seed": seed, "train_rng": rng}
@@ -122,7 +115,7 @@ def _match_seed(root: int, seed: int) -> int:
     return task_seed(root, "match", seed)
 
 
-def tournament_tasks(design: Design, rows: Sequence[Row], root: int) -> dict[str, Task]:
+def tournament_tasks(design: Design, rows: Iterable[Row], root: int) -> dict[str, Task]:
     """Every task returns the outcomes of a match, each under its entrant's ``match_labels``."""
     by_seed: dict[int, list[Row]] = {}
     for row in rows:
@@ -142,7 +135,7 @@ def tournament_tasks(design: Design, rows: Sequence[Row], root: int) -> dict[str
 
 def match_labels(row: Row) -> Row:
     """The columns that name an entrant."""
-    return {name: row[name] for name in (*Arm._fields, "lam", "seed")}
+    return {name: row[name] for name in LABELS}
 
 
 def _match(labels: list[Row], thetas: Any, seed: int) -> list[Row]:

@@ -255,7 +255,7 @@ def test_a_figure_that_raises_costs_a_reproduction_only_that_figure(released, mo
 def test_a_reproduction_grows_and_outlives_a_failure(tmp_path, monkeypatch):
     from comparisons.thesis import tasks as thesis_tasks
 
-    def train(*given, real=thesis_tasks.train, **options):
+    def train(*given, real=methods.train, **options):
         broken = (options["method"], options["control"], given[1]) == ("ce", "distributed", 0.3)
         return (boom if broken else real)(*given, **options)
 
@@ -266,7 +266,7 @@ def test_a_reproduction_grows_and_outlives_a_failure(tmp_path, monkeypatch):
     monkeypatch.setattr(thesis_tasks, "GAMES_PER_MATCH", 2)
     monkeypatch.setattr("comparisons.thesis.reproduction.write_report", lambda *_: None)
     with monkeypatch.context() as patch:
-        patch.setattr(thesis_tasks, "train", train)
+        patch.setattr(methods, "train", train)
         failed = reproduce("grown", 1, 0.3)
     assert failed.exit_code == 3
     assert "boom" in failed.stderr
