@@ -46,15 +46,9 @@ class Budget:
             raise ValueError(f"learning_rate must be positive and finite, got {self.learning_rate}")
 
     def train(
-        self,
-        game: Any,
-        lam: float,
-        method: str,
-        control: str,
-        rng: int,
-        spread: float | None = None,
+        self, game: Any, lam: float, method: str, control: str, rng: int, spread: float | None
     ) -> Fit:
-        """Train a learner within this budget. ``spread`` is that of the first θ."""
+        """Train a learner within this budget. ``spread`` is ``train``'s ``initial_spread``."""
         return train(
             game,
             lam,
@@ -125,7 +119,7 @@ def policy_maker(method: str, budget: Budget) -> Callable[[Problem, float, int],
 
     def make(problem: Problem, lam: float, seed: int) -> PolicyAndColumns:
         if learner := LEARNER_NAMES.get(method):
-            return budget.train(problem, lam, *learner, seed).policy, {"train_rng": seed}
+            return budget.train(problem, lam, *learner, seed, None).policy, {"train_rng": seed}
         if solve is None:
             return passive_policy(problem), {}
         (solution,) = solve(problem, [lam], Options(budget.limits))

@@ -8,16 +8,18 @@ that it was writing. A lock keeps a second process out while the run is open.
 
 import json
 import os
+import platform
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from comparisons.machine import versions
 from comparisons.text import builtin, csv_text
 from inference.support.files import atomic_write
 
@@ -29,10 +31,25 @@ RESULTS_ROOT = Path("results")
 MANIFEST, TABLE, REPORT, FIGURES = "run.json", "results.csv", "report.html", "figures"
 _JOURNAL, _LOCK = "finished.jsonl", ".lock"
 _PARTIAL = f".{'[0-9a-f]' * 32}.partial"  # as atomic_write names an unfinished file
+_LIBRARIES = ("klcontrol", "numpy", "scipy", "numba", "pandas")
 
 
 class FolderError(ValueError):
     """The folder cannot take this run, and was left as it is."""
+
+
+def versions() -> dict[str, str]:
+    """Return the versions of Python and of the libraries that the numbers depend on."""
+    return {name: version(name) for name in _LIBRARIES} | {"python": platform.python_version()}
+
+
+@cache
+def cpu() -> str:
+    """Name the CPU that the kernels are compiled for, such as ``"x86_64 znver3"``."""
+    from llvmlite.binding import get_host_cpu_name
+    from numba import config
+
+    return f"{platform.machine()} {config.CPU_NAME or get_host_cpu_name()}"
 
 
 class RunFolder:

@@ -6,7 +6,7 @@ won by the greater total.
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -111,11 +111,10 @@ def play_match(
     drawing = np.random.default_rng(task_seed(seed, "games"))
     if not isinstance(games, Sequence):
         games = [tournament_game(rng=drawing) for _ in range(games)]
-    players = _Entrants(entrants)
     rewards, stags = np.empty((2, len(games), len(entrants) + 1))  # the random walk is last
-    for k, game in enumerate(games):
+    for k, (game, played) in enumerate(zip(games, _played(entrants, games, seed), strict=True)):
         walk = passive_policy(game).sample_states(1, drawing)
-        paths = np.concatenate([players.play(game, task_seed(seed, "play", k)), walk])
+        paths = np.concatenate([played, walk])
         scored = paths[:, -1:] if game.cost == "end" else paths[:, 1:]
         paid = game.payoffs.earnings(game.horizon, scored.reshape(-1, game.n_agents))
         rewards[k] = paid.own.reshape(len(paths), -1).sum(axis=1) / game.n_agents
@@ -136,39 +135,31 @@ def play_match(
     ]
 
 
-class _Entrants:
-    """Entrants that play a game side by side.
+def _played(entrants: Sequence[Any], games: Sequence[StagHunt], root: int) -> Iterator[Ints]:
+    """Yield for each game an episode of each entrant, (entrant, T+1, hunter).
 
     A reproduction has a million episodes, each of another policy or game. So policies with the
     thesis's features and one vision move as a batch, just as each would alone.
     """
-
-    def __init__(self, entrants: Sequence[Any]) -> None:
-        self._entrants = entrants
-        batches: dict[tuple[int, int], list[int]] = {}
-        for k, entrant in enumerate(entrants):
-            if isinstance(entrant, LearnedPolicy) and type(entrant.features) is WindowFeatures:
-                batches.setdefault(entrant.features.vision, []).append(k)
-        self._batches = [
-            (vision, rows, np.array([entrants[k].features.expand(entrants[k].theta) for k in rows]))
-            for vision, rows in batches.items()
-        ]
-        self._alone = sorted(set(range(len(entrants))).difference(*batches.values()))
-        self._makers = {k for k in self._alone if _takes_a_game(entrants[k])}
-        self._first_game = True  # vetting a callable takes ten times the calls of an episode
-
-    def play(self, game: StagHunt, seed: int) -> Ints:
-        """Return an episode of each entrant, (entrant, T+1, hunter)."""
-        paths = np.empty((len(self._entrants), game.horizon + 1, game.n_agents), np.int64)
-        for vision, rows, tables in self._batches:
-            paths[rows] = _episodes(WindowFeatures(game, vision), tables, seed)
-        for k in self._alone:
-            entrant = self._entrants[k]
-            made = entrant(game) if k in self._makers else entrant
-            policy = adapted(made, game, False, vet=self._first_game)
+    batches: dict[tuple[int, int], dict[int, Floats]] = {}
+    alone = {}  # whether each other entrant takes a game
+    for k, entrant in enumerate(entrants):
+        if isinstance(entrant, LearnedPolicy) and type(own := entrant.features) is WindowFeatures:
+            batches.setdefault(own.vision, {})[k] = own.expand(entrant.theta)
+        else:
+            alone[k] = _takes_a_game(entrant)
+    tables = {vision: np.array(list(batch.values())) for vision, batch in batches.items()}
+    for number, game in enumerate(games):
+        seed = task_seed(root, "play", number)
+        paths = np.empty((len(entrants), game.horizon + 1, game.n_agents), np.int64)
+        for vision, batch in batches.items():
+            paths[list(batch)] = _episodes(WindowFeatures(game, vision), tables[vision], seed)
+        for k, takes_a_game in alone.items():
+            made = entrants[k](game) if takes_a_game else entrants[k]
+            # Vetting a callable takes ten times the calls of an episode, so it is done once.
+            policy = adapted(made, game, False, vet=number == 0)
             paths[k] = policy.sample_states(1, np.random.default_rng(seed))[0]
-        self._first_game = False
-        return paths
+        yield paths
 
 
 def _episodes(features: WindowFeatures, tables: Floats, seed: int) -> Ints:

@@ -43,15 +43,12 @@ def trajectories(pictures: pd.DataFrame, name: str) -> Figure:
     figure, axes = new_figure(len(PICTURED_LAMS), len(PICTURED_METHODS), height=5.5)
     for row in rows.to_dict("records"):
         ax = axes[PICTURED_LAMS.index(row["lam"]), PICTURED_METHODS.index(row["method"])]
-        plot_trajectories(
-            game, row["picture"]["samples"], highlight=row["picture"]["greedy"], ax=ax
-        )
+        picture = row["picture"]
+        plot_trajectories(game, picture["samples"], highlight=picture["greedy"], ax=ax)
         sign = {"exact": "=", "estimate": "≈"}.get(row["reverse_kl_kind"], "≥")
-        kl = (
-            ""
-            if row["method"] == "exact"
-            else f", KL {sign} {number(round(row['reverse_kl'], 6), 2)}"
-        )
+        kl = ""
+        if row["method"] != "exact":
+            kl = f", KL {sign} {number(round(row['reverse_kl'], 6), 2)}"
         regime = row["regime"] + ("?" if row["regime_rule"] == UNCERTIFIED else "")
         unsettled = " (not converged)" if row["converged"] is False else ""
         ax.set_title(f"{row['method']}{unsettled}, λ = {row['lam']:g}\n{regime}{kl}")

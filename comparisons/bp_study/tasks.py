@@ -160,9 +160,8 @@ def all_tasks(design: Design, root: int) -> dict[str, Task]:
     for hunters, layout in product(design.versus_hunters, range(design.layouts)):
         seed = task_seed(root, "versus", hunters, layout)
         tasks[f"cliques {hunters} {layout}"] = partial(_cliques, hunters, layout, seed)
-        for cost, lam in product(
-            COSTS, design.versus_lams if layout < design.versus_layouts else ()
-        ):
+        lams = design.versus_lams if layout < design.versus_layouts else ()
+        for cost, lam in product(COSTS, lams):
             job = partial(_versus, hunters, cost, layout, lam, design, seed)
             tasks[f"versus {hunters} {layout} {cost} {lam}"] = job
     return tasks

@@ -13,9 +13,8 @@ import pandas as pd
 from comparisons.comparing.request import GROWING, Request
 from comparisons.comparing.results import Comparison, check_has_rows, gathered, stored_comparison
 from comparisons.failures import failure_lines
-from comparisons.machine import versions
 from comparisons.methods import Budget
-from comparisons.run_folder import TABLE, open_run
+from comparisons.run_folder import TABLE, open_run, versions
 from comparisons.sweep import SweepOptions, attempt_sweep
 from inference.support.arrays import Rng
 from inference.support.limits import Limits

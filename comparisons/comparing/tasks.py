@@ -11,8 +11,8 @@ from comparisons.failures import reason_of
 from comparisons.floors.classes import CLASSES, floor
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.scoring import evaluate
-from comparisons.machine import cpu
 from comparisons.methods import LEARNER_NAMES, Budget, is_stag_hunt, policy_maker
+from comparisons.run_folder import cpu
 from comparisons.sweep import stopwatch, task_seed
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits

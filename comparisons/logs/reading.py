@@ -113,22 +113,15 @@ def _check_size(size: int, limits: Limits) -> None:
     limits.check(_MEMORY_PER_BYTE * size, f"reading {format_bytes(size)}", "log fewer episodes")
 
 
-def _episodes(source: Any, problem: Problem) -> tuple[TrajectoryLog, Sequence[str] | None]:
-    """The source's arrays, not yet checked, and the episodes' names if it has any."""
-    if isinstance(source, TrajectoryLog):
-        return source, None
+def _checked(
+    source: Any, given: tuple[Any, Any], problem: Problem, limits: Limits
+) -> TrajectoryLog:
+    log, names = source if isinstance(source, TrajectoryLog) else TrajectoryLog(source, None), None
     if hasattr(source, "columns") or (isinstance(source, np.ndarray) and source.dtype.names):
         from comparisons.logs.tables import episodes_of
 
         paths, log_prob, probabilities, names = episodes_of(source, problem)
-        return TrajectoryLog(paths, log_prob, probabilities), names
-    return TrajectoryLog(source, None), None
-
-
-def _checked(
-    source: Any, given: tuple[Any, Any], problem: Problem, limits: Limits
-) -> TrajectoryLog:
-    log, names = _episodes(source, problem)
+        log = TrajectoryLog(paths, log_prob, probabilities)
     one = (problem.horizon + 1, *problem.to_positions(problem.starts).shape)
     wanted = f"the paths must have shape (episodes, {', '.join(map(str, one))}), the start included"
     agents = [f"{problem.agent_noun}_{k}" for k in range(problem.n_agents)]
@@ -148,14 +141,11 @@ def _checked(
     _check_moves(states, labels, problem)
     log_prob, probabilities = log.log_prob, log.probabilities
     if any(value is not None for value in given):
-        log_prob, probabilities = (
-            in_episode_order(value, name, names)
-            for value, name in zip(given, _OPTIONAL, strict=True)
-        )
+        log_prob = in_episode_order(given[0], "log_prob", names)
+        probabilities = in_episode_order(given[1], "probabilities", names)
     if probabilities is not None:
-        log_prob, probabilities = map(
-            read_only, merged_log_prob(probabilities, states, labels, problem, limits)
-        )
+        merged = merged_log_prob(probabilities, states, labels, problem, limits)
+        log_prob, probabilities = map(read_only, merged)
     elif log_prob is not None:
         log_prob = read_only(checked_log_prob(log_prob, labels))
     return TrajectoryLog(read_only(problem.to_positions(states)), log_prob, probabilities)

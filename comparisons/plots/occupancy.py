@@ -74,11 +74,8 @@ def plot_occupancy(
 
 def _draw(game: StagHunt, maps: Floats, times: list[int], rows: list[str], scale: str) -> Figure:
     side = min(2.2, (PAGE_WIDTH - 1.2) / min(len(times), _DEFAULT_TIMES))
-    size = (
-        side * len(times) + 1.2,
-        2 * side * np.clip(game.shape[0] / game.shape[1], 0.5, 2) + 0.5,
-    )
-    figure = pyplot.figure(figsize=size, layout="constrained")
+    tall = side * np.clip(game.shape[0] / game.shape[1], 0.5, 2)
+    figure = pyplot.figure(figsize=(side * len(times) + 1.2, 2 * tall + 0.5), layout="constrained")
     # The square root keeps thinly spread hunters visible beside a certain cell.
     norm = PowerNorm(0.5, 0, maps.max())
     colors = LinearSegmentedColormap.from_list("occupancy", ["white", "#a6dba0", "#1b7837"])

@@ -141,13 +141,12 @@ def plot_curve(
     label: str | None = None,
     linestyle: str = "-",
     band: bool = True,
-    ax: Axes | None = None,
+    ax: Axes,
 ) -> Axes:
     """Plot the mean of a column against ``x``, in a band that holds the middle 80% of the rows.
 
     An infinite mean is marked by ∞ at the top edge.
     """
-    ax = axes_or_new(ax)
     values = table[y].astype(float)
     mean = values.groupby(table[x]).mean()
     finite = mean.where(np.isfinite(mean))
@@ -168,9 +167,8 @@ def plot_curve(
     return ax
 
 
-def plot_regimes(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+def plot_regimes(table: pd.DataFrame, *, ax: Axes) -> Axes:
     """Plot the share of the rows in each regime against λ, as stacked bars."""
-    ax = axes_or_new(ax)
     shares = pd.crosstab(table["lam"], table["regime"], normalize="index")
     lams = shares.index.to_numpy(float)
     lam_axis(ax, lams)

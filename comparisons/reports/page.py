@@ -18,9 +18,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from comparisons.failures import failure_lines, reason_of
-from comparisons.machine import versions
 from comparisons.plots.style import paper_style
-from comparisons.run_folder import FIGURES, REPORT, RunFolder, read_run
+from comparisons.run_folder import FIGURES, REPORT, RunFolder, read_run, versions
 from comparisons.text import number, plain
 
 

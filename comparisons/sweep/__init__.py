@@ -18,8 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from comparisons.failures import failure_lines, reason_of
-from comparisons.machine import cpu
-from comparisons.run_folder import RunFolder
+from comparisons.run_folder import RunFolder, cpu
 from comparisons.sweep.backends import Finished, Task, cluster_client, on_cluster, on_cores
 from comparisons.terminal import progress_bar, remark
 from comparisons.text import builtin

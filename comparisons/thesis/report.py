@@ -11,13 +11,12 @@ from comparisons.plots.style import BANDS
 from comparisons.reports.page import Block, Chart, Heading, Section, Table, write_page
 from comparisons.run_folder import RunFolder
 from comparisons.text import number
-from comparisons.thesis import result_figures as drawn
-from comparisons.thesis import setup_figures as setup
+from comparisons.thesis import figures
 from comparisons.thesis.conclusions import Conclusion
 from comparisons.thesis.design import NAMES, RATE_FACTORS, TRAINING_SET_SIZE
 from comparisons.thesis.estimates import Estimate, last_crossing, mean
-from comparisons.thesis.measures import GAMES
 from comparisons.thesis.results import Results, where
+from comparisons.thesis.tasks import GAMES
 from comparisons.tournaments import GAMES_PER_MATCH
 
 
@@ -117,29 +116,29 @@ def _setup(results: Results) -> Iterator[Block]:
         "cells are inferred from the thesis's text. Beside it, p* with end cost: its greedy "
         "path in bold, and samples."
     )
-    yield _chart(1, "game", caption, setup.game_figure, results)
-    yield _chart(2, "basis", "The nine radial basis functions on the cells.", setup.basis_figure)
-    yield _chart(3, "vision", "What each hunter sees from its start.", setup.vision_figure)
+    yield _chart(1, "game", caption, figures.game_figure, results)
+    yield _chart(2, "basis", "The nine radial basis functions on the cells.", figures.basis_figure)
+    yield _chart(3, "vision", "What each hunter sees from its start.", figures.vision_figure)
 
 
 def _learning(results: Results) -> Iterator[Block]:
     caption = "The size of the update of θ at each iteration. Each line is one seed."
-    yield _chart(4, "convergence", caption, drawn.convergence_figure, results)
+    yield _chart(4, "convergence", caption, figures.convergence_figure, results)
     caption = "The share of moves that end on prey while CE learns with path cost, a line a seed. "
     caption += "No prey is within one move, so 0.75 is the most possible."
-    yield _chart(5, "prey", caption, drawn.prey_figure, results)
+    yield _chart(5, "prey", caption, figures.prey_figure, results)
 
 
 def _control(results: Results, control: str, first: int) -> Iterator[Block]:
     action = "joint move" if control == "centralized" else "move of one hunter (for p*, given "
     action += "the moves of the hunters before it)" * (control != "centralized")
     caption = f"How deterministic the policies are. An action is a {action}. {BANDS}"
-    yield _chart(first, f"{control}-actions", caption, drawn.probability_figure, results, control)
+    yield _chart(first, f"{control}-actions", caption, figures.probability_figure, results, control)
     caption = f"Rewards. The dotted lines are the best reward along the greedy path. {BANDS}"
-    yield _chart(first + 1, f"{control}-rewards", caption, drawn.reward_figure, results, control)
+    yield _chart(first + 1, f"{control}-rewards", caption, figures.reward_figure, results, control)
     caption = "The share of policies whose greedy path catches the stag (payoff), a hare (risk) "
     caption += "or nothing. Left of the vertical line p* is payoff; right of it, risk."
-    yield _chart(first + 2, f"{control}-regimes", caption, drawn.regime_figure, results, control)
+    yield _chart(first + 2, f"{control}-regimes", caption, figures.regime_figure, results, control)
 
 
 def _tournament(results: Results) -> Iterator[Block]:
@@ -149,12 +148,12 @@ def _tournament(results: Results) -> Iterator[Block]:
         "each game anew for the team's reward, with full sight, and plays fewer matches. It gives "
         "up reward to save control cost, so at large λ a learned policy can earn more."
     )
-    yield _chart(12, "tournament", caption, drawn.tournament_figure, results)
+    yield _chart(12, "tournament", caption, figures.tournament_figure, results)
     caption = (
         "The tournament with path cost: rewards, and how often a stag is caught. A set of games "
         f"is {TRAINING_SET_SIZE} from the tournament's generator, drawn apart from those played."
     )
-    yield _chart(13, "stags", caption, drawn.stag_figure, results)
+    yield _chart(13, "stags", caption, figures.stag_figure, results)
     caption = (
         "The tournament with path cost: rewards with 95% intervals, and shares of matches won. "
         "The thesis has a reward of 1.5 to 2 at "
@@ -184,18 +183,18 @@ def _beyond(results: Results) -> Iterator[Block]:
             "REINFORCE and CE on the right, and no bound on the left. The natural learner has "
             f"richer features, and {results.design.side_seeds} seeds."
         )
-        yield _chart(count, f"{control}-kl", caption, drawn.kl_figure, results, control)
+        yield _chart(count, f"{control}-kl", caption, figures.kl_figure, results, control)
     yield Table(_reverse_kls(results), "Mean reverse KL in nats, with its 95% interval.", True)
     caption = (
         "The learned weights with path cost, averaged over seeds. Centralized: the logit of both "
         "hunters standing on a cell, less its mean. Distributed: the weight of a hare at each "
         "place around the cell moved to, which is the centre; a stag counts double."
     )
-    yield _chart(16, "weights", caption, setup.weights_figure, results)
+    yield _chart(16, "weights", caption, figures.weights_figure, results)
     caption = "The share of policies in the payoff regime, by multiple of the learning rate."
-    yield _chart(17, "learning-rates", caption, drawn.rate_figure, results, "payoff")
+    yield _chart(17, "learning-rates", caption, figures.rate_figure, results, "payoff")
     caption = "The mean reverse KL, by multiple of the learning rate."
-    yield _chart(18, "learning-rates-kl", caption, drawn.rate_figure, results, "reverse_kl")
+    yield _chart(18, "learning-rates-kl", caption, figures.rate_figure, results, "reverse_kl")
 
 
 def _reverse_kls(results: Results) -> pd.DataFrame:

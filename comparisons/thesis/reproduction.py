@@ -49,9 +49,8 @@ def report_thesis(
     """Write the tables and the report from the results of both sweeps, by task. Nothing is run."""
     results = gathered(design, finished)
     conclusions = judged(results)
-    for name, table in (
-        saved_tables(finished) | {"conclusions": checks_table(conclusions)}
-    ).items():
+    tables = saved_tables(finished) | {"conclusions": checks_table(conclusions)}
+    for name, table in tables.items():
         folder.write_table(f"{name}.csv", table)
     write_report(results, conclusions, folder)
     return conclusions

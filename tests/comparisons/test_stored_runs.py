@@ -16,7 +16,7 @@ from comparisons import compare, load_results, methods
 from comparisons.cli import app
 from comparisons.comparing import report as comparison_report
 from comparisons.comparing import request, tasks
-from comparisons.machine import cpu, versions
+from comparisons.run_folder import cpu, versions
 from klcontrol import StagHunt
 from policy_gradient import LearnedPolicy
 
@@ -245,7 +245,7 @@ def test_a_released_reproduction_opens_whole(released):
 
 @pytest.mark.usefixtures("no_figures")
 def test_a_figure_that_raises_costs_a_reproduction_only_that_figure(released, monkeypatch):
-    monkeypatch.setattr("comparisons.thesis.result_figures.tournament_figure", boom)
+    monkeypatch.setattr("comparisons.thesis.figures.tournament_figure", boom)
     result = run("report", folder := released / "reproduce" / "thesis")
     assert result.exit_code == 3
     assert "the figure 12-tournament under “The tournament” failed: Arithmetic" in result.stderr

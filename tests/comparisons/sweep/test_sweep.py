@@ -16,8 +16,7 @@ import pytest
 import sweep_tasks
 from sweep_tasks import callers, draw, toy_tasks, wait_until
 
-from comparisons.machine import cpu
-from comparisons.run_folder import FORMAT_VERSION, default_folder, open_run, read_run
+from comparisons.run_folder import FORMAT_VERSION, cpu, default_folder, open_run, read_run
 from comparisons.sweep import SweepOptions, root_seed, run_sweep, task_seed
 
 SETTINGS = {"command": "toy"}

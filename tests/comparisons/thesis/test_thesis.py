@@ -10,7 +10,7 @@ from comparisons.cli import app
 from comparisons.thesis import Design
 from comparisons.thesis.conclusions import Check, Conclusion
 from comparisons.thesis.estimates import Estimate, last_crossing, mean, share, share_by_seed
-from comparisons.thesis.measures import thesis_measures
+from comparisons.thesis.tasks import thesis_measures
 from klcontrol import StagHunt, as_policy, passive_policy
 from policy_gradient import train
 
