@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 from comparisons.comparing.tasks import (
@@ -160,15 +161,12 @@ class Request:
 
     def policy_tasks(self, reported: bool) -> dict[str, Task]:
         """Return the tasks that score the user's own policies."""
-        return {
-            row_key(name, lam, 0): partial(
-                score_row,
-                *(policy, self.problem, lam, task_seed(self.root, name, lam, 0), self.budget),
-                pictured=reported and lam in self.pictured_lams,
-            )
-            for lam in self.lams
-            for name, policy in self.policies.items()
-        }
+        tasks = dict[str, Task]()
+        for lam, (name, policy) in product(self.lams, self.policies.items()):
+            rng, drawn = task_seed(self.root, name, lam, 0), reported and lam in self.pictured_lams
+            score = partial(score_row, policy, self.problem, lam, rng, self.budget)
+            tasks[row_key(name, lam, 0)] = partial(score, pictured=drawn)
+        return tasks
 
     def warm_up(self, reported: bool) -> None:
         """Run the same methods briefly on a small game, which compiles their kernels."""

@@ -91,7 +91,7 @@ def _tables(rows: Sequence[Row]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFra
     """The trained policies, p*, and the matches."""
     optimum = [row for row in rows if row["study"] == "optimum" and "regime" in row]
     best = {(row["cost"], row["lam"]): row["regime"] for row in optimum}
-    trained = [
+    trained: list[Row] = [
         row | {"optimal_regime": best.get((row["cost"], row["lam"]))}
         for row in rows
         if "train_rng" in row
