@@ -15,7 +15,7 @@ from inference.support.arrays import weighted
 from klcontrol.encoding.builder import Encoding
 from klcontrol.model.reach import Reach, explore
 from klcontrol.policies.chains import ChainPolicy
-from klcontrol.solvers.catches import chain_catch_chance
+from klcontrol.solvers.exact.catches import chain_catch_chance
 from klcontrol.solvers.exact.solution import ExactSolution
 
 

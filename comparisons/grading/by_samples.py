@@ -43,7 +43,7 @@ from klcontrol.policies.protocol import (
     of_moves,
 )
 from klcontrol.policies.rollout import Transition
-from klcontrol.solvers.catches import share_with_error
+from klcontrol.solvers.exact.catches import share_with_error
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
 _TERMS_PER_SAMPLE = 20_000  # of p*'s conditionals, in each direction

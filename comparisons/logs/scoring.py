@@ -31,7 +31,7 @@ from inference.support.arrays import Bools, Floats, Ints, Rng, row_keys
 from inference.support.display import Summarised
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem, checked_lam, checked_problem
-from klcontrol.solvers.catches import share_with_error
+from klcontrol.solvers.exact.catches import share_with_error
 from klcontrol.solvers.solution import Solution
 
 # Logs drawn from p* to measure ``marginal_noise_sd``, which twenty give to about a sixth.

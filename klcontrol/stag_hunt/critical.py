@@ -11,7 +11,7 @@ import numpy as np
 from inference.support.limits import Limits
 from klcontrol.model.problem import LAM_RANGE, checked_lam
 from klcontrol.model.regime import CERTIFIED, UNCERTIFIED
-from klcontrol.solvers.catches import optimal_catch_chance
+from klcontrol.solvers.exact.catches import optimal_catch_chance
 from klcontrol.solvers.exact.policy import OptimalPolicy, shared_plan
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.regimes import find_regime

@@ -15,7 +15,7 @@ from klcontrol.policies.chains import ChainPolicy
 from klcontrol.policies.protocol import TrajectoryDistribution
 from klcontrol.solvers.bp.coordinated import CoordinatedPolicy
 from klcontrol.solvers.bp.schedule import Schedule, propagate
-from klcontrol.solvers.catches import chain_catch_chance, share_with_error
+from klcontrol.solvers.exact.catches import chain_catch_chance, share_with_error
 from klcontrol.solvers.graph_solution import GraphSolution
 from klcontrol.solvers.solution import Options
 

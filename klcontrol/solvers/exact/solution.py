@@ -7,7 +7,7 @@ import numpy as np
 
 from inference.support.arrays import Floats, Ints, read_only
 from klcontrol.model.problem import Problem
-from klcontrol.solvers.catches import optimal_catch_chance
+from klcontrol.solvers.exact.catches import optimal_catch_chance
 from klcontrol.solvers.exact.policy import OptimalPolicy, SharedPlan, shared_plan
 from klcontrol.solvers.graph_solution import GraphSolution
 from klcontrol.solvers.solution import Options
