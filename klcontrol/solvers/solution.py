@@ -38,6 +38,10 @@ class Solution(Summarised, ABC):
 
     Attributes
     ----------
+    problem, lam, method
+        What was solved, at which λ, and by which method of ``solve``.
+    log_z
+        The log of Z = E_q[exp(r / λ)].
     exact
         False for BP, whose ``log_z``, ``cost`` and its parts are Bethe estimates. What its policy
         really costs comes from ``comparisons.evaluate``.
@@ -197,9 +201,10 @@ class Solution(Summarised, ABC):
         )
 
     def _rows(self) -> dict[str, str]:
-        about = "" if self.exact else f" ({self.log_z_kind})"
-        numbers = ("log_z", "cost", "expected_reward", "control_cost")
-        rows = {name: f"{getattr(self, name):.10g}{about}" for name in numbers}
+        rows = {}
+        for name in ("log_z", "cost", "expected_reward", "control_cost"):
+            kind = self.log_z_kind if name == "log_z" else "estimate"
+            rows[name] = f"{getattr(self, name):.10g}" + ("" if self.exact else f" ({kind})")
         if self._regime is not None:
             error = f" ± {self.stag_probability_se:.2g}" if self.stag_probability_se else ""
             rows["regime"] = regime_text(self.regime, self.regime_rule, self.regime_tie)
