@@ -32,14 +32,18 @@ def check_not_hidden(*packages: str) -> None:
             ) from None
 
 
-def load_on_use(package: dict[str, Any]) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """Return a ``__getattr__`` and a ``__dir__`` for the package with these globals.
+def load_on_use(
+    package: dict[str, Any],
+) -> tuple[list[str], Callable[[str], Any], Callable[[], Any]]:
+    """Return ``__all__``, ``__getattr__`` and ``__dir__`` for the package with these globals.
 
-    A public name is imported on first use, as the package's source does under ``TYPE_CHECKING``.
+    A name is public if the source imports it as itself (``import x as x``). It loads on first use.
     """
     nodes = ast.walk(ast.parse(package["__loader__"].get_source(package["__name__"])))
     imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
-    homes = {alias.name: str(node.module) for node in imports for alias in node.names}
+    homes = {
+        name.asname: str(node.module) for node in imports for name in node.names if name.asname
+    }
 
     def load(name: str) -> Any:
         if name not in homes:
@@ -50,4 +54,4 @@ def load_on_use(package: dict[str, Any]) -> tuple[Callable[[str], Any], Callable
             check_not_hidden(*PACKAGES)
             raise
 
-    return load, lambda: package["__all__"]
+    return sorted(homes), load, homes.keys

@@ -46,7 +46,10 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            extensions: [griffe_inherited_docstrings, docs/site/shared_parameters.py]
+            extensions:
+              - griffe_inherited_docstrings
+              - docs/site/public_names.py
+              - docs/site/shared_parameters.py
             filters: ["!^_", "^__call__$", "!^lay_out$"]
             inherited_members: true
             merge_init_into_class: true

@@ -10,49 +10,28 @@ from _klcontrol_packages import check_not_hidden, load_on_use
 check_not_hidden("inference", "klcontrol")
 
 if TYPE_CHECKING:
-    from comparisons.bp_study import reproduce_bp
-    from comparisons.comparing.run import compare
-    from comparisons.floors.classes import Floor, floor
-    from comparisons.grading.diagnosis import Diagnosis, diagnose
-    from comparisons.grading.occupancy import occupancy_of
-    from comparisons.grading.score import Score
-    from comparisons.grading.scoring import evaluate
-    from comparisons.logs.reading import read_log, write_log
-    from comparisons.logs.scoring import LogScore, evaluate_log
-    from comparisons.plots.animation import animate_hunt
-    from comparisons.plots.comparison import plot_comparison
-    from comparisons.plots.grid import plot_game, plot_trajectories
-    from comparisons.plots.occupancy import plot_occupancy
-    from comparisons.stored_runs import load_results
-    from comparisons.sweep import SweepOptions
-    from comparisons.thesis import reproduce_thesis
-    from comparisons.tournaments import tournament, tournament_game
-
-__all__ = [
-    "Diagnosis",
-    "Floor",
-    "LogScore",
-    "Score",
-    "SweepOptions",
-    "animate_hunt",
-    "compare",
-    "diagnose",
-    "evaluate",
-    "evaluate_log",
-    "floor",
-    "load_results",
-    "occupancy_of",
-    "plot_comparison",
-    "plot_game",
-    "plot_occupancy",
-    "plot_trajectories",
-    "read_log",
-    "reproduce_bp",
-    "reproduce_thesis",
-    "tournament",
-    "tournament_game",
-    "write_log",
-]
-
-if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
-    __getattr__, __dir__ = load_on_use(globals())
+    from comparisons.bp_study import reproduce_bp as reproduce_bp
+    from comparisons.comparing.run import compare as compare
+    from comparisons.floors.classes import Floor as Floor
+    from comparisons.floors.classes import floor as floor
+    from comparisons.grading.diagnosis import Diagnosis as Diagnosis
+    from comparisons.grading.diagnosis import diagnose as diagnose
+    from comparisons.grading.occupancy import occupancy_of as occupancy_of
+    from comparisons.grading.score import Score as Score
+    from comparisons.grading.scoring import evaluate as evaluate
+    from comparisons.logs.reading import read_log as read_log
+    from comparisons.logs.reading import write_log as write_log
+    from comparisons.logs.scoring import LogScore as LogScore
+    from comparisons.logs.scoring import evaluate_log as evaluate_log
+    from comparisons.plots.animation import animate_hunt as animate_hunt
+    from comparisons.plots.comparison import plot_comparison as plot_comparison
+    from comparisons.plots.grid import plot_game as plot_game
+    from comparisons.plots.grid import plot_trajectories as plot_trajectories
+    from comparisons.plots.occupancy import plot_occupancy as plot_occupancy
+    from comparisons.stored_runs import load_results as load_results
+    from comparisons.sweep import SweepOptions as SweepOptions
+    from comparisons.thesis import reproduce_thesis as reproduce_thesis
+    from comparisons.tournaments import tournament as tournament
+    from comparisons.tournaments import tournament_game as tournament_game
+else:  # so that a type checker still catches a misspelt name
+    __all__, __getattr__, __dir__ = load_on_use(globals())

@@ -10,52 +10,31 @@ from _klcontrol_packages import check_not_hidden, load_on_use
 check_not_hidden("inference")
 
 if TYPE_CHECKING:
-    from inference.support.errors import TooLargeError, ZeroWeightError
-    from klcontrol.encoding.builder import factor_graph, time_layout
-    from klcontrol.environment.observations import control_penalty, observation_policy
-    from klcontrol.model.problem import Problem
-    from klcontrol.model.regime import Regime
-    from klcontrol.model.rewards import Forbidden, QuorumReward, StateReward, TableReward
-    from klcontrol.policies.adapters import as_policy
-    from klcontrol.policies.chains import passive_policy
-    from klcontrol.policies.protocol import Policy, TrajectoryDistribution
-    from klcontrol.solvers.exact.planning import Plan, plan
-    from klcontrol.solvers.solution import Solution
-    from klcontrol.solvers.solving import solve
-    from klcontrol.stag_hunt.critical import CriticalLambda, critical_lambda
-    from klcontrol.stag_hunt.files import presets
-    from klcontrol.stag_hunt.game import StagHunt
-    from klcontrol.stag_hunt.grid import MOVES
-    from klcontrol.stag_hunt.regimes import find_regime
-
-__all__ = [
-    "MOVES",
-    "CriticalLambda",
-    "Forbidden",
-    "Plan",
-    "Policy",
-    "Problem",
-    "QuorumReward",
-    "Regime",
-    "Solution",
-    "StagHunt",
-    "StateReward",
-    "TableReward",
-    "TooLargeError",
-    "TrajectoryDistribution",
-    "ZeroWeightError",
-    "as_policy",
-    "control_penalty",
-    "critical_lambda",
-    "factor_graph",
-    "find_regime",
-    "observation_policy",
-    "passive_policy",
-    "plan",
-    "presets",
-    "solve",
-    "time_layout",
-]
-
-if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
-    __getattr__, __dir__ = load_on_use(globals())
+    from inference.support.errors import TooLargeError as TooLargeError
+    from inference.support.errors import ZeroWeightError as ZeroWeightError
+    from klcontrol.encoding.builder import factor_graph as factor_graph
+    from klcontrol.encoding.builder import time_layout as time_layout
+    from klcontrol.environment.observations import control_penalty as control_penalty
+    from klcontrol.environment.observations import observation_policy as observation_policy
+    from klcontrol.model.problem import Problem as Problem
+    from klcontrol.model.regime import Regime as Regime
+    from klcontrol.model.rewards import Forbidden as Forbidden
+    from klcontrol.model.rewards import QuorumReward as QuorumReward
+    from klcontrol.model.rewards import StateReward as StateReward
+    from klcontrol.model.rewards import TableReward as TableReward
+    from klcontrol.policies.adapters import as_policy as as_policy
+    from klcontrol.policies.chains import passive_policy as passive_policy
+    from klcontrol.policies.protocol import Policy as Policy
+    from klcontrol.policies.protocol import TrajectoryDistribution as TrajectoryDistribution
+    from klcontrol.solvers.exact.planning import Plan as Plan
+    from klcontrol.solvers.exact.planning import plan as plan
+    from klcontrol.solvers.solution import Solution as Solution
+    from klcontrol.solvers.solving import solve as solve
+    from klcontrol.stag_hunt.critical import CriticalLambda as CriticalLambda
+    from klcontrol.stag_hunt.critical import critical_lambda as critical_lambda
+    from klcontrol.stag_hunt.files import presets as presets
+    from klcontrol.stag_hunt.game import StagHunt as StagHunt
+    from klcontrol.stag_hunt.grid import MOVES as MOVES
+    from klcontrol.stag_hunt.regimes import find_regime as find_regime
+else:  # so that a type checker still catches a misspelt name
+    __all__, __getattr__, __dir__ = load_on_use(globals())

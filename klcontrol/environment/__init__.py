@@ -1,18 +1,12 @@
 """The stag hunt for other libraries' learners. Only the environment itself needs PettingZoo."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from klcontrol.environment.observations import control_penalty, observation_policy
+from _klcontrol_packages import load_on_use
 
 if TYPE_CHECKING:
-    from klcontrol.environment.parallel import StagHuntEnv
-
-__all__ = ["StagHuntEnv", "control_penalty", "observation_policy"]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "StagHuntEnv":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from klcontrol.environment.parallel import StagHuntEnv
-
-    return StagHuntEnv
+    from klcontrol.environment.observations import control_penalty as control_penalty
+    from klcontrol.environment.observations import observation_policy as observation_policy
+    from klcontrol.environment.parallel import StagHuntEnv as StagHuntEnv
+else:
+    __all__, __getattr__, __dir__ = load_on_use(globals())
