@@ -120,7 +120,7 @@ def _tables(folder: RunFolder) -> dict[str, pd.DataFrame]:
         case "reproduce thesis":
             from comparisons.thesis.results import saved_tables
         case _:
-            from comparisons.bp_study.reproduction import saved_tables
+            from comparisons.bp_study import saved_tables
     tables = saved_tables(_finished(folder))
     return {name: table.assign(version=folder.version) for name, table in tables.items()}
 
@@ -133,9 +133,9 @@ def _design(kind: Any, folder: RunFolder) -> Any:
 
 def _rebuild_part(path: Path) -> None:
     from comparisons import bp_study, thesis
-    from comparisons.bp_study.reproduction import report_bp
+    from comparisons.bp_study import report_bp
     from comparisons.reports.page import Section, Table, write_page
-    from comparisons.thesis.reproduction import grown, report_thesis
+    from comparisons.thesis import grown, report_thesis
 
     with reopen_run(path) as folder:
         try:

@@ -19,7 +19,7 @@ from klcontrol.policies.adapters import adapted
 from klcontrol.policies.protocol import draw
 from klcontrol.policies.rollout import Decision, paths_of, roll_out
 from policy_gradient import Fit, LearnedPolicy
-from policy_gradient.features.terms import Terms
+from policy_gradient.features.base import Terms
 from policy_gradient.features.thesis import WindowFeatures
 
 if TYPE_CHECKING:

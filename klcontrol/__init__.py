@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from klcontrol.environment.observations import control_penalty as control_penalty
     from klcontrol.environment.observations import observation_policy as observation_policy
     from klcontrol.model.problem import Problem as Problem
-    from klcontrol.model.regime import Regime as Regime
+    from klcontrol.model.problem import Regime as Regime
     from klcontrol.model.rewards import Forbidden as Forbidden
     from klcontrol.model.rewards import QuorumReward as QuorumReward
     from klcontrol.model.rewards import StateReward as StateReward

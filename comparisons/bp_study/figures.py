@@ -30,7 +30,7 @@ from comparisons.plots.style import (
 )
 from comparisons.text import number
 from klcontrol import StagHunt
-from klcontrol.model.regime import UNCERTIFIED
+from klcontrol.model.problem import UNCERTIFIED
 from policy_gradient import METHODS as LEARNERS
 
 _EXACT, _BP = method_colors()["exact"], method_colors()["bp"]

@@ -23,7 +23,7 @@ from comparisons.reports.page import Block, Chart, Section, Table, write_page
 from comparisons.run_folder import RunFolder
 from comparisons.text import number
 from comparisons.thesis.estimates import Estimate, mean
-from klcontrol.model.regime import UNCERTIFIED
+from klcontrol.model.problem import UNCERTIFIED
 
 _BANDS = "Lines are means over the layouts, and bands hold the middle 80% of them."
 _NEAR_ONE = (0.5, 2.0)  # the λ that count as near 1

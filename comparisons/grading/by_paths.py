@@ -8,7 +8,7 @@ from comparisons.grading.score import MISSING, Measure, Measures, exact_measures
 from inference.support.arrays import Floats, weighted
 from inference.support.logspace import log_sum
 from klcontrol.model.problem import Problem
-from klcontrol.policies.all_paths import joint_paths, own_paths
+from klcontrol.policies.greedy import joint_paths, own_paths
 from klcontrol.policies.protocol import TrajectoryDistribution
 from klcontrol.solvers.solution import Solution
 

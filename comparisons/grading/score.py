@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from inference.support.arrays import Floats, Ints
 from inference.support.display import Summarised
-from klcontrol.model.regime import regime_text
+from klcontrol.model.problem import regime_text
 
 EXACT, ESTIMATE, LOWER_BOUND, UNAVAILABLE = "exact", "estimate", "lower bound", "unavailable"
 

@@ -15,7 +15,7 @@ from inference.support.arrays import Floats, Ints, batches, read_only
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits, format_bytes
 from klcontrol.model.problem import Problem
-from klcontrol.policies.move_tables import plain_numbers
+from klcontrol.policies.adapters import plain_numbers
 
 _OPTIONAL = ("log_prob", "probabilities")
 _MEMORY_PER_BYTE = 12  # peak memory of reading, for each byte of an unpacked file

@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from inference.support.arrays import Floats, Ints, log_of
 from klcontrol.model.problem import checked_lam
-from klcontrol.policies.adapters import SUM_TOLERANCE
-from klcontrol.policies.move_tables import merge_blocked, plain_numbers
+from klcontrol.policies.adapters import SUM_TOLERANCE, merge_blocked, plain_numbers
 from klcontrol.policies.protocol import of_moves
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES

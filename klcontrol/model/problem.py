@@ -9,6 +9,7 @@ import math
 import uuid
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -21,14 +22,33 @@ from inference.support.errors import TooLargeError
 from inference.support.inputs import as_array, as_label, label_key, listed
 from klcontrol.model.dynamics import Dynamics, Passive, stack
 from klcontrol.model.payoffs import Payoffs
-from klcontrol.model.regime import Regime
 from klcontrol.model.rewards import Reward
 from klcontrol.model.terms import Terms
 
+CERTIFIED, UNCERTIFIED = "joint move", "joint move, not certified"
 MAX_HORIZON = 10_000
 MAX_AGENTS = 100_000
 LAM_RANGE = (1e-6, 1e9)
 NO_FEASIBLE_PATH = "the problem has no feasible path: every path enters a forbidden state"
+
+
+@dataclass(frozen=True, eq=False)
+class Regime:
+    """A label, the rule that chose the moves, and the path of states (T+1, M) that they gave.
+
+    ``rule`` says "not certified" where a move is only the most probable that was found.
+    ``tie`` says that another way through tied moves gives another label.
+    """
+
+    label: str
+    rule: str
+    tie: bool
+    path: Ints
+
+
+def regime_text(label: str | None, rule: str | None, tie: bool | None) -> str:
+    """Write a label with how it came about."""
+    return f"{label} (rule: {rule}{', decided by a tie' if tie else ''})"
 
 
 def checked_lam(lam: object) -> float:

@@ -1,7 +1,8 @@
 """Greedy paths: at each step, a distribution's most probable joint move given the path so far.
 
 Several *probes* are followed at once. They differ in how they break ties: ``ranks`` is (probe,
-agent, move), as in ``move_search``. Paths are (probe, T+1, agent).
+agent, move), as in ``move_search``. Paths are (probe, T+1, agent). A distribution that can only be
+asked about whole trajectories is asked about every one that q can take.
 """
 
 import math
@@ -15,7 +16,6 @@ from inference.support.arrays import Floats, Ints, batches
 from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem
 from klcontrol.model.reach import Reach
-from klcontrol.policies.all_paths import joint_paths, own_paths
 from klcontrol.policies.move_search import Found, best_listed, best_move, tied
 from klcontrol.policies.protocol import (
     Policy,
@@ -27,6 +27,7 @@ from klcontrol.policies.protocol import (
 )
 from klcontrol.policies.rollout import Decision, paths_of, roll_out
 
+_MAX_LISTED_MOVES = 2**25  # paths × steps × agents; some seconds of log_prob
 # What the search for one joint move may spend, before it settles for an uncertified one.
 _MAX_DECISIONS = 2000  # calls of a policy that is asked agent by agent
 _MAX_MIXTURE_BOUNDS = 5000  # bounds on a mixture, which are cheaper
@@ -199,3 +200,26 @@ def _sampled(policy: TrajectoryDistribution) -> tuple[Ints, Floats]:
     rows = next(batches(policy.affordable_samples, problem.horizon * problem.n_agents))
     paths = policy.sample_states(rows.stop, np.random.default_rng(0))
     return problem.passive.moves_between(paths[:, :-1], paths[:, 1:])[0], np.zeros(len(paths))
+
+
+def own_paths(problem: Problem) -> list[Ints]:
+    """Each agent's paths, (path, T+1). The list is empty if their combinations are too many."""
+    paths = [np.array([[start]]) for start in problem.starts]
+    for _ in range(problem.horizon):
+        for agent, own in enumerate(paths):
+            states = np.tile(problem.starts, (len(own), 1))
+            states[:, agent] = own[:, -1]
+            targets, log_passive = problem.passive.moves(states)
+            rows, moves = np.nonzero(log_passive[:, agent] > -np.inf)
+            paths[agent] = np.column_stack([own[rows], targets[rows, agent, moves]])
+            if math.prod(map(len, paths)) * problem.horizon * len(paths) > _MAX_LISTED_MOVES:
+                return []
+    return paths
+
+
+def joint_paths(paths: list[Ints], rows: slice = slice(None)) -> Ints:
+    """These ``rows`` of all combinations of ``own_paths``, agent 0 slowest: (path, T+1, agent)."""
+    sizes = np.array([len(own) for own in paths])
+    numbers, strides = np.arange(*rows.indices(sizes.prod())), sizes.prod() // sizes.cumprod()
+    picks = numbers // strides[:, None] % sizes[:, None]
+    return np.stack([own[pick] for own, pick in zip(paths, picks, strict=True)], axis=2)

@@ -13,8 +13,7 @@ from inference.approximate.loopy import check_settings
 from inference.support.arrays import Floats, Ints, Rng, checked_count, read_only
 from inference.support.display import Summarised
 from inference.support.limits import Limits
-from klcontrol.model.problem import Problem
-from klcontrol.model.regime import Regime, regime_text
+from klcontrol.model.problem import Problem, Regime, regime_text
 from klcontrol.policies.protocol import TrajectoryDistribution
 
 

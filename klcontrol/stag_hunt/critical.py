@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from inference.support.limits import Limits
-from klcontrol.model.problem import LAM_RANGE, checked_lam
-from klcontrol.model.regime import CERTIFIED, UNCERTIFIED
+from klcontrol.model.problem import CERTIFIED, LAM_RANGE, UNCERTIFIED, checked_lam
 from klcontrol.solvers.exact.catches import optimal_catch_chance
 from klcontrol.solvers.exact.policy import OptimalPolicy, shared_plan
 from klcontrol.stag_hunt.game import StagHunt

@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from inference.support.arrays import Bools, Ints, Rng, checked_count, read_only
 from inference.support.errors import check_limit
 from inference.support.files import atomic_write
-from klcontrol.model.problem import MAX_AGENTS, Problem
-from klcontrol.model.regime import Regime
+from klcontrol.model.problem import MAX_AGENTS, Problem, Regime
 from klcontrol.model.rewards import QuorumReward, StateReward
 from klcontrol.stag_hunt.files import CELL_AXES, checked_keys, find_game, read_keys, without_layout
 from klcontrol.stag_hunt.grid import MOVES, grid_walk

@@ -13,8 +13,7 @@ from functools import partial
 import numpy as np
 
 from inference.support.arrays import Floats, Ints, read_only
-from klcontrol.model.problem import Problem
-from klcontrol.model.regime import CERTIFIED, UNCERTIFIED, Regime
+from klcontrol.model.problem import CERTIFIED, UNCERTIFIED, Problem, Regime
 from klcontrol.policies.greedy import follow_ties, greedy_paths
 from klcontrol.policies.protocol import Policy, TrajectoryDistribution, is_markov
 

@@ -12,8 +12,7 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel
 from klcontrol.model.joint_states import joint_sums
-from policy_gradient.features.base import N_MOVES, FeatureSet
-from policy_gradient.features.terms import Terms
+from policy_gradient.features.base import N_MOVES, FeatureSet, Terms
 
 
 class Actions(NamedTuple):

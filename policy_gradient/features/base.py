@@ -1,19 +1,27 @@
-"""What every feature set offers to policies and learners, and which games it takes."""
+"""What every feature set offers to policies and learners, and which games it takes.
+
+Features are sparse. A logit is a sum of a few *terms*, each an entry of one table of weights.
+"A hare two cells to the left" is a term. A feature set says which terms each action has, and how
+the table follows, linearly, from θ.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from inference.support.arrays import Floats, Ints, checked_count
+from inference.support.arrays import Floats, Ints, checked_count, offsets, ranges
+from inference.support.compiled import kernel
 from inference.support.errors import TooLargeError, check_limit
 from klcontrol.model.problem import Problem
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
-from policy_gradient.features.terms import Terms
 
+# Unsigned indices spare numba its check for negative ones.
+Indices: TypeAlias = NDArray[np.unsignedinteger[Any]]
 Vision: TypeAlias = int | tuple[int, int] | list[int]
 
 N_MOVES = len(MOVES)
@@ -22,6 +30,51 @@ MAX_WEIGHTS = 20_000_000  # over all time steps
 MAX_CENTRALIZED_HUNTERS = 4
 MAX_DISTRIBUTED_HUNTERS = 5000  # each looks for all the others
 _UNORDERED = ("hunters", "walls")
+
+
+class Terms(NamedTuple):
+    """Row ``k`` has the terms ``ids[start[k]:start[k + 1]]``."""
+
+    start: Ints
+    ids: Ints  # int32
+
+    def sums(self, table: Floats) -> Floats:
+        """Each row's total of ``table`` over its terms."""
+        totals = np.empty(len(self.start) - 1)
+        sum_rows(self.start, self.ids, table, totals)
+        return totals
+
+    def take(self, rows: Ints) -> "Terms":
+        """Keep these rows."""
+        first = self.start[rows]
+        sizes = self.start[rows + 1] - first
+        return Terms(offsets(sizes), self.ids[ranges(first, sizes)])
+
+    def matrix(self, n_terms: int) -> Any:
+        """How often each row has each term, as a scipy sparse matrix."""
+        from scipy.sparse import csr_array
+
+        shape = (len(self.start) - 1, n_terms)
+        return csr_array((np.ones(len(self.ids)), self.ids, self.start), shape)
+
+
+@kernel
+def sum_rows(start: Ints, ids: Ints, table: Floats, totals: Floats) -> None:
+    """``Terms.sums``, for kernels."""
+    for row in range(len(start) - 1):
+        total = 0.0
+        for k in range(np.uint64(start[row]), np.uint64(start[row + 1])):
+            total += table[np.uint32(ids[k])]
+        totals[row] = total
+
+
+@kernel
+def spread_rows(start: Ints, ids: Ints, amounts: Floats, table: Floats) -> None:
+    """Add each row's amount to ``table`` at its terms: the transpose of ``sum_rows``."""
+    for row in range(len(start) - 1):
+        amount = amounts[row]
+        for k in range(np.uint64(start[row]), np.uint64(start[row + 1])):
+            table[np.uint32(ids[k])] += amount
 
 
 def checked_game(game: object) -> StagHunt:

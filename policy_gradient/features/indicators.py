@@ -8,9 +8,8 @@ import numpy as np
 
 from inference.support.arrays import Ints
 from inference.support.compiled import kernel
-from policy_gradient.features.base import FeatureSet
+from policy_gradient.features.base import FeatureSet, Terms
 from policy_gradient.features.sight import HARE, HUNTER, STAG, moves_from, window_terms
-from policy_gradient.features.terms import Terms
 
 
 class OccupancyFeatures(FeatureSet):

@@ -7,7 +7,7 @@ from inference.support.arrays import Bools, Ints
 from inference.support.compiled import kernel
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import STEPS
-from policy_gradient.features.terms import Terms
+from policy_gradient.features.base import Terms
 
 HARE, STAG, HUNTER = range(3)
 

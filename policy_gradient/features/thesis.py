@@ -14,9 +14,15 @@ from inference.support.arrays import Floats, Ints, read_only
 from inference.support.compiled import kernel
 from klcontrol.model.problem import Problem
 from klcontrol.stag_hunt.game import StagHunt
-from policy_gradient.features.base import N_MOVES, FeatureSet, Vision, checked_game, checked_vision
+from policy_gradient.features.base import (
+    N_MOVES,
+    FeatureSet,
+    Terms,
+    Vision,
+    checked_game,
+    checked_vision,
+)
 from policy_gradient.features.sight import window_terms
-from policy_gradient.features.terms import Terms
 
 RBF_OVERLAP = 3.0  # the thesis gives none; this makes σ two thirds of the spacing
 

@@ -5,8 +5,7 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel
 from policy_gradient.features.actions import distinct_rows
-from policy_gradient.features.base import N_MOVES
-from policy_gradient.features.terms import Terms
+from policy_gradient.features.base import N_MOVES, Terms
 from policy_gradient.learners.regression import Rows
 from policy_gradient.rollouts.batch import Choices, Rollouts
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from inference.support.arrays import Floats, Ints, offsets
 from inference.support.compiled import kernel
-from policy_gradient.features.terms import Indices, Terms
+from policy_gradient.features.base import Indices, Terms
 
 
 class Rows(NamedTuple):

@@ -22,8 +22,7 @@ import numpy as np
 from numpy.random import Generator
 
 from inference.support.arrays import Floats
-from policy_gradient.features.base import N_MOVES, FeatureSet
-from policy_gradient.features.terms import spread_rows
+from policy_gradient.features.base import N_MOVES, FeatureSet, spread_rows
 from policy_gradient.learners.base import Learner, Settings
 from policy_gradient.rollouts.batch import BatchMeans, Rollouts, rollout_bytes
 from policy_gradient.rollouts.weighting import Weighting, weigh

@@ -10,8 +10,7 @@ from inference.support.compiled import kernel
 from inference.support.logspace import normalise_blocks
 from klcontrol.policies.rollout import Decision, Transition, roll_out
 from policy_gradient.features.actions import Actions, actions_in, distinct_rows
-from policy_gradient.features.base import N_MOVES, FeatureSet
-from policy_gradient.features.terms import Terms
+from policy_gradient.features.base import N_MOVES, FeatureSet, Terms
 from policy_gradient.rollouts.weighting import controller_rewards
 
 # Given the policy's log-probability of each action, returns log weights to draw from instead.

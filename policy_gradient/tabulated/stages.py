@@ -10,8 +10,7 @@ from numba.extending import intrinsic
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import subkernel
 from inference.support.logspace import exp_in_place, log_in_place
-from policy_gradient.features.base import N_MOVES
-from policy_gradient.features.terms import Indices
+from policy_gradient.features.base import N_MOVES, Indices
 
 _SCALE = 2.0**31  # a move is drawn with 31 random bits
 

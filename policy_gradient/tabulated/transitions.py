@@ -21,8 +21,7 @@ from klcontrol.model.joint_states import JointSpace
 from klcontrol.model.reach import explore
 from klcontrol.stag_hunt.game import StagHunt
 from policy_gradient.features.actions import distinct_rows
-from policy_gradient.features.base import N_MOVES, FeatureSet
-from policy_gradient.features.terms import Indices, Terms
+from policy_gradient.features.base import N_MOVES, FeatureSet, Indices, Terms
 from policy_gradient.rollouts.weighting import controller_rewards
 
 _CACHED_ENTRIES = 300_000

@@ -264,7 +264,7 @@ def test_a_reproduction_grows_and_outlives_a_failure(tmp_path, monkeypatch):
         return run("reproduce", "--out", tmp_path / out, *brief.split())
 
     monkeypatch.setattr(thesis_tasks, "GAMES_PER_MATCH", 2)
-    monkeypatch.setattr("comparisons.thesis.reproduction.write_report", lambda *_: None)
+    monkeypatch.setattr("comparisons.thesis.write_report", lambda *_: None)
     with monkeypatch.context() as patch:
         patch.setattr(methods, "train", train)
         failed = reproduce("grown", 1, 0.3)

@@ -12,8 +12,8 @@ from scipy.special import log_softmax
 
 from klcontrol import StagHunt
 from policy_gradient import LearnedPolicy, centralized_features, distributed_features
+from policy_gradient.features.base import Terms
 from policy_gradient.features.indicators import OccupancyFeatures, SightFeatures
-from policy_gradient.features.terms import Terms
 from policy_gradient.features.thesis import GridFeatures, WindowFeatures
 from policy_gradient.learners.advantages import hunter_rows
 from policy_gradient.learners.base import Settings
