@@ -32,18 +32,14 @@ def check_not_hidden(*packages: str) -> None:
             ) from None
 
 
-def load_on_use(
-    package: dict[str, Any],
-) -> tuple[list[str], Callable[[str], Any], Callable[[], Any]]:
+def load_on_use(package: dict[str, Any]) -> tuple[list[str], Callable[[str], Any], Any]:
     """Return ``__all__``, ``__getattr__`` and ``__dir__`` for the package with these globals.
 
     A name is public if the source imports it as itself (``import x as x``). It loads on first use.
     """
     nodes = ast.walk(ast.parse(package["__loader__"].get_source(package["__name__"])))
     imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
-    homes = {
-        name.asname: str(node.module) for node in imports for name in node.names if name.asname
-    }
+    homes = {one.asname: str(node.module) for node in imports for one in node.names if one.asname}
 
     def load(name: str) -> Any:
         if name not in homes:

@@ -137,5 +137,6 @@ def test_the_adapter_shows_what_the_environment_shows(batched):
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pettingzoo", None)
     monkeypatch.delitem(sys.modules, "klcontrol.environment.parallel")
+    monkeypatch.delattr("klcontrol.environment.StagHuntEnv")
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[env\]"'):
         _ = importlib.import_module("klcontrol.environment").StagHuntEnv
