@@ -28,6 +28,7 @@ from klcontrol.policies.protocol import (
 from klcontrol.policies.rollout import Decision, paths_of, roll_out
 
 _MAX_LISTED_MOVES = 2**25  # paths × steps × agents; some seconds of log_prob
+
 # What the search for one joint move may spend, before it settles for an uncertified one.
 _MAX_DECISIONS = 2000  # calls of a policy that is asked agent by agent
 _MAX_MIXTURE_BOUNDS = 5000  # bounds on a mixture, which are cheaper

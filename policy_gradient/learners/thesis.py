@@ -24,8 +24,7 @@ from numpy.random import Generator
 from inference.support.arrays import Floats
 from policy_gradient.features.base import N_MOVES, FeatureSet, spread_rows
 from policy_gradient.learners.base import Learner, Settings
-from policy_gradient.rollouts.batch import BatchMeans, Rollouts, rollout_bytes
-from policy_gradient.rollouts.weighting import Weighting, weigh
+from policy_gradient.rollouts.batch import BatchMeans, Rollouts, Weighting, rollout_bytes, weigh
 from policy_gradient.tabulated.gradient import BYTES_PER_ENTRY, TabulatedGradient
 from policy_gradient.tabulated.transitions import entry_bound
 

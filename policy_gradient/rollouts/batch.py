@@ -1,17 +1,21 @@
-"""Rollouts of any learned policy on any game. Those that share a joint state share its softmax."""
+"""Batches of rollouts of any learned policy on any game, and how their returns weigh them.
+
+Rollouts that share a joint state share its softmax.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import numba
 import numpy as np
 
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel
-from inference.support.logspace import normalise_blocks
+from inference.support.logspace import exp_in_place, normalise_blocks
+from klcontrol.model.payoffs import Earnings
 from klcontrol.policies.rollout import Decision, Transition, roll_out
 from policy_gradient.features.actions import Actions, actions_in, distinct_rows
 from policy_gradient.features.base import N_MOVES, FeatureSet, Terms
-from policy_gradient.rollouts.weighting import controller_rewards
 
 # Given the policy's log-probability of each action, returns log weights to draw from instead.
 BehaviourPolicy: TypeAlias = Callable[[Floats, Actions], Floats]
@@ -147,3 +151,64 @@ def _draw_actions(
                 action += move * block
                 moves[rollout, hunter], hunter = move, hunter + np.uint64(1)
             taken[controller, rollout] = action
+
+
+class Weighting(NamedTuple):
+    """A rollout weighs exp(return), or else return + ``baseline``, before normalising."""
+
+    exponential: bool
+    baseline: float = 0.0
+
+
+def controller_rewards(paid: Earnings, independent: bool, split: bool = False) -> Floats:
+    """(controller, state): the team's reward, or a hunter's own, or if ``split`` its share."""
+    return (paid.shares if split else paid.own).T if independent else paid.team[None]
+
+
+# These see finite numbers only, and may combine them in any order, so they are vectorised.
+_reduction: Callable[[Callable[[Floats], float]], Callable[[Floats], float]] = numba.njit(
+    no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath={"reassoc", "nnan", "nsz"}
+)
+
+
+@_reduction
+def largest(values: Floats) -> float:
+    """The maximum of finite numbers."""
+    peak: float = values[0]
+    for i in range(len(values)):
+        peak = values[i] if values[i] > peak else peak
+    return peak
+
+
+@_reduction
+def summed(values: Floats) -> float:
+    """The sum of finite numbers."""
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total
+
+
+@_reduction
+def absolute_sum(values: Floats) -> float:
+    """The sum of the magnitudes of finite numbers."""
+    total = 0.0
+    for i in range(len(values)):
+        total += abs(values[i])
+    return total
+
+
+@kernel
+def weigh(returns: Floats, exponential: bool, baseline: float) -> None:
+    """Turn returns (controller, rollout) into weights whose magnitudes sum to 1 in each row."""
+    for controller in range(len(returns)):
+        row = returns[controller]
+        shift = -largest(row) if exponential else baseline
+        for i in range(len(row)):
+            row[i] += shift
+        if exponential:
+            exp_in_place(row, len(row))
+        total = absolute_sum(row)
+        scale = 1 / total if total > 1e-300 else 0.0
+        for i in range(len(row)):
+            row[i] *= scale

@@ -11,8 +11,7 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel, subkernel
 from policy_gradient.features.base import N_MOVES, FeatureSet, Indices, spread_rows, sum_rows
-from policy_gradient.rollouts.batch import BatchMeans
-from policy_gradient.rollouts.weighting import Weighting, summed, weigh
+from policy_gradient.rollouts.batch import BatchMeans, Weighting, summed, weigh
 from policy_gradient.tabulated.stages import (
     Buffers,
     fill_random,

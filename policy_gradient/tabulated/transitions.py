@@ -22,7 +22,7 @@ from klcontrol.model.reach import explore
 from klcontrol.stag_hunt.game import StagHunt
 from policy_gradient.features.actions import distinct_rows
 from policy_gradient.features.base import N_MOVES, FeatureSet, Indices, Terms
-from policy_gradient.rollouts.weighting import controller_rewards
+from policy_gradient.rollouts.batch import controller_rewards
 
 _CACHED_ENTRIES = 300_000
 
