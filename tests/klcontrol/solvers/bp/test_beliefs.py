@@ -97,6 +97,7 @@ def test_a_run_that_is_cut_short_says_so():
     assert (solution.converged, solution.iterations) == (False, 2)
     assert "NOT CONVERGED" in repr(solution)
     assert "Bethe estimate" in str(solution)
+    assert str(solution).count("(estimate)") == 3  # the cost and its parts are not log Z
 
 
 def test_warm_starts_reach_the_same_point_in_fewer_rounds():
