@@ -4,6 +4,7 @@ The tables are made beforehand, so a peer's time is its own model building and i
 """
 
 import numpy as np
+from scipy import sparse
 
 
 def plain_tables(graph):
@@ -117,3 +118,30 @@ def pgmax_runner(graph):
         return lambda: np.asarray(run(start))
 
     return compiled
+
+
+def numpy_log_z(game, lam):
+    """The recursion that a user would write: the joint table, times exp(r/λ), through each axis.
+
+    One hunter gets SciPy's sparse product, and several get dense ones, which are then quicker.
+    """
+    n, hunters, moves = game.is_open.size, game.n_agents, game.dynamics
+    walk = sparse.csr_array((np.exp(moves.log_passive), moves.targets, moves.row_start), (n, n))
+    walk = walk if hunters == 1 else walk.toarray().T
+
+    def heads(cells):
+        return sum(cells.reshape(n, *[1] * axis) for axis in range(hunters))
+
+    reward = game.hare_reward * heads(game.has_hare.ravel().astype(np.int8))
+    for stag in np.flatnonzero(game.has_stag):
+        reward += game.stag_reward * (heads((np.arange(n) == stag).astype(np.int8)) >= game.quorum)
+    gain, table, log_z = np.exp(reward / lam).ravel(), np.ones(n**hunters), 0.0
+    for t in range(game.horizon):
+        if game.cost == "path" or t == 0:
+            table *= gain
+        for _ in range(hunters):
+            table = walk @ table if hunters == 1 else (table.reshape(n, -1).T @ walk).ravel()
+        peak = table.max()
+        table /= peak
+        log_z += np.log(peak)
+    return log_z + np.log(table.reshape([n] * hunters)[tuple(game.starts)])

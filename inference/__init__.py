@@ -2,7 +2,7 @@
 
 from inference.approximate.loopy import LoopyResult, loopy_bp
 from inference.exact.junction_tree import JunctionTreeResult, junction_tree
-from inference.exact.planning import EliminationPlan, plan_elimination
+from inference.exact.planning.plans import EliminationPlan, plan_elimination
 from inference.exchange.pgmpy_models import from_pgmpy, to_pgmpy
 from inference.exchange.uai import read_uai, write_uai
 from inference.exchange.views import draw_factor_graph, to_networkx

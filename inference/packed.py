@@ -82,15 +82,15 @@ def _keep_agreeing(
         first, arity = graph.scope_start[f], graph.scope_start[f + 1] - graph.scope_start[f]
         for entry in range(graph.weight_start[f + 1] - graph.weight_start[f]):
             rest, agrees = entry, True
-            for slot in range(arity - 1, -1, -1):
-                variable = graph.scopes[first + slot]
+            for member in range(arity - 1, -1, -1):
+                variable = graph.scopes[first + member]
                 if graph.sparse[f]:
-                    state = graph.entry_states[graph.entry_start[f] + entry * arity + slot]
+                    state = graph.entry_states[graph.entry_start[f] + entry * arity + member]
                 else:
                     rest, state = divmod(rest, graph.cardinalities[variable])
                 agrees = agrees and (observed[variable] < 0 or observed[variable] == state)
                 if listed[f]:
-                    states[written + slot] = state if observed[variable] < 0 else 0
+                    states[written + member] = state if observed[variable] < 0 else 0
             if agrees:
                 origins[kept] = graph.weight_start[f] + entry
                 kept += 1

@@ -34,8 +34,7 @@ from inference.support.arrays import Rng, checked_count
 from inference.support.errors import TooLargeError
 from klcontrol import Plan, Problem, StagHunt, TrajectoryDistribution
 from klcontrol.model.problem import listed_lams
-from klcontrol.model.reach import explore
-from klcontrol.solvers.exact.planning import plan_reach
+from klcontrol.solvers.exact.planning import choose_plan
 from klcontrol.stag_hunt.regimes import MAX_JOINT_HUNTERS
 
 DEFAULT_LAMS = tuple(step / 10 for step in range(1, 21))
@@ -105,7 +104,7 @@ class Request:
     def exact_plan(self) -> Plan | None:
         """The plan for p*, if one fits."""
         with suppress(TooLargeError):
-            if (chosen := plan_reach(explore(self.problem, self.budget.limits))).fits:
+            if (chosen := choose_plan(self.problem, self.budget.limits)).fits:
                 return chosen
         return None
 

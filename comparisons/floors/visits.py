@@ -23,12 +23,12 @@ def visits(optimum: OptimalPolicy, log_least: float) -> Iterator[tuple[int, Ints
     """Each time before T, the joint states likelier than ``log_least``, and their log chances."""
     for t, log_chances in enumerate(optimum.log_occupancy):
         numbers = np.flatnonzero(log_chances > log_least)
-        yield t, optimum.shared.joint.states(t, numbers), log_chances[numbers]
+        yield t, optimum.space.states(t, numbers), log_chances[numbers]
 
 
 def is_visited(optimum: OptimalPolicy, t: int, states: Ints) -> Bools:
     """Whether p* can be in each of these joint states at time ``t``."""
-    numbers = optimum.shared.joint.numbers(t, states)
+    numbers = optimum.space.numbers(t, states)
     return (numbers >= 0) & (optimum.log_occupancy[t][numbers] > -np.inf)
 
 
@@ -36,7 +36,7 @@ class Formations:
     """The formations up to time ``last``, labelled from 0. ``states`` has each one, sorted."""
 
     def __init__(self, optimum: OptimalPolicy, last: int) -> None:
-        self._optimum, self._joint, self._last = optimum, optimum.shared.joint, last
+        self._optimum, self._joint, self._last = optimum, optimum.space, last
         check_size(optimum, 2 * self._joint.counts[last])  # states and labels
         # Hunters can wait, so the joint states of the last time include all earlier ones.
         states = np.sort(self._every_state(last), axis=1)
@@ -58,7 +58,7 @@ class Formations:
 
     def moves(self, t: int, states: Ints) -> tuple[Ints, Floats]:
         """Each joint move's place in ``labels(t + 1)``; and log q, (batch, agent, move)."""
-        steps, log_passive = self._joint.moves(t, self._joint.numbers(t, states))
+        steps, log_passive = self._joint.moves(t, states)
         return joint_sums(steps), log_passive
 
     def visits(self) -> Iterator[tuple[int, Ints, Ints, Floats]]:

@@ -17,12 +17,13 @@ from klcontrol.model.reach import Reach, explore
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.solvers.exact.catches import chain_catch_chance
 from klcontrol.solvers.exact.solution import ExactSolution
+from klcontrol.solvers.graph_solution import GraphSolution
 
 
 def score_by_chains(policy: ChainPolicy, reference: Reference) -> Measures:
     """Score a chain policy exactly. Where p* is out of reach, the KLs are left out."""
     problem, lam, optimum = reference.problem, reference.lam, reference.solution
-    if optimum:
+    if isinstance(optimum, GraphSolution):
         encoding = optimum.encoding
     else:
         encoding = Encoding(
@@ -43,7 +44,7 @@ def score_by_chains(policy: ChainPolicy, reference: Reference) -> Measures:
     if optimum:
         forward = math.inf
         if (missed := _missed_edge(policy, optimum)) is None:
-            pairs = optimum.weight_probabilities[: len(log_ratios)]
+            pairs = np.exp(optimum.log_edge_probabilities)
             forward = optimum.control_cost - weighted(pairs, log_ratios).sum()
         else:
             notes.append(never_made(_edge_text(reach, missed[0]), missed[1]))
@@ -61,8 +62,7 @@ def _missed_edge(policy: ChainPolicy, optimum: ExactSolution) -> tuple[int, floa
     never = np.flatnonzero(policy.log_steps == -np.inf)
     if not never.size:
         return None
-    tree = optimum.policy.shared.tree(optimum.lam)
-    log_mass = tree.log_factor_marginals(0, policy.reach.n_layers)[never]
+    log_mass = optimum.log_edge_probabilities[never]
     return None if log_mass.max() == -np.inf else (never[log_mass.argmax()], log_mass.max())
 
 

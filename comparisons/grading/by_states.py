@@ -35,15 +35,15 @@ class _Comparison(NamedTuple):
 
 def joint_terms(optimum: OptimalPolicy) -> float:
     """The pairs of a joint state and a joint move that scoring by joint states goes through."""
-    return float(optimum.shared.joint.step_terms.sum())
+    return float(optimum.space.step_terms.sum())
 
 
 def joint_states_fit(optimum: OptimalPolicy, *, at_any_price: bool = False) -> bool:
     """Whether scoring by joint states is within the memory, and within the usual work."""
-    joint = optimum.shared.joint
+    joint = optimum.space
     terms = joint.step_terms
     quick = terms.max() <= MAX_STEP_TERMS or terms.sum() <= MAX_TOTAL_TERMS
-    size = 24 * joint.counts.sum() + 64 * joint.counts.max()
+    size = optimum.plans.joint.memory + 64 * joint.counts.max()
     return bool(
         (quick or at_any_price) and terms[0] <= MAX_JOINT_MOVES and optimum.limits.fits(size)
     )
@@ -53,19 +53,23 @@ def score_by_states(
     policy: Policy, optimum: OptimalPolicy, observe: Observer | None = None
 ) -> Measures:
     """Score a policy exactly."""
-    problem, joint = optimum.problem, optimum.shared.joint
+    problem, joint, rewards = (
+        optimum.problem,
+        optimum.space,
+        optimum.plans.joint.transitions.rewards,
+    )
     mass, reached = np.ones(1), np.ones(1, np.bool_)
     reverse = forward = control = reward = 0.0
     missed, notes = -math.inf, {}
-    for t in range(problem.horizon):
+    for t, log_occupancy, ahead in optimum.joint_steps():
         shares = thread_count() if joint.step_terms[t] > _THREADED_TERMS else 1
         onward = np.zeros((shares, int(joint.counts[t + 1])))
         arrived, visited = np.zeros(onward.shape[1], np.bool_), np.flatnonzero(reached)
         for rows in batches(len(visited), 2 * policy.table_width):
             numbers = visited[rows]
             states = joint.states(t, numbers)
-            found = _step(policy, optimum, t, numbers, states, mass[numbers], onward, arrived)
-            log_optimal = optimum.log_occupancy[t][numbers]
+            found = _step(policy, optimum, t, ahead, states, mass[numbers], onward, arrived)
+            log_optimal = log_occupancy[numbers]
             # A term is infinite in any state that can happen, even if its chance underflows.
             terms = _parts(mass[numbers], True, found.reverse_kl)
             forward_terms = _parts(np.exp(log_optimal), log_optimal > -np.inf, found.forward_kl)
@@ -82,10 +86,12 @@ def score_by_states(
                 move = joint_move_text(problem, t, states[row], found.forbidden_move[row])
                 notes["reverse"] = never_allowed(move)
         mass, reached = onward.sum(axis=0), arrived
-        reward += _parts(mass, reached, joint.rewards[t + 1]).sum()
+        reward += _parts(mass, reached, rewards.table(t + 1)).sum()
 
     stag = (
-        Measure(min(1.0, float(mass[joint.catches].sum()))) if problem.reports_catches else MISSING
+        Measure(min(1.0, float(mass[rewards.catches].sum())))
+        if problem.reports_catches
+        else MISSING
     )
     return exact_measures(optimum.lam, (reverse, forward), reward, control, stag, [*notes.values()])
 
@@ -98,18 +104,17 @@ def _step(
     policy: Policy,
     optimum: OptimalPolicy,
     t: int,
-    numbers: Ints,
+    values: Floats,
     states: Ints,
     mass: Floats,
     onward: Floats,
     arrived: Bools,
 ) -> _Comparison:
     """Compare the moves in each state, and push its mass into a row of ``onward``."""
-    steps, log_passive = optimum.shared.joint.moves(t, numbers)
+    steps, log_passive = optimum.space.moves(t, states)
     table = np.require(policy.log_moves(t, states), np.float64, ["C", "W"])
     table = table.reshape(len(states), states.shape[1] if policy.independent else 1, -1)
     found = _Comparison(*np.empty((4, len(states))), *np.empty((2, len(states)), np.int64))
-    values = optimum.arrival_values[t + 1]
 
     def compare(share: int) -> None:
         rows = slice(*(len(states) * k // len(onward) for k in (share, share + 1)))

@@ -6,7 +6,8 @@ from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem, checked_lam, checked_problem
 from klcontrol.solvers.exact.policy import OptimalPolicy
-from klcontrol.solvers.exact.solution import ExactSolution, solve_exactly
+from klcontrol.solvers.exact.solution import ExactSolution
+from klcontrol.solvers.exact.solving import solution_at, solve_exactly
 from klcontrol.solvers.solution import Options, Solution
 
 
@@ -45,7 +46,7 @@ class Reference:
 
 def solution_of(optimum: OptimalPolicy, lam: float) -> ExactSolution:
     """Solve an optimal policy's problem at any λ, on the plan that it already has."""
-    return ExactSolution(optimum.shared, lam)
+    return solution_at(optimum.plans, lam)
 
 
 def reference_for(

@@ -1,1 +1,1 @@
-"""The junction tree: orders, plans, messages, kernels and decoding."""
+"""The junction tree: its plans, its messages, and the kernels that compute them."""

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from inference.exact.messages import Messages
-from inference.exact.planning import numbered_orders, plan_packed
+from inference.exact.planning.plans import numbered_orders, plan_packed
+from inference.exact.sliced_messages import start_messages
 from inference.graph import Evidence, FactorGraph
 from inference.results import GraphResult
 from inference.support.arrays import Floats, Ints, Rng, checked_count
@@ -37,7 +37,7 @@ class JunctionTreeResult(GraphResult):
         super().__init__(graph, evidence)
         proposals = numbered_orders(graph, orders)
         self.plan = plan_packed(self._packed, proposals, limits)
-        self._messages = Messages(self.plan)
+        self._messages = start_messages(self.plan)
         self.log_z = self._messages.log_z()
 
     def _log_marginals(self) -> Floats:
@@ -51,8 +51,9 @@ class JunctionTreeResult(GraphResult):
 
     def map(self) -> dict[Hashable, Hashable]:
         """Return a most probable assignment of all variables together, as ``{variable: state}``."""
-        self._messages = Messages(self.plan)  # drops the sums, to stay within the planned memory
-        best = Messages(self.plan, maximise=True).draw(1, np.random.default_rng(0))
+        if self.plan.slicings is None:  # drop the sums, to stay within the planned memory
+            self._messages = start_messages(self.plan)
+        best = start_messages(self.plan, maximise=True).draw(1, np.random.default_rng(0))
         numbers = zip(self._graph.variables, self._with_evidence(best)[0].tolist(), strict=True)
         return {variable: self._graph.states(variable)[state] for variable, state in numbers}
 
@@ -84,9 +85,10 @@ def junction_tree(
     orders
         Named elimination orders, to be priced beside the built-in heuristics.
     memory_limit
-        Bytes, or a text such as ``"4 GB"``; half of the free memory by default. A plan that needs
-        more raises ``TooLargeError`` before anything is allocated.
+        Bytes, or a text such as ``"4 GB"``; half of the free memory by default. A tree that needs
+        more is run in slices, which takes longer.
     work_limit
-        The most terms in one pass, 5e9 by default. A plan with more is refused likewise.
+        The most work in one pass; by default 3e10, which is about a minute. A plan past either
+        limit raises ``TooLargeError`` before anything is allocated.
     """
     return JunctionTreeResult(graph, evidence, orders, Limits(memory_limit, work_limit))

@@ -1,19 +1,26 @@
 """The messages of one junction tree, each computed when it is first needed."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import repeat
 from threading import Lock
 
 import numpy as np
 
-from inference.exact.contraction import compute
-from inference.exact.decoding import assign
-from inference.exact.planning import EliminationPlan
+from inference.exact.kernels.contraction import compute
+from inference.exact.kernels.decoding import assign
+from inference.exact.kernels.jobs import Advance
+from inference.exact.planning.plans import EliminationPlan
+from inference.exact.schedule import Freed, Schedule
 from inference.support.arrays import Bools, Floats, Ints, offsets
 from inference.support.compiled import in_threads, kernel, thread_count
 from inference.support.errors import check_log_z
 from inference.support.logspace import normalise_blocks
+from inference.support.progress import progress
 
+TITLE = "exact inference"
 _SHARED_TERMS = 150_000  # from here on, a message is worth waking the other threads for
+_KEPT_ENTRIES = 2**22  # a tree of up to this many keeps what log Z took, for later questions
 
 
 class Messages:
@@ -21,6 +28,8 @@ class Messages:
 
     ``reweigh`` changes a factor and outdates only the messages that depend on it, so a walk that
     conditions on one variable after another costs about one pass in all.
+
+    ``start_messages`` gives the kind that a plan needs: this one runs those without slices.
     """
 
     def __init__(
@@ -39,6 +48,9 @@ class Messages:
         self._lock = Lock()
         self._queues = np.empty((2, len(self._ready)), np.int64)
         self._roots = self._unit + 1 + np.flatnonzero(plan.tables.parent[self._unit + 1 :] < 0)
+        self._schedule = None
+        if plan.is_large:
+            self._schedule = Schedule(self._net, plan.tables, self._values)
 
     @property
     def log_weights(self) -> Floats:
@@ -51,14 +63,31 @@ class Messages:
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _lock=Lock())
 
-    def _ensure(self, wanted: Ints) -> None:
+    def _ensure(self, wanted: Ints, freed: Freed) -> None:
+        """Compute what is missing. ``freed`` are unlikely to be asked for again."""
         with self._lock:  # messages are marked as ready before they are
-            self._compute_missing(wanted)
+            if self._schedule is None:
+                self._compute_missing(wanted)
+                return
+            with progress(TITLE, 1) as advance:
+                is_heavy = self._tables.size.sum() > _KEPT_ENTRIES
+                self._schedule_missing(wanted, freed if is_heavy else "none", advance)
+
+    def _schedule_missing(
+        self, wanted: Ints, freed: Freed, advance: Advance, spared: Ints | None = None
+    ) -> None:
+        assert self._schedule is not None
+        at_hand = self._schedule.at_hand(self._ready)
+        count = _missing(self._net.inputs, at_hand, wanted, self._queues[0], self._queues[1])
+        if count:
+            todo = self._queues[1, :count]
+            self._schedule.run(todo, self._maximise, freed, spared, advance)
+            self._ready[todo] = True
 
     def _compute_missing(self, wanted: Ints) -> None:
         count = _missing(self._net.inputs, self._ready, wanted, self._queues[0], self._queues[1])
         todo, done = self._queues[1, :count], 0
-        run = partial(compute, self._net, self._values)
+        run = partial(compute, self._net, self._values, self._values, self._values)
         try:
             for large in np.flatnonzero(self._net.terms[todo] > _SHARED_TERMS).tolist():
                 run(todo[done:large], self._maximise, 0, 1)
@@ -81,7 +110,7 @@ class Messages:
 
     def log_totals(self) -> Floats:
         """log Z for each state of the plan's kept variable; one number if there is none."""
-        self._ensure(self._roots)
+        self._ensure(self._roots, "all")
         net, kept = self._net, self.plan.kept
         states = np.arange(net.cardinalities[kept] if kept >= 0 else 1)
         first = net.offset[self._roots, None]
@@ -100,20 +129,24 @@ class Messages:
     def log_marginals(self, count: int | None = None) -> Floats:
         """Log marginals of all variables or of the first ``count``, one after another."""
         self.check_weight()
+        return self.unchecked_log_marginals(count)
+
+    def unchecked_log_marginals(self, count: int | None = None) -> Floats:
         sizes = self._net.cardinalities[:count]
         first, end = 2 * self._n, 2 * self._n + len(sizes)
-        self._ensure(np.arange(first, end))
+        self._ensure(np.concatenate([self._roots, np.arange(first, end)]), "downward")
         return normalise_blocks(self._of(first, end), offsets(sizes))[0]
 
     def log_beliefs(self, first: int, end: int) -> Floats:
         """Log marginals over the weights of factors ``first:end``, not yet normalised."""
-        self._ensure(np.arange(self._n + first, self._n + end))
+        freed: Freed = "downward" if end - first == self._unit else "none"
+        self._ensure(np.arange(self._n + first, self._n + end), freed)
         return self._of(first, end) + self._of(self._n + first, self._n + end)
 
     def log_factor_marginals(self, first: int, end: int) -> Floats:
         """Log marginals over the weights of factors ``first:end``."""
         self.check_weight()
-        starts = self._net.offset[first : end + 1]
+        starts = self.plan.graph.weight_start[first : end + 1]
         return normalise_blocks(self.log_beliefs(first, end), starts - starts[0], in_place=True)[0]
 
     def reweigh(self, factor: int, log_weights: Floats) -> None:
@@ -125,16 +158,28 @@ class Messages:
     def draw(self, n: int, rng: np.random.Generator) -> Ints:
         """Draw assignments, as (variable, sample). When maximising, each is a MAP assignment."""
         self.check_weight()
+        return self.unchecked_draw(n, rng)
+
+    def unchecked_draw(self, n: int, rng: np.random.Generator) -> Ints:
         net, tables = self._net, self._tables
         states = np.zeros((len(net.cardinalities), n), np.int32)
         if not self._maximise:
             unheld = self._unheld()
             states[unheld] = rng.integers(net.cardinalities[unheld, None], size=(len(unheld), n))
         heads = np.zeros(int(tables.size[self._unit :].max()), np.int32)
-        for step in range(self._n - 1, self._unit, -1):
-            uniforms = np.full(n, -1.0) if self._maximise else rng.random(n)
-            assign(net, self._values, step, uniforms, states, heads)
+        uniforms = (np.full(n, -1.0) if self._maximise else rng.random(n) for _ in repeat(None))
+        if n:
+            self._decode(uniforms, states, heads)
         return states
+
+    def _decode(self, uniforms: Iterator[Floats], states: Ints, heads: Ints) -> None:
+        steps, values = range(self._n - 1, self._unit, -1), self._values
+        if self._schedule is None:
+            for step in steps:
+                assign(self._net, values, values, values, step, next(uniforms), states, heads)
+        else:
+            self._ensure(np.array(steps, np.int64), "none")
+            self._schedule.decode(steps, uniforms, states, heads)
 
 
 @kernel

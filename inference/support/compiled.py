@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar, cast
 
 import numba
@@ -48,11 +48,45 @@ _pools: dict[tuple[int, Worker | None], ThreadPoolExecutor] = {}
 def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """Map a function that spends its time in kernels over ``items``."""
     items = list(items)
-    nested = threading.current_thread().name.startswith(_THREAD_NAME)
-    if len(items) < 2 or thread_count() == 1 or nested:
+    if len(items) < 2 or _works_alone():
         return [function(item) for item in items]
+    return list(_pool().map(function, items))
+
+
+def share_jobs(job: Callable[[int], None], numbers: range) -> None:
+    """Do short jobs on all threads, this one included. None is still running after an error."""
+    waiting = list(reversed(numbers))
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    number = waiting.pop()
+                except IndexError:
+                    return
+                job(number)
+        finally:
+            waiting.clear()
+
+    helpers = []
+    try:
+        for _ in range(0 if _works_alone() else min(thread_count(), len(numbers)) - 1):
+            helpers.append(_pool().submit(work))
+        work()
+    finally:
+        waiting.clear()
+        wait(started := [helper for helper in helpers if not helper.cancel()])
+    for helper in started:
+        helper.result()
+
+
+def _works_alone() -> bool:
+    return thread_count() == 1 or threading.current_thread().name.startswith(_THREAD_NAME)
+
+
+def _pool() -> ThreadPoolExecutor:
     # A forked child inherits the pool but not its threads, hence one pool per process.
     worker = dask_worker()
     if (key := (os.getpid(), worker)) not in _pools:
         _pools[key] = ThreadPoolExecutor(thread_count(), _THREAD_NAME, work_for, (worker,))
-    return list(_pools[key].map(function, items))
+    return _pools[key]

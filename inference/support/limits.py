@@ -12,7 +12,7 @@ from inference.support.machine import free_memory
 
 _SMALL = 2**25  # bytes that are granted without asking the system
 SAFE_SHARE = 0.5
-DEFAULT_WORK_LIMIT = 5e9  # terms in a pass: some ten seconds, and a minute for the marginals
+DEFAULT_WORK_LIMIT = 3e10  # in a pass: about a minute on two cores
 ENVIRONMENT_VARIABLE = "KLCONTROL_MEMORY_LIMIT"
 
 

@@ -14,13 +14,13 @@ from numba.extending import intrinsic
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel, subkernel
 
-_LN2_HIGH = 0.6931471803691238  # the leading 32 bits of ln 2, so that n × _LN2_HIGH is exact
-_LN2_LOW = 1.9082149292705877e-10
-_LOG2_E = 1 / math.log(2)
-_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+LN2_HIGH = 0.6931471803691238  # the leading 32 bits of ln 2, so that n × LN2_HIGH is exact
+LN2_LOW = 1.9082149292705877e-10
+LOG2_E = 1 / math.log(2)
+ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
-_ATANH_SERIES = tuple(2 / k for k in range(19, 0, -2))
+EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+ATANH_SERIES = tuple(2 / k for k in range(19, 0, -2))
 _STRETCH = 2048
 _u = np.uint64
 EXP_UNDERFLOW = -708.0
@@ -45,12 +45,12 @@ def exp_in_place(values: Floats, count: int) -> None:
     """Exponentiate ``values[:count]``, which are below 709. NaN and anything below -708 give 0."""
     for i in range(count):
         x = values[i]
-        shifted = x * _LOG2_E + _ROUNDER
-        n = shifted - _ROUNDER
-        r = x - n * _LN2_HIGH - n * _LN2_LOW
+        shifted = x * LOG2_E + ROUNDER
+        n = shifted - ROUNDER
+        r = x - n * LN2_HIGH - n * LN2_LOW
         series = 0.0
-        for k in range(len(_EXP_SERIES)):
-            series = series * r + _EXP_SERIES[k]
+        for k in range(len(EXP_SERIES)):
+            series = series * r + EXP_SERIES[k]
         power = _float_of(_bits_of(series) + (_bits_of(shifted) << 52))
         values[i] = power if x > EXP_UNDERFLOW else 0.0
 
@@ -64,9 +64,9 @@ def log_in_place(values: Floats, count: int) -> None:
         mantissa = _float_of(_bits_of(x) - (n << 52))
         s = (mantissa - 1.0) / (mantissa + 1.0)
         series = 0.0
-        for k in range(len(_ATANH_SERIES)):
-            series = series * (s * s) + _ATANH_SERIES[k]
-        logarithm = n * _LN2_HIGH + (s * series + n * _LN2_LOW)
+        for k in range(len(ATANH_SERIES)):
+            series = series * (s * s) + ATANH_SERIES[k]
+        logarithm = n * LN2_HIGH + (s * series + n * LN2_LOW)
         values[i] = logarithm if x > 0.0 else -np.inf
 
 

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inference.graph import MAX_LOG_WEIGHT, FactorGraph
+from inference.graph import FactorGraph
 from inference.packed import Packed
 from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
 from inference.support.limits import Limits
 from klcontrol.encoding.counting import count_heads
-from klcontrol.model.problem import Problem, checked_lam
+from klcontrol.model.problem import Problem, check_reward_scale, checked_lam
 from klcontrol.model.reach import Reach, explore
 
 
@@ -74,7 +74,7 @@ class Encoding:
         whole = _Block._make(map(np.concatenate, zip(*blocks, strict=True)))
         self.role = np.arange(len(Role)).repeat(lengths)
         self.layer, self.term = whole.layer, whole.term
-        self.first_tie, self.first_link = lengths[Role.MOVE], sum(lengths[: Role.LINK])
+        self.first_link = sum(lengths[: Role.LINK])
 
         n_moves, weight_start = len(reach.move), offsets(whole.sizes)
         self.reward, base = np.zeros(weight_start[-1]), np.zeros(weight_start[-1])
@@ -154,11 +154,6 @@ class Encoding:
         return float(max(self.reward.max(), -self.reward.min()))
 
     def log_weights(self, lam: float) -> Floats:
-        if self.largest_reward / lam > MAX_LOG_WEIGHT:
-            raise ValueError(
-                f"a reward of {self.largest_reward:g} is over {MAX_LOG_WEIGHT:g} times λ = "
-                f"{lam:g}, where double precision no longer resolves the moves; raise λ"
-            )
         weights = self.reward / lam
         weights += self.graph.log_weights
         return weights
@@ -225,6 +220,7 @@ def named_graph(encoding: Encoding, lam: float) -> FactorGraph:
         positions = reach.problem.to_positions(nodes).tolist()
         states[layer] = [tuple(p) if isinstance(p, list) else p for p in positions]
     variables = dict(zip(encoding.names(), states, strict=True))
+    check_reward_scale(encoding.largest_reward, lam)
     return FactorGraph.from_packed(graph._replace(log_weights=encoding.log_weights(lam)), variables)
 
 

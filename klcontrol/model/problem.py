@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from inference.graph import MAX_LOG_WEIGHT
 from inference.support.arrays import Bools, Floats, Ints, checked_count, is_whole, read_only
 from inference.support.errors import TooLargeError
 from inference.support.inputs import as_array, as_label, label_key, listed
@@ -63,6 +64,15 @@ def checked_lam(lam: object) -> float:
             f"precision resolves the weights; got {lam!r}"
         )
     return float(lam)
+
+
+def check_reward_scale(largest_reward: float, lam: float) -> None:
+    """Refuse a λ at which a reward would swamp log q."""
+    if largest_reward / lam > MAX_LOG_WEIGHT:
+        raise ValueError(
+            f"a reward of {largest_reward:g} is over {MAX_LOG_WEIGHT:g} times λ = {lam:g}, where "
+            "double precision no longer resolves the moves; raise λ"
+        )
 
 
 def is_sweep(lam: object) -> bool:
@@ -214,13 +224,21 @@ class Problem:
 
     def step(self, states: ArrayLike, moves: ArrayLike) -> Ints:
         """Return the state numbers that ``moves`` lead to. Both are (batch, agent)."""
-        given, chosen = self._state_numbers(states), np.asarray(moves)
-        rows = given + self.dynamics.first_row
+        given = self._state_numbers(states)
+        return self.passive.step(given, self.checked_moves(given, moves, given.shape[:1]))
+
+    def checked_moves(self, states: Ints, moves: ArrayLike, batch: tuple[int, ...]) -> Ints:
+        """Check a user's moves (*batch, agent), and return them in the shape of ``states``."""
+        chosen, rows = as_array("moves", moves), states + self.dynamics.first_row
         counts = self.dynamics.row_start[rows + 1] - self.dynamics.row_start[rows]
-        whole = chosen.shape == given.shape and chosen.dtype.kind in "iu"
-        if not (whole and ((chosen >= 0) & (chosen < counts)).all()):
-            raise ValueError(f"moves must be moves that exist, in the states' shape {given.shape}")
-        return self.passive.step(given, chosen)
+        if chosen.shape == (*batch, self.n_agents) and chosen.dtype.kind in "iuf":
+            chosen = chosen.reshape(states.shape)
+            if ((chosen >= 0) & (chosen < counts) & (chosen == np.rint(chosen))).all():
+                return chosen.astype(np.int64)
+        raise ValueError(
+            f"moves must be numbers of moves that exist, from 0 to {self.n_moves - 1}, in shape "
+            f"{(*batch, self.n_agents)}; got shape {np.shape(moves)}"
+        )
 
     def reward(self, t: int, states: ArrayLike) -> Floats:
         """Return the reward of each row of state numbers (batch, agent) at time ``t``."""

@@ -221,10 +221,13 @@ class Policy(TrajectoryDistribution):
         deque(self.play(len(paths), chooser), maxlen=0)
         return total
 
-    def _query(self, t: int, positions: ArrayLike) -> tuple[Ints, tuple[int, ...]]:
+    def query(
+        self, t: int, positions: ArrayLike, last: int | None = None
+    ) -> tuple[Ints, tuple[int, ...]]:
         """Check a user's query. Returns states (batch, agent), and the batch shape they came in."""
-        if checked_count("t", t, 0) >= self.problem.horizon:
-            raise ValueError(f"t runs from 0 to {self.problem.horizon - 1}, got {t}")
+        last = self.problem.horizon - 1 if last is None else last
+        if checked_count("t", t, 0) > last:
+            raise ValueError(f"t runs from 0 to {last}, got {t}")
         given = self.problem.to_states(positions)
         states = given.reshape(-1, given.shape[-1])
         self._check_size(states, 24 * self.problem.n_agents * self.problem.n_moves)
@@ -236,7 +239,7 @@ class Policy(TrajectoryDistribution):
 
     def __call__(self, t: int, positions: ArrayLike, *, log: bool = False) -> Floats:
         """Return move probabilities, or with ``log`` their logarithms, shaped as ``log_moves``."""
-        states, batch = self._query(t, positions)
+        states, batch = self.query(t, positions)
         self._check_size(states, 24 * self.table_width)
         table = self.log_moves(t, states)
         table = table.reshape(*batch, *table.shape[1:])
@@ -244,13 +247,13 @@ class Policy(TrajectoryDistribution):
 
     def marginals(self, t: int, positions: ArrayLike) -> Floats:
         """Return each agent's own move probabilities, (batch, agent, move), for any number."""
-        states, batch = self._query(t, positions)
+        states, batch = self.query(t, positions)
         own = self.move_marginals(t, states) if len(states) else np.empty(0)
         return np.exp(own).reshape(*batch, states.shape[1], self.problem.n_moves)
 
     def act(self, t: int, positions: ArrayLike, *, rng: Rng = None) -> Ints:
         """Draw a joint move, (batch, agent). This works for any number of agents."""
-        states, batch = self._query(t, positions)
+        states, batch = self.query(t, positions)
         moves, _ = self.decide(t, states, drawn(np.random.default_rng(rng).random(states.shape)))
         return moves.reshape(*batch, states.shape[1])
 
@@ -259,7 +262,7 @@ class Policy(TrajectoryDistribution):
 
         ``moves`` is (batch, agent), the result (batch, agent, move).
         """
-        states, batch = self._query(t, positions)
+        states, batch = self.query(t, positions)
         chosen, n_moves = np.asarray(moves), self.problem.n_moves
         if chosen.shape != (*batch, states.shape[1]) or not np.isin(chosen, range(n_moves)).all():
             raise ValueError(

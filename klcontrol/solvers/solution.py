@@ -176,6 +176,18 @@ class Solution(Summarised, ABC):
         """Return each trajectory's log-probability under the policy."""
         return self.policy.log_prob(paths)
 
+    def value(self, t: int, positions: ArrayLike) -> Floats:
+        """Return minus the optimal cost of the steps after ``t``, (batch,), from any positions.
+
+        The reward at ``t`` is not in it, so ``value(0, starts)`` is ``-cost``. It is -inf where
+        every way on enters a forbidden state.
+        """
+        raise ValueError(f"method {self.method!r} has no values; use method 'exact'")
+
+    def q_values(self, t: int, positions: ArrayLike, moves: ArrayLike) -> Floats:
+        """Return the reward on arrival plus the value there, (batch,), of moves (batch, agent)."""
+        raise ValueError(f"method {self.method!r} has no values; use method 'exact'")
+
     def most_probable_path(self) -> Ints:
         """Return a whole trajectory that p* gives the most probability: (T+1, M, 2) or (T+1, M)."""
         raise ValueError(f"method {self.method!r} has no most probable path; use method 'exact'")

@@ -23,7 +23,7 @@ class Solver(NamedTuple):
 
 _EXACT, _BP = "klcontrol.solvers.exact", "klcontrol.solvers.bp.solution"
 SOLVERS = {
-    "exact": Solver(f"{_EXACT}.solution:solve_exactly", True, "#1c2024", compared_by_default=True),
+    "exact": Solver(f"{_EXACT}.solving:solve_exactly", True, "#1c2024", compared_by_default=True),
     "bp": Solver(
         f"{_BP}:solve_by_bp", False, "#cc79a7", compared_by_default=True, policy_class="independent"
     ),

@@ -10,8 +10,7 @@ import numpy as np
 
 from inference.support.limits import Limits
 from klcontrol.model.problem import CERTIFIED, LAM_RANGE, UNCERTIFIED, checked_lam
-from klcontrol.solvers.exact.catches import optimal_catch_chance
-from klcontrol.solvers.exact.policy import OptimalPolicy, shared_plan
+from klcontrol.solvers.exact.solving import plans_for, solution_at
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.regimes import find_regime
 
@@ -81,19 +80,19 @@ def critical_lambda(
     high = checked_lam(min(max(100 * scale, 10 * low), LAM_RANGE[1]) if high is None else high)
     if low >= high:
         raise ValueError(f"low must be below high, got {low:g} and {high:g}")
-    shared = shared_plan(game, Limits(memory_limit, work_limit))
+    plans = plans_for(game, Limits(memory_limit, work_limit))
 
     rules = set()
 
     @cache
     def label(lam: float) -> str:
-        regime = find_regime(OptimalPolicy(shared, lam), ties=False)
+        regime = find_regime(solution_at(plans, lam).policy, ties=False)
         rules.add(regime.rule)
         return regime.label
 
     @cache
     def excess(lam: float) -> float:
-        return optimal_catch_chance(shared, lam, shared.tree(lam).log_z()) - 0.5
+        return (solution_at(plans, lam).stag_probability or 0.0) - 0.5
 
     grid = np.geomspace(low, high, 2 + int(_POINTS_PER_DECADE * np.log10(high / low))).tolist()
     flip, above, half = None, label(low), None

@@ -9,16 +9,13 @@ All logits stand in one array: that of each distinct outcome, then -inf for bloc
 the normaliser of each (stage, state). An *entry* of the table is a (stage, move, state).
 """
 
-import math
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from inference.support.arrays import Floats, Ints
-from inference.support.limits import Limits
 from klcontrol.model.joint_states import JointSpace
-from klcontrol.model.reach import explore
 from klcontrol.stag_hunt.game import StagHunt
 from policy_gradient.features.actions import distinct_rows
 from policy_gradient.features.base import N_MOVES, FeatureSet, Indices, Terms
@@ -44,16 +41,14 @@ class Transitions(NamedTuple):
 
 
 def entry_bound(game: StagHunt) -> int:
-    """At least as many entries as the game's table has, and as moves are explored to build it."""
+    """At least as many entries as the game's table has."""
     cells = min(2 * game.horizon * (game.horizon + 1) + 1, game.is_open.size - len(set(game.walls)))
     states = max(cells, 2) ** min(game.n_agents, 64)  # one cell must not pass any number of hunters
-    return int(N_MOVES * game.n_agents * max(states, cells * min(game.horizon, cells)))
+    return int(N_MOVES * game.n_agents * states)
 
 
 def _build(kind: type[FeatureSet], game: StagHunt, vision: tuple[int, int]) -> Transitions:
-    features, steps = kind(game, vision), min(game.horizon, int(game.is_open.sum()))
-    shortened = game if steps == game.horizon else game.replace(horizon=steps)  # reaches as far
-    space = JointSpace(explore(shortened, Limits(math.inf)))  # ``train`` has checked the size
+    features, space, steps = kind(game, vision), JointSpace(game), game.horizon
     numbers = np.arange(int(space.counts[steps]))
     states = np.ascontiguousarray(space.states(steps, numbers))
     shifts = np.empty((game.n_agents, N_MOVES, len(states)), np.int32)

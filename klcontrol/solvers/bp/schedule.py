@@ -20,6 +20,7 @@ from inference.approximate.acceleration import FAR
 from inference.approximate.propagation import Convergence, Propagation, Settings
 from inference.support.arrays import Floats, Ints, offsets
 from klcontrol.encoding.builder import Encoding, Role
+from klcontrol.model.problem import check_reward_scale
 from klcontrol.model.reach import Reach
 from klcontrol.solvers.bp.canonical import canonical_ranks
 
@@ -76,6 +77,7 @@ class Schedule:
 
     def propagation(self, lam: float) -> Propagation:
         """Cold messages at λ."""
+        check_reward_scale(self.encoding.largest_reward, lam)
         graph = self.encoding.graph._replace(log_weights=self.encoding.log_weights(lam))
         return Propagation(graph, self._order)
 

@@ -11,22 +11,11 @@ from klcontrol.model.problem import Problem
 from klcontrol.model.reach import explore
 from klcontrol.model.rewards import QuorumReward
 from klcontrol.policies.chains import ChainPolicy
-from klcontrol.solvers.exact.planning import plan_reach
-from klcontrol.solvers.exact.policy import SharedPlan
+from klcontrol.solvers.exact.tree.plan import plan_tree
 
 _CERTAIN = 1e-17  # a smaller chance of no catch is lost in rounding
 _MAX_WORK = 2e8
 _SAMPLES = 10_000
-
-
-def optimal_catch_chance(shared: SharedPlan, lam: float, log_z: float) -> float:
-    """Under p*: one minus the share of Z that is left when every catch is ruled out."""
-    weights = shared.encoding.log_weights(lam)
-    catches = shared.encoding.final_catches()[0]
-    if not len(catches):
-        return 0.0
-    weights[catches] = -np.inf
-    return max(0.0, -math.expm1(shared.scratch_tree(weights).log_z() - log_z))
 
 
 def chain_catch_chance(policy: ChainPolicy, problem: Problem) -> tuple[float, float]:
@@ -56,10 +45,9 @@ def chain_catch_chance(policy: ChainPolicy, problem: Problem) -> tuple[float, fl
         for q in np.flatnonzero(quorums.scored[-1])
     ]
     step = Problem(landing, [0] * n_agents, 1, rewards)
-    plan = plan_reach(explore(step, Limits(reach.limits.memory_limit, _MAX_WORK)), restarts=False)
+    plan = plan_tree(explore(step, Limits(reach.limits.memory_limit, _MAX_WORK)), quick=True)
     if plan.fits:
-        shared = SharedPlan(plan)
-        return optimal_catch_chance(shared, 1.0, shared.tree(1.0).log_z()), 0.0
+        return plan.catch_chance(1.0), 0.0
 
     # Head counts on different states are negatively associated, so this product bounds a miss.
     chain = ChainPolicy(plan.encoding.reach, plan.encoding.reach.log_passive)

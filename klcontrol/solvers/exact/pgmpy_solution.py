@@ -9,19 +9,21 @@ from inference.pgmpy_check import pgmpy_log_z, pgmpy_marginals
 from inference.support.arrays import Floats, read_only
 from klcontrol.encoding.builder import named_graph
 from klcontrol.model.problem import Problem
-from klcontrol.solvers.exact.policy import SharedPlan, shared_plan
-from klcontrol.solvers.exact.solution import ExactSolution
+from klcontrol.model.reach import explore
+from klcontrol.solvers.exact.policy import OptimalPolicy, Plans
+from klcontrol.solvers.exact.tree.plan import plan_tree
+from klcontrol.solvers.exact.tree_solution import TreeSolution
 from klcontrol.solvers.solution import Options
 
 
-class PgmpySolution(ExactSolution):
+class PgmpySolution(TreeSolution):
     """``log_z``, ``cost`` and the marginals come from pgmpy; the rest from the junction tree."""
 
     method = "pgmpy"
 
-    def __init__(self, shared: SharedPlan, lam: float) -> None:
-        super().__init__(shared, lam)
-        self._graph = named_graph(self.encoding, lam)
+    def __init__(self, policy: OptimalPolicy) -> None:
+        super().__init__(policy)
+        self._graph = named_graph(self.encoding, self.lam)
         self.log_z = pgmpy_log_z(self._graph, memory_limit=self.limits.memory)
 
     @cached_property
@@ -35,5 +37,5 @@ def solve_by_pgmpy(
     problem: Problem, lams: Sequence[float], options: Options
 ) -> list[PgmpySolution]:
     """Solve by pgmpy's variable elimination."""
-    shared = shared_plan(problem, options.limits)
-    return [PgmpySolution(shared, lam) for lam in lams]
+    plans = Plans(plan_tree(explore(problem, options.limits)))
+    return [PgmpySolution(OptimalPolicy(plans, lam)) for lam in lams]

@@ -1,78 +1,65 @@
-"""The optimal policy p*: exact samples, log-probabilities, and its moves from any state.
+"""The optimal policy p*: exact samples, log-probabilities, and its moves and values in any state.
 
-Moves come from the table of joint values where that is cheap. Otherwise a *lookahead* solves the
-rest of the game from a whole batch of states at once: the same factor graph, started at time t,
-with the row of the batch as one more variable that is never eliminated.
+These come from the tables over joint states where that is cheap. Otherwise a *lookahead* solves the
+rest of the game from a whole batch of states at once, on a plan of its own.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from inference.exact.messages import Messages
-from inference.support.arrays import Floats, Ints, batches
+from inference.support.arrays import Floats, Ints, batches, row_keys
 from inference.support.compiled import in_threads, thread_count
 from inference.support.errors import ZeroWeightError
-from inference.support.limits import Limits
 from inference.support.logspace import log_softmax
+from inference.support.progress import progress
 from klcontrol.model.joint_states import JointSpace, joint_sums
-from klcontrol.model.problem import NO_FEASIBLE_PATH, Problem
+from klcontrol.model.problem import NO_FEASIBLE_PATH, check_reward_scale
 from klcontrol.model.reach import explore
-from klcontrol.policies.greedy import GreedyPaths, follow_states, from_conditionals
+from klcontrol.policies.greedy import GreedyPaths, follow_states, from_conditionals, from_table
 from klcontrol.policies.move_search import Found
 from klcontrol.policies.protocol import Choose, Policy
-from klcontrol.solvers.exact.likeliest_moves import likeliest_optimal_moves
-from klcontrol.solvers.exact.planning import Plan, plan_reach
+from klcontrol.solvers.exact.joint.forward import decide, log_occupancies
+from klcontrol.solvers.exact.joint.plan import JointPlan
+from klcontrol.solvers.exact.joint.recursion import Recursion
+from klcontrol.solvers.exact.plan import KEPT_BYTES, Plan
+from klcontrol.solvers.exact.planning import choose_plan
+from klcontrol.solvers.exact.tree.likeliest_moves import likeliest_optimal_moves
+from klcontrol.solvers.exact.tree.plan import plan_tree
 
-_KEPT_BYTES = 2**25  # trees are kept for every λ of a sweep up to this size in all
-_LOOKAHEAD_ROWS = 1024
+_LOOKAHEAD_ROWS, _VALUE_ROWS = 1024, 16384  # the first try, to decide and for values alone
 _LOOKAHEAD_BYTES = 2**27
-_SETUP_TERMS = 500_000  # building and planning a lookahead takes as long as this many terms
-_SMALL_TABLE = 5**4
-_WALK_PASSES = 4
+_SETUP_WORK = 500_000  # building and planning a lookahead
+_ROWS_PER_PLAN = 30  # the rows of a batch share most of a lookahead: so many double its work
+_LIKELY_QUESTIONS = 4  # that follow a first one
+_WALK_PASSES = 4  # deciding agent by agent, against one pass
+_WORK_PER_JOINT_MOVE = 8  # of a table that NumPy fills in
+_MOST_LISTED_MOVES = 5**8
 
 
-class SharedPlan:
+class JointStep(NamedTuple):
+    """The log of p*'s chance of each joint state at time ``t``, and W of each at the next."""
+
+    t: int
+    log_occupancy: Floats
+    ahead: Floats
+
+
+class Plans:
     """What the solutions of one problem at several λ have in common."""
 
-    def __init__(self, plan: Plan) -> None:
-        plan.check_fits()
-        self.plan, self.encoding = plan, plan.encoding
-        self._trees: dict[float, Messages] = {}
+    def __init__(self, main: Plan) -> None:
+        main.check_fits()
+        self.main = main
 
     @cached_property
-    def joint(self) -> JointSpace:
-        return JointSpace(self.encoding.reach)
-
-    def tree(self, lam: float) -> Messages:
-        """The junction tree at λ. Those of other λ are kept only while they are small."""
-        if (tree := self._trees.get(lam)) is None:
-            self._make_room(_KEPT_BYTES)
-            tree = self._trees[lam] = self.plan.messages(self.encoding.log_weights(lam))
-        return tree
-
-    def scratch_tree(self, log_weights: Floats, *, maximise: bool = False) -> Messages:
-        """A junction tree on other weights, which is not kept."""
-        self._make_room(self.plan.memory / 2)
-        return self.plan.messages(log_weights, maximise=maximise)
-
-    def release_large_tree(self) -> None:
-        """Make way for other work of its size. The tree is computed again when next needed."""
-        self._make_room(min(_LOOKAHEAD_BYTES, self.plan.memory_limit / 8))
-
-    def _make_room(self, room: float) -> None:
-        if (len(self._trees) + 1) * 8 * self.plan.elimination.network.offset[-1] > room:
-            self._trees = {}
-
-    def __getstate__(self) -> dict[str, object]:
-        return {"plan": self.plan, "encoding": self.encoding, "_trees": {}}
-
-
-def shared_plan(problem: Problem, limits: Limits) -> SharedPlan:
-    """Plan for p*, or raise ``TooLargeError``."""
-    return SharedPlan(plan_reach(explore(problem, limits)))
+    def joint(self) -> JointPlan:
+        """The plan over joint states, whether or not it is the main one, or fits."""
+        main = self.main
+        return main if isinstance(main, JointPlan) else JointPlan(main.problem, main.limits)
 
 
 class OptimalPolicy(Policy):
@@ -80,19 +67,17 @@ class OptimalPolicy(Policy):
 
     independent = False
 
-    def __init__(self, shared: SharedPlan, lam: float) -> None:
-        self.problem, self.shared, self.lam = shared.plan.problem, shared, lam
-        self.limits = shared.plan.limits
-        self.log_z = shared.tree(lam).log_z()
+    def __init__(self, plans: Plans, lam: float) -> None:
+        self.plans, self.plan, self.lam = plans, plans.main, lam
+        self.problem, self.limits = self.plan.problem, self.plan.limits
+        self._spent = 0.0  # on lookaheads
+        check_reward_scale(self.plan.largest_reward, lam)
+        self.log_z = float(self.plan.log_totals(lam)[0])
         if self.log_z == -math.inf:
             raise ZeroWeightError(NO_FEASIBLE_PATH)
 
     def sample_states(self, n: int, rng: np.random.Generator) -> Ints:
-        plan, tree = self.shared.plan, self.shared.tree(self.lam)
-        paths = np.empty((n, self.problem.horizon + 1, self.problem.n_agents), np.int64)
-        for rows in batches(n, len(plan.encoding.graph.cardinalities) // 4):
-            paths[rows] = plan.paths(tree.draw(rows.stop - rows.start, rng))
-        return paths
+        return self.plan.draw_paths(self.lam, n, rng)
 
     def log_prob_states(self, paths: Ints) -> Floats:
         problem = self.problem
@@ -100,53 +85,100 @@ class OptimalPolicy(Policy):
             problem.payoffs.of_paths(paths) / self.lam - self.log_z
         )
 
+    @property
+    def recursion(self) -> Recursion:
+        """The tables over joint states. ``plans.joint`` says whether they fit."""
+        if self.plan is not self.plans.joint and not self.plans.joint.is_solved(self.lam):
+            self.plan.release()
+        return self.plans.joint.recursion(self.lam)
+
+    @property
+    def space(self) -> JointSpace:
+        """The joint states, however many."""
+        return self.plans.joint.space
+
+    def joint_steps(self) -> Iterable[JointStep]:
+        """The tables of times 0 … T-1, one after another. Small ones are kept."""
+        return self._kept_steps if 16 * self.space.counts.sum() <= KEPT_BYTES else self._steps()
+
+    def _steps(self) -> Iterator[JointStep]:
+        recursion, times = self.recursion, range(self.problem.horizon)
+        for t, log_occupancy in zip(times, log_occupancies(recursion), strict=False):
+            yield JointStep(t, log_occupancy, recursion.arrival(t + 1).logs())
+
     @cached_property
-    def arrival_values(self) -> list[Floats]:
-        """W_t = r_t / λ + V_t of every joint state, at each time."""
-        self.shared.release_large_tree()
-        return self.shared.joint.arrival_values(self.lam)
+    def _kept_steps(self) -> list[JointStep]:
+        return list(self._steps())
 
     @cached_property
     def log_occupancy(self) -> list[Floats]:
-        """The log of the chance of every joint state, at times 0 … T-1."""
-        return self.shared.joint.log_occupancy(self.lam, self.arrival_values)
+        """The log of the chance of every joint state, at all times 0 … T-1 at once."""
+        size = self.plans.joint.memory + 8 * self.space.counts.sum()
+        self.limits.check(size, "p*'s chance of every joint state", "use a smaller game")
+        return [step.log_occupancy for step in self.joint_steps()]
 
-    def decision_terms(self, t: int, states: Ints) -> float:
-        """About how many terms ``decide`` takes for each of many states like these."""
-        if self._uses_tables(t, states):
-            return self.table_width
-        if self.shared.plan.work > _LOOKAHEAD_BYTES / 16:
-            return _WALK_PASSES * self.shared.plan.work
-        rows, plan, _ = next(self.lookaheads(t, states, slice(0, len(states))))
-        return _WALK_PASSES * plan.work / int(rows.stop - rows.start)
+    def _is_tabulated(self, t: int, states: Ints, rows: int) -> bool:
+        """Whether to answer from the tables, rather than by looking ahead from so many rows.
 
-    def _uses_tables(self, t: int, states: Ints) -> bool:
-        few_moves = self.shared.joint.step_terms[0] <= _SMALL_TABLE
-        return bool(few_moves) and self._tabulated(t, states, len(states)) is not None
+        The tables are made once lookaheads have cost about as much as they would.
+        """
+        joint = self.plans.joint
+        if joint is not self.plan and not joint.is_solved(self.lam):
+            expected = min(self.problem.horizon, _LIKELY_QUESTIONS) * self._lookahead_work(rows)
+            if joint.work > self._spent + expected or not joint.fits:
+                return False
+        return bool((joint.space.numbers(t, states) >= 0).all())
 
-    def _tabulated(self, t: int, states: Ints, lookahead_rows: int) -> Ints | None:
-        """The joint states' numbers, if joint values are the cheaper way to their moves."""
-        problem, joint = self.problem, self.shared.joint
-        if "arrival_values" not in self.__dict__:
-            table_work = joint.counts.sum() * problem.n_agents * problem.n_moves
-            lookahead_work = _SETUP_TERMS + self.shared.plan.work * math.sqrt(lookahead_rows)
-            if table_work > problem.horizon * lookahead_work:
-                return None
-            if not self.limits.fits(24 * joint.counts.sum()):
-                return None
-        numbers = joint.numbers(t, states)
-        return numbers if (numbers >= 0).all() else None
+    def _lookahead_work(self, rows: int) -> float:
+        return _SETUP_WORK + self.plan.work * (1 + math.sqrt(rows / _ROWS_PER_PLAN))
+
+    def _lookaheads(
+        self, t: int, states: Ints, rows: slice, size: int = _LOOKAHEAD_ROWS
+    ) -> Iterator[tuple[slice, Plan]]:
+        """Cover ``rows`` with lookaheads, each of as many rows as fit a modest memory."""
+        first, room = rows.start, max(_LOOKAHEAD_BYTES, self.plan.memory)
+        self.plan.release()
+        self.plans.joint.release()
+        while first < rows.stop:
+            size = min(size, rows.stop - first)
+            plan = choose_plan(self.problem, self.limits, t, states[first : first + size])
+            if size > 1 and (plan.memory > room or not plan.fits or plan.slices > 1):
+                size = max(1, int(size * np.clip(room / plan.memory, 1 / 32, 0.5)))
+                continue
+            plan.check_fits()
+            self._spent += _SETUP_WORK + plan.work
+            yield slice(first, first + size), plan
+            first += size
+
+    def values(self, t: int, states: Ints) -> Floats:
+        """V_t in nats, of states (batch, agent): the log of the total weight of what follows."""
+        if t == self.problem.horizon or not len(states):
+            return np.zeros(len(states))
+        if self._is_tabulated(t, states, len(states)):
+            return self.recursion.values(t).logs(self.space.numbers(t, states))
+        _, first, which = np.unique(row_keys(states), return_index=True, return_inverse=True)
+        values = np.empty(len(first))
+        with progress("Looking ahead", len(first)) as advance:
+            for rows, plan in self._lookaheads(t, states[first], slice(0, len(first)), _VALUE_ROWS):
+                values[rows] = plan.log_totals(self.lam)
+                plan.release()
+                advance(rows.stop - rows.start)
+        return values[which]
+
+    def arrival_values(self, t: int, states: Ints) -> Floats:
+        """W_t = r_t / λ + V_t."""
+        return self.problem.payoffs.total(t, states) / self.lam + self.values(t, states)
 
     def log_moves(self, t: int, states: Ints) -> Floats:
         table = np.empty((len(states), self.table_width))
-        numbers = self._tabulated(t, states, table.size)
-        for rows in batches(len(states), self.table_width):
-            if numbers is None:
-                table[rows] = log_softmax(self._looked_ahead(t, states[rows]))
-            else:
-                steps, log_passive = self.shared.joint.moves(t, numbers[rows])
-                arrivals = self.arrival_values[t + 1][joint_sums(steps)]
+        tabulated = self._is_tabulated(t, states, table.size)
+        for rows in batches(len(states), 4 * self.table_width):
+            if tabulated:
+                steps, log_passive = self.space.moves(t, states[rows])
+                arrivals = self.recursion.arrival(t + 1).logs(joint_sums(steps))
                 table[rows] = log_softmax(joint_sums(log_passive) + arrivals)
+            else:
+                table[rows] = log_softmax(self._looked_ahead(t, states[rows]))
         self._check_feasible(t, states, table)
         return table
 
@@ -156,90 +188,86 @@ class OptimalPolicy(Policy):
         targets, log_passive = problem.passive.moves(states)
         table = joint_sums(log_passive).copy()
         rows, joint_moves = np.nonzero(table > -np.inf)
+        places = problem.n_moves ** np.arange(problem.n_agents)[::-1, None]
         for part in batches(len(rows), 4 * problem.n_agents):
-            places = problem.n_moves ** np.arange(problem.n_agents)[::-1, None]
             moves = joint_moves[part] // places % problem.n_moves
             arrivals = np.stack([targets[rows[part], i, move] for i, move in enumerate(moves)], 1)
-            arrivals, inverse = np.unique(arrivals, axis=0, return_inverse=True)
-            values = problem.payoffs.total(t + 1, arrivals) / self.lam
-            if t + 1 < problem.horizon:
-                for chunk, _, tree in self.lookaheads(t + 1, arrivals, slice(0, len(arrivals))):
-                    values[chunk] += tree.log_totals()
-                    del tree
-            table[rows[part], joint_moves[part]] += values[inverse.ravel()]
+            table[rows[part], joint_moves[part]] += self.arrival_values(t + 1, arrivals)
         return table
 
-    def lookaheads(
-        self, t: int, states: Ints, rows: slice
-    ) -> Iterator[tuple[slice, Plan, Messages]]:
-        """Cover ``rows`` with lookaheads, each of as many rows as fit a modest memory."""
-        first, size = rows.start, _LOOKAHEAD_ROWS
-        room = max(_LOOKAHEAD_BYTES, self.shared.plan.memory)
-        size = size if room == _LOOKAHEAD_BYTES else 1
-        self.shared.release_large_tree()
-        while first < rows.stop:
-            size = min(size, rows.stop - first)
-            reach = explore(self.problem, self.limits, t, states[first : first + size])
-            plan = plan_reach(reach, restarts=size == 1)
-            if size > 1 and (plan.memory > room or not plan.fits):
-                size = max(1, int(size * min(0.5, room / plan.memory)))
-                continue
-            yield (
-                slice(first, first + size),
-                plan,
-                plan.messages(plan.encoding.log_weights(self.lam)),
-            )
-            first += size
+    def _by_listing(self, t: int, rows: int) -> bool:
+        """Whether listing the joint moves of so many states beats a pass over the table."""
+        joint = self.plans.joint
+        one_step = joint.work * joint.space.counts[t + 1] / joint.space.counts.sum()
+        return bool(_WORK_PER_JOINT_MOVE * rows * joint.space.step_terms[0] < one_step)
+
+    def decision_terms(self, t: int, states: Ints) -> float:
+        """About how much work ``decide`` takes for each of many states like these."""
+        problem, joint = self.problem, self.plans.joint  # and never what was asked before
+        if joint.fits and joint.work <= problem.horizon * self._lookahead_work(len(states)):
+            return float(_WORK_PER_JOINT_MOVE * problem.n_agents * problem.n_moves)
+        if self.plan.work > _LOOKAHEAD_BYTES / 16:
+            return _WALK_PASSES * self.plan.work
+        rows, plan = next(self._lookaheads(t, states, slice(0, len(states))))
+        return _WALK_PASSES * plan.work / int(rows.stop - rows.start)
+
+    def move_marginals(self, t: int, states: Ints) -> Floats:
+        return self._moves(t, states, None)[1]
+
+    def decide(self, t: int, states: Ints, choose: Choose) -> tuple[Ints, Floats]:
+        return self._moves(t, states, choose)
+
+    def _moves(self, t: int, states: Ints, choose: Choose | None) -> tuple[Ints, Floats]:
+        moves = np.empty(states.shape, np.int64)
+        if not self._is_tabulated(t, states, len(states)):
+            log_probs = np.empty((*states.shape, self.problem.n_moves))
+            self._walk(t, states, choose, moves, log_probs)
+        elif not self._by_listing(t, len(states)):
+            moves, log_probs = decide(self.recursion, t, states, choose)
+        elif choose:
+            return super().decide(t, states, choose)
+        else:
+            return moves, super().move_marginals(t, states)
+        self._check_feasible(t, states, log_probs[:, 0])
+        return moves, log_probs
+
+    def _walk(
+        self, t: int, states: Ints, choose: Choose | None, moves: Ints, log_probs: Floats
+    ) -> None:
+        """Fill in the moves from lookaheads, on all threads if they are small."""
+
+        def shifted(first: int, found: Floats, rows: slice, agents: slice) -> Ints:
+            assert choose
+            return choose(found, slice(first, first + len(found)), agents)
+
+        def walk(share: slice) -> None:
+            for rows, plan in self._lookaheads(t, states, share):
+                own = partial(shifted, rows.start) if choose else None
+                moves[rows], log_probs[rows] = plan.first_moves(self.lam, own)
+                plan.release()
+                advance(rows.stop - rows.start)
+
+        side_by_side = (thread_count() + 1) * _LOOKAHEAD_BYTES
+        roomy = self.plan.memory < _LOOKAHEAD_BYTES and self.limits.fits(side_by_side)
+        size = max(_LOOKAHEAD_ROWS // 4, -(-len(states) // (thread_count() if roomy else 1)))
+        shares = [slice(k, min(k + size, len(states))) for k in range(0, len(states), size)]
+        with progress("Looking ahead", len(states)) as advance:
+            in_threads(walk, shares)
 
     def greedy_paths(self, ranks: Ints) -> GreedyPaths:
-        if not self.problem.interchangeable:
-            return follow_states(self.problem, partial(from_conditionals, self), ranks)
+        problem = self.problem
+        if self.plan is self.plans.joint and self.space.step_terms[0] <= _MOST_LISTED_MOVES:
+            return follow_states(problem, partial(from_table, self), ranks)
+        if self.plan is self.plans.joint or not problem.interchangeable:
+            return follow_states(problem, partial(from_conditionals, self), ranks)
 
         def search(t: int, state: Ints, ranks: Ints) -> Found:
             order = np.argsort(state, kind="stable")
-            _, plan, tree = next(self.lookaheads(t, state[None, order], slice(0, 1)))
-            return likeliest_optimal_moves(plan, tree, order, ranks)
+            self.plan.release()
+            plan = plan_tree(explore(problem, self.limits, t, state[None, order]))
+            return likeliest_optimal_moves(plan, plan.tree(self.lam), order, ranks)
 
-        return follow_states(self.problem, search, ranks)
-
-    def move_marginals(self, t: int, states: Ints) -> Floats:
-        if self._uses_tables(t, states):
-            return super().move_marginals(t, states)
-        return self._walk(t, states, None)[1]
-
-    def decide(self, t: int, states: Ints, choose: Choose) -> tuple[Ints, Floats]:
-        if self._uses_tables(t, states):
-            return super().decide(t, states, choose)
-        return self._walk(t, states, choose)
-
-    def _walk(self, t: int, states: Ints, choose: Choose | None) -> tuple[Ints, Floats]:
-        """Read each agent's moves off a lookahead, which is then told what ``choose`` chose."""
-        moves = np.empty(states.shape, np.int64)
-        log_probs = np.full((*states.shape, self.problem.n_moves), -np.inf)
-
-        def walk(share: slice) -> None:
-            for rows, plan, tree in self.lookaheads(t, states, share):
-                self._check_feasible(t, states[rows], tree.log_totals()[:, None])
-                reach = plan.encoding.reach
-                for agent in range(states.shape[1]):
-                    layer, edges = agent * reach.steps, reach.edges(agent, t + 1)
-                    row, move = reach.ends[edges, 0], reach.move[edges]
-                    beliefs, one = log_probs[rows, agent], slice(agent, agent + 1)
-                    beliefs[row, move] = tree.log_beliefs(layer, layer + 1)
-                    beliefs[:] = log_softmax(beliefs)
-                    if choose:
-                        moves[rows, one] = choose(log_probs[rows, one], rows, one)
-                        chosen = move == moves[rows, agent][row]
-                        tree.reweigh(layer, np.where(chosen, tree.log_weights[edges], -np.inf))
-                del tree  # before the next one is allocated
-
-        plan, side_by_side = self.shared.plan, (thread_count() + 1) * _LOOKAHEAD_BYTES
-        roomy = plan.memory < _LOOKAHEAD_BYTES and self.limits.fits(side_by_side)
-        shares = thread_count() if roomy else 1
-        size = max(_LOOKAHEAD_ROWS // 4, -(-len(states) // shares))
-        firsts = range(0, len(states), size)
-        in_threads(walk, [slice(first, min(first + size, len(states))) for first in firsts])
-        return moves, log_probs
+        return follow_states(problem, search, ranks)
 
     def _check_feasible(self, t: int, states: Ints, log_probs: Floats) -> None:
         if (stuck := np.flatnonzero(log_probs.max(axis=1) == -np.inf)).size:

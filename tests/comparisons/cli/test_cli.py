@@ -171,7 +171,7 @@ def test_compare_writes_its_folder_and_runs_again_without_new_work(monkeypatch):
         ("solve dou --lam 1", "did you mean 'duo'"),
         ("solve absent.toml --lam 1", "no game file"),
         ("solve duo --lam 1 --method magic", "unknown method"),
-        ("solve field-path --lam 1", "bp"),
+        ("solve field-path --lam 1 --work-limit 1e6", "bp"),
         ("solve field --lam 1 --memory-limit 1kB", "memory limit"),
         ("plan duo --memory-limit lots", "memory limit"),
         ("compare --methods exact,magic", "unknown method 'magic'"),

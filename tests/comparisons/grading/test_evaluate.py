@@ -218,7 +218,7 @@ def test_ten_hunters_are_sampled():
 
 
 def test_without_a_plan_there_is_a_cost_but_no_kl():
-    game = StagHunt.load("field-path")
+    game = StagHunt.load("field-path").replace(horizon=12)
     walk = passive_policy(game)
     truth, score = evaluate(walk, game, 1), evaluate(walk.__call__, game, 1, rng=0)
     assert (score.reverse_kl, score.forward_kl, score.reverse_kl_kind) == (

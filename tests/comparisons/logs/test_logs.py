@@ -156,7 +156,7 @@ def test_a_log_that_happens_to_miss_a_forbidden_state():
 
 
 def test_without_an_exact_plan_the_cost_remains():
-    game = StagHunt.load("field-path")
+    game = StagHunt.load("field-path").replace(horizon=12)
     walk = passive_policy(game)
     paths = walk.sample(20, rng=0)
     score = evaluate_log(paths, game, 1, log_prob=walk.log_prob(paths))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 # From a separate implementation, itself checked against full enumeration.
+from engines import ENGINES, only
 from enumeration import (
     REFERENCE,
     caught,
@@ -22,7 +23,6 @@ from hypothesis import given, settings
 
 from inference import junction_tree
 from klcontrol import StagHunt, TooLargeError, critical_lambda, factor_graph, plan, solve
-from klcontrol.solvers.exact.policy import OptimalPolicy
 
 
 @pytest.mark.parametrize("name", REFERENCE)
@@ -38,11 +38,13 @@ def test_published_values_of_the_classic_game():
     assert (round(hot.log_z, 2), round(cold.log_z)) == (0.06, 93)
 
 
-@settings(max_examples=120)
+@pytest.mark.parametrize("engine", ENGINES[:2])
+@settings(max_examples=100)
 @given(seeds, lams)
-def test_solution_agrees_with_enumeration(seed, lam):
+def test_solution_agrees_with_enumeration(engine, seed, lam):
     game = random_game(seed)
-    best, everything = solve(game, lam), enumerate_game(game)
+    with only(engine):
+        best, everything = solve(game, lam), enumerate_game(game)
     log_p = everything.log_optimal(lam)
     chances, catches = np.exp(log_p), caught(game, everything.paths[:, -1])
     assert best.log_z == pytest.approx(everything.log_z(lam), rel=1e-11, abs=1e-11)
@@ -62,16 +64,14 @@ def test_solution_agrees_with_enumeration(seed, lam):
     np.testing.assert_allclose(best.marginals, expected, atol=1e-10)
 
 
-@pytest.mark.parametrize("tables", [True, False])
+@pytest.mark.parametrize("engine", ENGINES)
 @given(seed=seeds, lam=lams)
-def test_policy_steps_multiply_to_p_star(tables, seed, lam):
+def test_policy_steps_multiply_to_p_star(engine, seed, lam):
     game = random_game(seed)
     everything = enumerate_game(game)
     rows = np.random.default_rng(seed).permutation(len(everything.paths))[:40]
     paths, moves = everything.paths[rows], everything.moves[rows]
-    with pytest.MonkeyPatch.context() as patch:
-        if not tables:
-            patch.setattr(OptimalPolicy, "_tabulated", lambda *_: None)
+    with only(engine):
         policy, by_table, by_hunter = solve(game, lam).policy, 0.0, 0.0
         for t in range(game.horizon):
             table = policy(t, paths[:, t], log=True).reshape(-1, *[5] * game.n_agents)
@@ -147,12 +147,12 @@ def test_memory_stays_within_the_plan(name):
 
 
 def test_work_grows_in_step_with_the_horizon():
-    short, long = (plan(StagHunt.load("duo-path").replace(horizon=T)) for T in (40, 400))
+    short, long = (plan(StagHunt.load("duo-path").replace(horizon=T)) for T in (400, 4000))
     assert 9 < long.work / short.work < 12
 
 
 def test_a_plan_past_a_limit_is_refused_with_its_size():
-    game = StagHunt.load("field-path")
+    game = StagHunt.load("field-path").replace(horizon=12)
     assert not plan(game).fits
     with pytest.raises(TooLargeError, match=r"would need .*B of memory.* 'bp'"):
         solve(game, 1.0)

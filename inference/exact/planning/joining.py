@@ -36,10 +36,10 @@ def join(graph: Packed, groups: Sequence[Sequence[int]]) -> Joined:
         sizes = np.diff(starts)[single]
         return sizes.tolist(), ranges(starts[single], sizes)
 
-    arities, slots = kept(graph.scope_start)
+    arities, members = kept(graph.scope_start)
     counts, weights = kept(graph.weight_start)
     lengths, listed = kept(graph.entry_start)
-    scopes, states = [graph.scopes[slots]], [graph.entry_states[listed]]
+    scopes, states = [graph.scopes[members]], [graph.entry_states[listed]]
     old, new, total = [weights], [np.arange(len(weights))], len(weights)
     for first, *others in groups:
         scope, entries = graph.scope(first), graph.entries(first)

@@ -41,7 +41,7 @@ def proposed_orders(encoding: Encoding) -> dict[str, Ints]:
 
 
 def joinable_links(encoding: Encoding) -> list[list[int]]:
-    """Groups of links with one site. Joined, they take an agent into several tallies at once."""
+    """Groups of links with one site. Joined, they take an agent into several head counts at once."""
     counting = encoding.counting
     sizes = (encoding.problem.payoffs.quorums.size[counting.quorum] + 1).tolist()
     groups: list[list[int]] = []
@@ -58,15 +58,15 @@ def joinable_links(encoding: Encoding) -> list[list[int]]:
 
 
 def sweeping_rank(encoding: Encoding) -> Ints:
-    """Rank the agents so that few tallies are open at once: next is who opens least, net."""
+    """Rank the agents so that few chains of counts are open at once: next is who opens least, net."""
     counting, n_agents = encoding.counting, encoding.problem.n_agents
     agents = encoding.reach.agent_and_time(encoding.link_layer)[0].tolist()
-    tallies = (np.cumsum(counting.is_first) - 1).tolist()
+    chains = (np.cumsum(counting.is_first) - 1).tolist()
     waiting: list[set[int]] = [set() for _ in range(int(counting.is_first.sum()))]
     joins: list[list[int]] = [[] for _ in range(n_agents)]
-    for agent, tally in zip(agents, tallies, strict=True):
-        waiting[tally].add(agent)
-        joins[agent].append(tally)
+    for agent, chain in zip(agents, chains, strict=True):
+        waiting[chain].add(agent)
+        joins[agent].append(chain)
     # An agent that touches nothing open starts a new front, so it waits until there is no other.
     score = [len(own) + len(waiting) for own in joins]
     queue = sorted(zip(score, range(n_agents), strict=True))
@@ -76,11 +76,11 @@ def sweeping_rank(encoding: Encoding) -> Ints:
         if rank[agent] >= 0:
             continue
         rank[agent], placed = placed, placed + 1
-        for tally in joins[agent]:
-            waiting[tally].remove(agent)
-            gain = (tally not in opened) + (len(waiting[tally]) == 1)
-            opened.add(tally)
-            for other in sorted(waiting[tally]) if gain else ():
+        for chain in joins[agent]:
+            waiting[chain].remove(agent)
+            gain = (chain not in opened) + (len(waiting[chain]) == 1)
+            opened.add(chain)
+            for other in sorted(waiting[chain]) if gain else ():
                 score[other] -= gain + len(waiting) * (other not in touched)
                 touched.add(other)
                 heapq.heappush(queue, (score[other], other))

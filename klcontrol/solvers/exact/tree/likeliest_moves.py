@@ -1,6 +1,6 @@
 """The most probable joint move of p* among interchangeable agents, searched on a lookahead.
 
-Agents that share no tally, directly or through others, are searched apart. Within a group they
+Agents that share no quorum, directly or through others, are searched apart. Within a group they
 are taken in the order of their states, so a search that is cut short ignores their numbers too.
 
 Summing over the moves of the agents not yet fixed bounds every completion, but loosely. An agent
@@ -16,9 +16,9 @@ import numpy as np
 from inference.exact.messages import Messages
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel
-from klcontrol.encoding.builder import Encoding
+from klcontrol.encoding.builder import Encoding, Role
 from klcontrol.policies.move_search import Bounds, Found, best_move
-from klcontrol.solvers.exact.planning import Plan
+from klcontrol.solvers.exact.tree.plan import TreePlan
 
 # What a group may spend on one joint move, in terms. Loose bounds certify only small groups.
 _SEARCH_TERMS = 6e6
@@ -26,7 +26,7 @@ _SMALL_GROUP_MOVES, _SMALL_GROUP_TERMS = 5**7, 2e8
 _TERMS_PER_BOUND = 20_000  # asking the tree takes as long as this many terms
 
 
-def likeliest_optimal_moves(plan: Plan, tree: Messages, order: Ints, ranks: Ints) -> Found:
+def likeliest_optimal_moves(plan: TreePlan, tree: Messages, order: Ints, ranks: Ints) -> Found:
     """The joint move under each of ``ranks``, on a lookahead whose agents stand in ``order``."""
     encoding, reach = plan.encoding, plan.encoding.reach
     weights = tree.log_weights[: len(reach.move)].copy()
@@ -74,7 +74,7 @@ def _discounts(encoding: Encoding, weights: Floats, sites: Ints) -> dict[int, tu
             shares = np.zeros((counting.site_size[site], reach.problem.n_moves))
             chain = (reach.node_start[layers], reach.edge_start[layers], reach.ends, reach.move)
             _first_move_shares(*chain, weights, values, shares)
-            found[agent] = encoding.first_tie + site, np.log(shares.max(axis=1)[values])
+            found[agent] = encoding.factors(Role.SITE)[site], np.log(shares.max(axis=1)[values])
     return found
 
 

@@ -1,4 +1,4 @@
-"""The one kernel of exact inference: multiply two log tables, and sum or maximise.
+"""The general kernel of exact inference: multiply two log tables, and sum or maximise.
 
 A step's terms are cut into equal *tiles*: the entries of its sparse table, if it has one, times a
 few variables. The offsets of a tile's terms in each table are listed once, and an odometer over
@@ -8,11 +8,10 @@ no weight is lost however far it lies below others in the table.
 
 import numpy as np
 
-from inference.exact.network import Network
-from inference.exact.tiles import (
+from inference.exact.kernels.tiles import (
     LOCAL,
+    MEMBER,
     RESULT,
-    SLOT,
     STATES,
     A,
     expand,
@@ -20,6 +19,7 @@ from inference.exact.tiles import (
     place,
     step_axes,
 )
+from inference.exact.planning.network import Network
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel, plain_int, subkernel
 from inference.support.logspace import exp_in_place, log_in_place
@@ -41,7 +41,7 @@ def _sort_axes(
     inner, outer, summed, by_stride = rows[0], rows[1], rows[2], rows[3]
     n_dense, n_sums = 0, entries if sparse_result else 1
     for row in range(count):
-        if axes[row, SLOT] < 0:
+        if axes[row, MEMBER] < 0:
             summed[row] = 1 << 62  # for now, its least stride: close entries belong in one tile
             for role in range(3):
                 if axes[row, role]:
@@ -70,7 +70,14 @@ def _sort_axes(
 
 @subkernel
 def _contract(
-    net: Network, values: Floats, result: int, maximise: bool, part: int, parts: int
+    net: Network,
+    of_a: Floats,
+    of_b: Floats,
+    values: Floats,
+    result: int,
+    maximise: bool,
+    part: int,
+    parts: int,
 ) -> None:
     axes, count, sparse = step_axes(net, result)
     entries = net.offset[sparse + 1] - net.offset[sparse] if sparse >= 0 else 1
@@ -97,7 +104,7 @@ def _contract(
         filled = entries
     for k in range(count + n_inner):
         row = k if k < count else inner[k - count]
-        if axes[row, RESULT] and (k >= count or axes[row, SLOT] >= 0):
+        if axes[row, RESULT] and (k >= count or axes[row, MEMBER] >= 0):
             expand(in_result, filled, axes[row, STATES], axes[row, RESULT])
             filled *= axes[row, STATES]
 
@@ -105,12 +112,12 @@ def _contract(
     one_term_each = repeats == 1 and length == n_sums and (sparse < 0 or net.sparse[result])
     for tile in range(tiles * part // parts, tiles * (part + 1) // parts):
         at, tile_a, tile_b = place(axes, outer, n_outer, tile)
-        at += net.offset[result]
-        tile_a += net.offset[net.inputs[result, 0]]
-        tile_b += net.offset[net.inputs[result, 1]]
+        at += net.start[result]
+        tile_a += net.start[net.inputs[result, 0]]
+        tile_b += net.start[net.inputs[result, 1]]
         if one_term_each:
             for i in range(length):
-                term = values[_u(tile_a) + in_a[i]] + values[_u(tile_b) + in_b[i]]
+                term = of_a[_u(tile_a) + in_a[i]] + of_b[_u(tile_b) + in_b[i]]
                 values[_u(at) + in_result[i]] = term
             continue
         for i in range(n_sums):
@@ -119,14 +126,14 @@ def _contract(
             _, a, b = place(axes, summed, n_summed, repeat)
             first_a, first_b = _u(tile_a + a), _u(tile_b + b)
             for i in range(length):
-                term, peak = values[first_a + in_a[i]] + values[first_b + in_b[i]], peaks[local[i]]
+                term, peak = of_a[first_a + in_a[i]] + of_b[first_b + in_b[i]], peaks[local[i]]
                 terms[i], peaks[local[i]] = term, term if term > peak else peak
         for repeat in range(0 if maximise else repeats):
             if repeats > 1:
                 _, a, b = place(axes, summed, n_summed, repeat)
                 first_a, first_b = _u(tile_a + a), _u(tile_b + b)
                 for i in range(length):
-                    terms[i] = values[first_a + in_a[i]] + values[first_b + in_b[i]]
+                    terms[i] = of_a[first_a + in_a[i]] + of_b[first_b + in_b[i]]
             for i in range(length):
                 terms[i] -= peaks[local[i]]
             exp_in_place(terms, length)
@@ -140,8 +147,18 @@ def _contract(
 
 @kernel
 def compute(
-    net: Network, values: Floats, messages: Ints, maximise: bool, part: int, parts: int
+    net: Network,
+    of_a: Floats,
+    of_b: Floats,
+    values: Floats,
+    messages: Ints,
+    maximise: bool,
+    part: int,
+    parts: int,
 ) -> None:
-    """Compute ``messages`` in order. Threads share one message by each taking a ``part`` of it."""
+    """Compute ``messages`` in order. Threads share one message by each taking a ``part`` of it.
+
+    The inputs lie in ``of_a`` and ``of_b`` and the results in ``values``, which may be one array.
+    """
     for message in messages:
-        _contract(net, values, message, maximise, part, parts)
+        _contract(net, of_a, of_b, values, message, maximise, part, parts)

@@ -176,9 +176,9 @@ def _eliminate(
     yes, no = count >= 0, count < 0  # not literals, which would compile the callee twice
     for f in range(len(scope_start) - 1):
         width = plain_int(0)
-        for slot in range(scope_start[f], scope_start[f + 1]):
-            if not links.gone[scopes[slot]]:
-                group[width] = scopes[slot]
+        for member in range(scope_start[f], scope_start[f + 1]):
+            if not links.gone[scopes[member]]:
+                group[width] = scopes[member]
                 if width and links.degree[group[width]] < links.degree[group[width - 1]]:
                     group[width], group[width - 1] = group[width - 1], group[width]
                 width += 1

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from inference.exact.network import Network
-from inference.exact.tiles import (
+from inference.exact.kernels.tiles import (
+    MEMBER,
     RESULT,
-    SLOT,
     STATES,
     VARIABLE,
     A,
@@ -14,6 +13,7 @@ from inference.exact.tiles import (
     place,
     step_axes,
 )
+from inference.exact.planning.network import Network
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel, plain_int
 from inference.support.logspace import exp_in_place
@@ -21,7 +21,14 @@ from inference.support.logspace import exp_in_place
 
 @kernel
 def assign(
-    net: Network, values: Floats, result: int, uniforms: Floats, states: Ints, heads: Ints
+    net: Network,
+    of_a: Floats,
+    of_b: Floats,
+    values: Floats,
+    result: int,
+    uniforms: Floats,
+    states: Ints,
+    heads: Ints,
 ) -> None:
     """Choose the variables that step ``result`` sums out, given those it keeps.
 
@@ -40,7 +47,7 @@ def assign(
     keys = np.zeros((4, samples), np.int64)  # offsets: result, a, b, and the sparse part of result
     for row in range(count):
         if axes[row, RESULT]:
-            dense = axes[row, SLOT] < 0
+            dense = axes[row, MEMBER] < 0
             strides = (
                 axes[row, RESULT],
                 axes[row, A] * dense,
@@ -50,7 +57,7 @@ def assign(
             for key in range(4):
                 for sample in range(samples if strides[key] else 0):
                     keys[key, sample] += strides[key] * states[axes[row, VARIABLE], sample]
-        elif axes[row, SLOT] < 0:
+        elif axes[row, MEMBER] < 0:
             summed[n_summed], n_summed, choices = row, n_summed + 1, choices * axes[row, STATES]
 
     # Linked lists, numbered from 1: entries that agree on the result's variables, then samples.
@@ -76,14 +83,14 @@ def assign(
         length, best = n_matching * choices, 0
         if len(weights) < length:
             weights = np.empty(length)
-        total = values[net.offset[result] + keys[0, leader]]
+        total = values[net.start[result] + keys[0, leader]]
         for choice in range(choices):
             _, a, b = place(axes, summed, n_summed, choice)
-            a += net.offset[net.inputs[result, 0]] + keys[1, leader]
-            b += net.offset[net.inputs[result, 1]] + keys[2, leader]
+            a += net.start[net.inputs[result, 0]] + keys[1, leader]
+            b += net.start[net.inputs[result, 1]] + keys[2, leader]
             for k in range(n_matching):
                 i, entry = choice * n_matching + k, matching[k]
-                weights[i] = values[a + listed[1, entry]] + values[b + listed[2, entry]] - total
+                weights[i] = of_a[a + listed[1, entry]] + of_b[b + listed[2, entry]] - total
                 best = i if weights[i] > weights[best] else best
         exp_in_place(weights, length)
         for i in range(1, length):
@@ -101,8 +108,8 @@ def assign(
                 row = summed[k]
                 choice, states[axes[row, VARIABLE], sample - 1] = divmod(choice, axes[row, STATES])
             for row in range(count):
-                if axes[row, SLOT] >= 0:
+                if axes[row, MEMBER] >= 0:
                     arity = net.scope_end[sparse] - net.scope_first[sparse]
-                    at = net.entry_start[net.table[sparse]] + entry * arity + axes[row, SLOT]
+                    at = net.entry_start[net.table[sparse]] + entry * arity + axes[row, MEMBER]
                     states[axes[row, VARIABLE], sample - 1] = net.entry_states[at]
             sample = next_sample[sample]

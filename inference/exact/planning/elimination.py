@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.exact.ordering import MAX_WIDTH
+from inference.exact.planning.ordering import MAX_WIDTH
 from inference.packed import Packed
 from inference.support.arrays import Bools, Floats, Ints
 from inference.support.compiled import kernel, plain_int, subkernel
@@ -33,7 +33,7 @@ class Tables(NamedTuple):
 
 
 class _Holders(NamedTuple):
-    """For each variable, the tables that hold it, as a linked list over the slots of ``scopes``."""
+    """For each variable, the tables that hold it, as a linked list over the members of ``scopes``."""
 
     head: Ints
     next: Ints
@@ -45,14 +45,14 @@ class _Holders(NamedTuple):
 
 def eliminate(graph: Packed, order: Ints, kept: int, max_work: float) -> Tables | None:
     """Return the tree that ``order`` gives, or None once it has more than ``max_work`` terms."""
-    n_factors, n_variables, n_slots = graph.n_factors, len(graph.cardinalities), len(graph.scopes)
+    n_factors, n_variables, n_members = graph.n_factors, len(graph.cardinalities), len(graph.scopes)
     capacity = 3 * n_factors + 2
     rank = np.full(n_variables, n_variables)
     rank[order] = np.arange(len(order))
-    space = 6 * n_slots + 4 * MAX_WIDTH
+    space = 6 * n_members + 4 * MAX_WIDTH
     while True:
         tables = Tables(
-            scope_start=np.full(capacity + 1, n_slots),
+            scope_start=np.full(capacity + 1, n_members),
             scopes=np.empty(space, np.int64),
             size=np.ones(capacity),
             sparse=np.zeros(capacity, np.bool_),
@@ -60,7 +60,7 @@ def eliminate(graph: Packed, order: Ints, kept: int, max_work: float) -> Tables 
             parent=np.full(capacity, -1),
             terms=np.zeros(capacity),
         )
-        tables.scope_start[: n_factors + 1], tables.scopes[:n_slots] = graph[1:3]
+        tables.scope_start[: n_factors + 1], tables.scopes[:n_members] = graph[1:3]
         tables.size[:n_factors] = graph.weight_start[1:] - graph.weight_start[:-1]
         tables.sparse[:n_factors] = graph.sparse
         holders = _Holders(
@@ -85,12 +85,12 @@ def eliminate(graph: Packed, order: Ints, kept: int, max_work: float) -> Tables 
 
 @subkernel
 def _register(tables: Tables, holders: _Holders, table: int, change: int) -> None:
-    for slot in range(tables.scope_start[table], tables.scope_start[table + 1]):
-        variable = tables.scopes[slot]
+    for member in range(tables.scope_start[table], tables.scope_start[table + 1]):
+        variable = tables.scopes[member]
         holders.unused[variable] += change
         if change > 0:
-            holders.next[slot], holders.table[slot] = holders.head[variable], table
-            holders.head[variable] = slot
+            holders.next[member], holders.table[member] = holders.head[variable], table
+            holders.head[variable] = member
 
 
 @subkernel
@@ -99,8 +99,8 @@ def _draft(tables: Tables, holders: _Holders, a: int, b: int, result: int) -> fl
     scopes, start = tables.scopes, tables.scope_start
     terms, size, end = tables.size[b], 1.0, start[result]
     for table, other in ((b, a), (a, b)):
-        for slot in range(start[table], start[table + 1]):
-            variable, shared = scopes[slot], 0
+        for member in range(start[table], start[table + 1]):
+            variable, shared = scopes[member], 0
             for k in range(start[other], start[other + 1]):
                 shared += scopes[k] == variable
             if holders.cardinalities[variable] == 1 or (shared and table == a):
@@ -164,11 +164,11 @@ def _take_steps(
             count += tables.parent[bucket[0]] < 0
         elif holders.cardinalities[order[position]] > 1:
             variable = order[position]
-            slot = holders.head[variable]
-            while slot >= 0:
-                bucket[count] = holders.table[slot]
+            member = holders.head[variable]
+            while member >= 0:
+                bucket[count] = holders.table[member]
                 count += tables.parent[bucket[count]] < 0
-                slot = holders.next[slot]
+                member = holders.next[member]
         while count:
             if tables.scope_start[result] + 2 * widest > len(tables.scopes):
                 return _OUT_OF_SPACE

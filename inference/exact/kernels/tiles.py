@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from inference.exact.network import Network
+from inference.exact.planning.network import Network
 from inference.support.arrays import Ints
 from inference.support.compiled import plain_int, subkernel
 
 # Columns of an axis table: a variable's stride in each of the three messages, then these.
-RESULT, A, B, LOCAL, STATES, VARIABLE, SLOT = range(7)
+RESULT, A, B, LOCAL, STATES, VARIABLE, MEMBER = range(7)
 _u = np.uint64  # unsigned indices spare numba's check for negative ones
 
 
@@ -22,8 +22,8 @@ def step_axes(net: Network, result: int) -> tuple[Ints, int, int]:
     count, sparse = 0, -1
     for role in range(3):
         message, stride = messages[role], 1
-        for slot in range(net.scope_end[message] - 1, net.scope_first[message] - 1, -1):
-            variable, row = net.scopes[slot], 0
+        for member in range(net.scope_end[message] - 1, net.scope_first[message] - 1, -1):
+            variable, row = net.scopes[member], 0
             if net.cardinalities[variable] == 1:
                 continue
             while row < count and axes[row, VARIABLE] != variable:
@@ -32,9 +32,9 @@ def step_axes(net: Network, result: int) -> tuple[Ints, int, int]:
                 count += 1
                 axes[row, RESULT] = axes[row, A] = axes[row, B] = axes[row, LOCAL] = 0
                 axes[row, STATES], axes[row, VARIABLE] = net.cardinalities[variable], variable
-                axes[row, SLOT] = -1
+                axes[row, MEMBER] = -1
             if net.sparse[message]:
-                axes[row, SLOT] = slot - net.scope_first[message]
+                axes[row, MEMBER] = member - net.scope_first[message]
             else:
                 axes[row, role] = stride
                 stride *= axes[row, STATES]
@@ -56,9 +56,9 @@ def list_entries(
     for entry in range(entries):
         listed[entry] = entry if net.sparse[message] else 0
     for row in range(0 if net.sparse[message] else count):
-        if axes[row, SLOT] >= 0 and axes[row, column]:
+        if axes[row, MEMBER] >= 0 and axes[row, column]:
             first, stride = (
-                _u(net.entry_start[net.table[sparse]] + axes[row, SLOT]),
+                _u(net.entry_start[net.table[sparse]] + axes[row, MEMBER]),
                 axes[row, column],
             )
             for entry in range(entries):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.exact.elimination import Tables
+from inference.exact.planning.elimination import Tables
 from inference.packed import Packed
 from inference.support.arrays import Bools, Floats, Ints, offsets
 
@@ -29,13 +29,14 @@ class Network(NamedTuple):
     scope_end: Ints
     sparse: Bools
     table: Ints
-    offset: Ints  # where its values lie in the one array that holds all messages
+    offset: Ints  # where its values lie in the array that messages share
+    start: Ints  # the same, but 0 for a message that has an array of its own
     inputs: Ints  # (message, 2)
     terms: Floats
 
 
-def wire(graph: Packed, tables: Tables) -> Network:
-    """Lay out the messages of a tree."""
+def wire(graph: Packed, tables: Tables, apart: Bools | None = None) -> Network:
+    """Lay out the messages of a tree. Those of the tables ``apart`` have arrays of their own."""
     n, unit, n_variables = len(tables.size), graph.n_factors, len(graph.cardinalities)
     every, parent = np.arange(n), tables.parent
     is_root = parent < 0
@@ -54,7 +55,11 @@ def wire(graph: Packed, tables: Tables) -> Network:
 
     own = len(tables.scopes) + np.arange(n_variables)
     first, end = tables.scope_start[:-1], tables.scope_start[1:]
-    sizes = tables.size.astype(np.int64)
+    sizes = (tables.size if apart is None else tables.size * ~apart).astype(np.int64)
+    offset = offsets(np.concatenate([sizes, sizes, graph.cardinalities]))
+    start = offset[:-1]
+    if apart is not None:
+        start = start * np.concatenate([~apart, ~apart, np.ones(n_variables, np.bool_)])
     return Network(
         cardinalities=graph.cardinalities,
         scopes=np.concatenate([tables.scopes, np.arange(n_variables)]),
@@ -64,7 +69,8 @@ def wire(graph: Packed, tables: Tables) -> Network:
         scope_end=np.concatenate([end, end, own + 1]),
         sparse=np.concatenate([tables.sparse, tables.sparse, np.zeros(n_variables, np.bool_)]),
         table=np.concatenate([every, every, source]),
-        offset=offsets(np.concatenate([sizes, sizes, graph.cardinalities])),
+        offset=offset,
+        start=start,
         inputs=np.concatenate([tables.children, down_inputs, np.stack([source, n + source], 1)]),
         terms=np.concatenate([tables.terms, down_terms, tables.size[source]]),
     )

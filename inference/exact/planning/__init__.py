@@ -1,0 +1,1 @@
+"""From a graph to a priced tree, without touching any weight."""

@@ -1,0 +1,1 @@
+"""p* by the backward recursion over joint states."""

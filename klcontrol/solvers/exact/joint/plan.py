@@ -1,0 +1,119 @@
+"""The plan for the recursion over joint states."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from inference.support.arrays import Floats, Ints
+from inference.support.compiled import thread_count
+from inference.support.errors import check_log_z
+from inference.support.limits import Limits
+from klcontrol.model.joint_states import JointSpace
+from klcontrol.model.problem import Problem
+from klcontrol.policies.protocol import Choose
+from klcontrol.solvers.exact.joint.forward import decide, draw_paths
+from klcontrol.solvers.exact.joint.recursion import Recursion, Transitions
+from klcontrol.solvers.exact.joint.stencil import WIDTH
+from klcontrol.solvers.exact.plan import KEPT_BYTES, Plan
+
+# A term costs 1/15 of a unit in plain doubles and 1 in logarithms, and a plan serves every λ.
+_TERM_PRICE = 1 / 6
+_SETUP_PRICE, _STEP_PRICE = 1e5, 5e3
+_WORKING_TABLES = 6  # what a pass forward holds at once, beside the checkpoints
+_BYTES_PER_MOVE = 150  # the lists of moves, both ways and in both forms, and their making
+_ALL_KEPT_BYTES = 2**28  # up to here, no table is computed twice
+_FREELY_KEPT_BYTES = 2**22  # up to here, log Z keeps its tables in case they are wanted
+
+
+class JointPlan(Plan):
+    """From ``starts`` (batch, agent) at time ``now``; by default, from the start."""
+
+    order_name = "joint states"
+
+    def __init__(
+        self, problem: Problem, limits: Limits, now: int = 0, starts: Ints | None = None
+    ) -> None:
+        super().__init__(problem, limits)
+        self.space = space = JointSpace(problem, now, starts)
+        self._recursions: dict[float, Recursion] = {}
+        self._all_bytes = 8 * float(space.counts[now + 1 :].sum())
+        if (largest := float(space.counts[-1])) == math.inf:
+            return
+        moves = np.diff(problem.dynamics.row_start)[
+            space.row_state + problem.dynamics.first_row[space.row_agent]
+        ]
+        padded = np.add.reduceat(-(-moves // WIDTH) * WIDTH, space.first_row[:-1])
+        self.degrees: Floats = padded / space.shapes[-1]  # each agent's, on average
+        steps, counts = problem.horizon - now, space.counts[now + 1 :]
+        self.largest_clique = largest * float(self.degrees.max())
+        terms = counts.sum() * self.degrees.sum()
+        self.work = float(_TERM_PRICE * terms + _SETUP_PRICE + _STEP_PRICE * steps)
+
+        # Scratch for two slabs on each thread, the rewards by row, and those by joint kind.
+        beside = 2 * thread_count() / space.shapes[-1, 0] + 4 / space.shapes[-1, -1]
+        working = 8 * largest * (max(_WORKING_TABLES, problem.n_agents + 2) + beside)
+        working += 24.0 * self.transitions.rewards.n_kinds.prod(dtype=float)
+        working += _BYTES_PER_MOVE * float(padded.sum()) + 8.0 * space.lookup_size
+        wanted = steps if self._all_bytes <= _ALL_KEPT_BYTES else 2 * math.isqrt(steps) + 1
+        self._capacity = 1 if starts is not None else wanted
+        if not limits.fits(working + min(8 * largest * self._capacity, self._all_bytes)):
+            # Each halving of the checkpoints below 2√T costs about one pass more.
+            fewest = min(self._capacity, steps.bit_length() // 2 + 1)
+            self._capacity = max(int((limits.memory - working) / (8 * largest)), fewest)
+        self.memory = working + min(8 * largest * self._capacity, self._all_bytes)
+
+    @cached_property
+    def transitions(self) -> Transitions:
+        return Transitions(self.space)
+
+    @property
+    def order(self) -> list[tuple[Any, ...]]:
+        times, agents = (
+            range(self.problem.horizon, self.space.now, -1),
+            range(self.problem.n_agents),
+        )
+        return [("x", agent, t) for t in times for agent in agents]
+
+    def recursion(self, lam: float) -> Recursion:
+        """The tables at λ. Those of other λ are kept only while they are small."""
+        if (found := self._recursions.get(lam)) is None:
+            if (len(self._recursions) + 1) * self._all_bytes > KEPT_BYTES:
+                self._recursions = {}
+            found = self._recursions[lam] = Recursion(self.transitions, lam, self._capacity)
+        return found
+
+    def is_solved(self, lam: float) -> bool:
+        """Whether the tables at λ are at hand."""
+        return lam in self._recursions
+
+    @cached_property
+    def largest_reward(self) -> float:
+        payoffs = self.problem.payoffs
+        tables = [payoffs.quorums.reward, *(t.values for t in (*payoffs.own, *payoffs.tables))]
+        return max(float(abs(table).max(initial=0.0, where=table > -np.inf)) for table in tables)
+
+    def log_totals(self, lam: float) -> Floats:
+        space, keep = self.space, self._all_bytes <= _FREELY_KEPT_BYTES or self._capacity == 1
+        values = self.recursion(lam).values(space.now, keep=keep)
+        return values.logs(space.numbers(space.now, space.starts))
+
+    def first_moves(self, lam: float, choose: Choose | None) -> tuple[Ints, Floats]:
+        return decide(self.recursion(lam), self.space.now, self.space.starts, choose)
+
+    def draw_paths(self, lam: float, n: int, rng: np.random.Generator | None) -> Ints:
+        if rng is None:
+            self.release()
+            recursion = Recursion(self.transitions, lam, self._capacity, maximise=True)
+        else:
+            recursion = self.recursion(lam)
+        check_log_z(float(recursion.values(0).logs()[0]))
+        return draw_paths(recursion, n, rng)
+
+    def release(self) -> None:
+        if self._all_bytes > KEPT_BYTES:
+            self._recursions = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_recursions": {}}

@@ -1,0 +1,222 @@
+"""The backward recursion over joint states, which never unrolls a graph in time.
+
+    W_T = r_T / λ,    V_t(x) = log Σ_x' q(x' | x) exp(W_{t+1}(x')),    W_t = r_t / λ + V_t
+
+q is a product over the agents, so the sum is taken one agent at a time. Then log Z = V_0(start) and
+p*(x' | x) = q(x' | x) exp(W_{t+1}(x') - V_t(x)). log Z holds two tables at a time. Whatever runs
+forward in time asks for W_1, W_2, ..., which are computed again from checkpoints.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from threading import RLock
+from typing import NamedTuple
+
+import numpy as np
+
+from inference.support.arrays import Floats
+from inference.support.progress import progress
+from klcontrol.model.joint_states import JointSpace
+from klcontrol.solvers.exact.joint.rewards import NO_GAINS, JointRewards
+from klcontrol.solvers.exact.joint.stencil import Gains, Step, stencil_of
+from klcontrol.solvers.exact.joint.tables import Earned, Matrices, Table, take_steps
+
+_NOTHING = Earned(0.0, 0.0, lambda in_logs: NO_GAINS)
+
+
+class _Recent(NamedTuple):
+    """The rewards of the last step that was taken."""
+
+    period: int
+    since: int
+    in_logs: bool
+    weights: tuple[Floats, Floats]
+    gains: Gains
+
+
+class Transitions:
+    """What the recursions of one space have in common, whatever their λ."""
+
+    def __init__(self, space: JointSpace) -> None:
+        self.space, self.rewards = space, JointRewards(space)
+
+    @cached_property
+    def backward(self) -> Matrices:
+        edges = self.space.edges
+        return Matrices(
+            stencil_of(self.space.first_row, edges.row, edges.target, edges.log_passive)
+        )
+
+    @cached_property
+    def _reversed(self) -> Matrices:
+        space, edges = self.space, self.space.edges
+        first = space.first_row[space.row_agent[edges.row]]
+        rows, sources = first + edges.target, edges.row - first
+        return Matrices(stencil_of(space.first_row, rows, sources, edges.log_passive))
+
+    def forward(self, t: int) -> Matrices:
+        """The transposed matrices, from the places within reach at time ``t``."""
+        shapes, stencil = self.space.shapes, self._reversed.logarithmic
+        if (shapes[t] == shapes[-2]).all():
+            return self._reversed
+        known = stencil.column < shapes[t].repeat(np.diff(stencil.start[stencil.first_row]))
+        weight = np.where(known, stencil.weight, -np.inf)
+        return Matrices(stencil._replace(column=stencil.column * known, weight=weight))
+
+    @cached_property
+    def alike_from(self) -> np.ndarray:
+        """For each time, the earliest from which all up to it have its shape and its rewards."""
+        shapes, periods = self.space.shapes, self.space.problem.payoffs.periods
+        changes = np.diff(np.column_stack([shapes, periods]), axis=0, prepend=-1).any(axis=1)
+        return np.maximum.accumulate(np.arange(len(shapes)) * changes)
+
+
+class Recursion:
+    """The tables W_t at one λ, of which up to ``capacity`` are kept.
+
+    With ``maximise``, each sum gives way to its largest term.
+    """
+
+    def __init__(
+        self, transitions: Transitions, lam: float, capacity: int, *, maximise: bool = False
+    ) -> None:
+        self.transitions, self.space, self.lam = transitions, transitions.space, lam
+        self._capacity, self._maximise = capacity, maximise
+        self._agents = np.arange(self.space.problem.n_agents)
+        self._kept: dict[int, Table] = {}
+        self._asked = 0  # the time of the last table that was asked for
+        self._recent: _Recent | None = None
+        self._lock = RLock()
+
+    def _earned(self, t: int) -> Earned:
+        if not self.space.problem.payoffs.scores(t):
+            return _NOTHING
+        rewards = self.transitions.rewards.at(t)
+        return Earned(
+            -rewards.least / self.lam, rewards.most / self.lam, partial(self._gains_at, t)
+        )
+
+    def _gains_at(self, t: int, in_logs: bool) -> Gains:
+        """Steps that are scored alike share their weights, and those of one shape all of it."""
+        rewards, recent = self.transitions.rewards, self._recent
+        period, since = self.space.problem.payoffs.periods[t], self.transitions.alike_from[t]
+        if recent and (recent.period, recent.in_logs) == (period, in_logs):
+            if recent.since == since:
+                return recent.gains
+            weights = recent.weights
+        else:
+            own, shared = (part / self.lam for part in rewards.at(t)[:2])
+            weights = (own, shared) if in_logs else (np.exp(own), np.exp(shared))
+        self._recent = recent = _Recent(
+            period, since, in_logs, weights, rewards.gains(t, weights, in_logs)
+        )
+        return recent.gains
+
+    def moved(self, table: Table, t: int, agents: np.ndarray, *, moved_before: int = -1) -> Table:
+        """Sum a table at t+1 over the moves of the ``agents`` (a mask), and add no reward.
+
+        Agents from ``moved_before`` on, if it is given, have been summed over already.
+        """
+        earlier, later = self.space.shapes[t : t + 2]
+        before = np.where((moved_before >= 0) & (moved_before <= self._agents), earlier, later)
+        step = Step(before, np.where(agents, earlier, before), agents)
+        matrices = self.transitions.backward
+        return take_steps(table, matrices, step, _NOTHING, maximise=self._maximise)[0]
+
+    def rewarded(self, table: Table, t: int) -> Table:
+        """Add the rewards at time ``t`` to a table."""
+        if (earned := self._earned(t)) is _NOTHING:
+            return table
+        step = Step(self.space.shapes[t], self.space.shapes[t], self._agents < 0)
+        return take_steps(table, self.transitions.backward, step, earned)[0]
+
+    def _descend(self, t: int, keep: range) -> Table:
+        """Compute W_t from the next table that is kept, and keep those at the times ``keep``."""
+        space, spare = self.space, None
+        now = min((time for time in self._kept if time >= t), default=space.problem.horizon)
+        table = self._kept.get(now) or self.rewarded(Table(np.ones(int(space.counts[-1]))), now)
+        with progress("Solving", space.counts[t:now].sum()) as advance:
+            while now > t:
+                if now in keep:
+                    self._kept[now] = table
+                stop = t + (now - 1 - t) // keep.step * keep.step if keep else t
+                used = None if now in self._kept else table.values
+                table, taken = self._step_back(table, now, stop, spare)
+                now, spare = now - taken, used
+                advance(taken * space.counts[now])
+        if keep:
+            self._kept[t] = table
+        return table
+
+    def _step_back(
+        self, table: Table, now: int, stop: int, spare: Floats | None
+    ) -> tuple[Table, int]:
+        """Go from W_now toward W_stop, by as many equal steps as can be taken at once."""
+        shapes, transitions = self.space.shapes, self.transitions
+        steady = self.space.counts[now] == self.space.counts[now - 1]
+        most = now - max(stop, transitions.alike_from[now - 1]) if steady else 1
+        step, earned = Step(shapes[now], shapes[now - 1], self._agents >= 0), self._earned(now - 1)
+        return take_steps(
+            table, transitions.backward, step, earned, most, maximise=self._maximise, spare=spare
+        )
+
+    def arrival(self, t: int) -> Table:
+        """W_t. Asking in rising order of t costs about two passes in all."""
+        with self._lock:
+            anew, self._asked = t < self._asked, t
+            return self._kept.get(t) or self._descend(t, self._checkpoints(t, anew))
+
+    def _checkpoints(self, t: int, anew: bool) -> range:
+        """Make room on the way to W_t, and choose the times to keep: all, or with half the room."""
+        end = min((time for time in self._kept if time > t), default=self.space.problem.horizon + 1)
+        if len(self._kept) + end - t > self._capacity:
+            self._kept = {time: table for time, table in self._kept.items() if time > t}
+        free = self._capacity - len(self._kept)
+        if anew and end - t > free:  # an earlier pass left its last tables in the way
+            self._kept, end, free = {}, self.space.problem.horizon + 1, self._capacity
+        if free <= 0:
+            return range(0)
+        return range(t, end, 1 if end - t <= free else -(-(end - t) // -(-free // 2)))
+
+    def values(self, t: int, *, keep: bool = True) -> Table:
+        """V_t. Without ``keep``, no checkpoints are laid on the way."""
+        if t == self.space.problem.horizon:
+            return Table(np.ones(int(self.space.counts[t])))
+        with self._lock:
+            ahead = self.arrival(t + 1) if keep else self._descend(t + 1, range(0))
+        return self.moved(ahead, t, self._agents >= 0)
+
+    def others_moved(self, t: int, agent: int) -> Table:
+        """W_{t+1} summed over the moves of all agents but one."""
+        return self.moved(self.arrival(t + 1), t, self._agents != agent)
+
+    def with_progress(self, title: str, times: range) -> Iterator[int]:
+        """Yield the times, and show how much of their tables is done if that takes long."""
+        with progress(title, self.space.counts[times.start : times.stop].sum()) as advance:
+            for t in times:
+                yield t
+                advance(self.space.counts[t])
+
+    def partial_sums(self, t: int) -> list[Table]:
+        """For each agent, W_{t+1} summed over the moves of the agents after it."""
+        tables = [self.arrival(t + 1)]
+        for agent in self._agents[:0:-1]:
+            tables.append(self.moved(tables[-1], t, self._agents == agent, moved_before=agent + 1))
+        return tables[::-1]
+
+    def forward(self) -> Iterator[tuple[int, Table, Table]]:
+        """Yield each time with the weight of getting to each state: before its reward, and after.
+
+        p* is in a state with a chance in proportion to the first times exp(W_t).
+        """
+        shapes, everyone = self.space.shapes, self._agents >= 0
+        after = Table(np.ones(1))
+        yield 0, after, after
+        for t in self.with_progress("Following p*", range(1, len(shapes))):
+            step, matrices = (
+                Step(shapes[t - 1], shapes[t], everyone),
+                self.transitions.forward(t - 1),
+            )
+            before = take_steps(after, matrices, step, _NOTHING)[0]
+            after = self.rewarded(before, t)
+            yield t, before, after

@@ -1,0 +1,1 @@
+"""p* by the junction tree on the factor graph."""
