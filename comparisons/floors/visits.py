@@ -6,30 +6,44 @@ hunters. With four hunters that is a twentieth of the states of one step.
 """
 
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints
 from inference.support.errors import TooLargeError
+from inference.support.progress import progress
 from klcontrol.model.joint_states import joint_sums
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
 MAX_FEATURE_ENTRIES = 5e7  # every Newton step goes through them all
 _BYTES_PER_ENTRY = 56  # a fit holds up to seven copies
 LOG_NEGLIGIBLE = -60.0  # states that p* visits more rarely add nothing to a likelihood
+# A bit for each joint state at each time: whether p* can be there.
+_supports: WeakKeyDictionary[OptimalPolicy, list[np.ndarray]] = WeakKeyDictionary()
+
+
+def _log_occupancies(optimum: OptimalPolicy) -> Iterator[tuple[int, Floats]]:
+    with progress("Fitting", optimum.space.counts[:-1].sum()) as advance:
+        for t, log_chances, _ in optimum.joint_steps():
+            yield t, log_chances
+            advance(len(log_chances))
 
 
 def visits(optimum: OptimalPolicy, log_least: float) -> Iterator[tuple[int, Ints, Floats]]:
     """Each time before T, the joint states likelier than ``log_least``, and their log chances."""
-    for t, log_chances in enumerate(optimum.log_occupancy):
+    for t, log_chances in _log_occupancies(optimum):
         numbers = np.flatnonzero(log_chances > log_least)
         yield t, optimum.space.states(t, numbers), log_chances[numbers]
 
 
 def is_visited(optimum: OptimalPolicy, t: int, states: Ints) -> Bools:
     """Whether p* can be in each of these joint states at time ``t``."""
+    if optimum not in _supports:
+        steps = _log_occupancies(optimum)
+        _supports[optimum] = [np.packbits(logs > -np.inf, bitorder="little") for _, logs in steps]
     numbers = optimum.space.numbers(t, states)
-    return (numbers >= 0) & (optimum.log_occupancy[t][numbers] > -np.inf)
+    return np.asarray((numbers >= 0) & (_supports[optimum][t][numbers // 8] >> numbers % 8 & 1 > 0))
 
 
 class Formations:
@@ -63,7 +77,7 @@ class Formations:
 
     def visits(self) -> Iterator[tuple[int, Ints, Ints, Floats]]:
         """Each time, the formations that p* is in, a joint state for each, and their chances."""
-        for t, log_visits in enumerate(self._optimum.log_occupancy):
+        for t, log_visits in _log_occupancies(self._optimum):
             numbers = np.flatnonzero(log_visits > LOG_NEGLIGIBLE)
             labels, examples = self.labels(t)[numbers], np.empty(len(self.states), np.int64)
             examples[labels] = numbers

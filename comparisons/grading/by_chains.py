@@ -5,24 +5,38 @@ KL(p*‖p) = KL(p*‖q) − E_p*[log p/q] needs only p*'s pair marginals.
 """
 
 import math
+from functools import reduce
 
 import numpy as np
 
+from comparisons.grading.by_states import stag_measure
+from comparisons.grading.chain_flow import follow_chains
 from comparisons.grading.notes import never_made, own_move_text
 from comparisons.grading.reference import Reference
 from comparisons.grading.score import ESTIMATE, EXACT, MISSING, Measure, Measures, exact_measures
 from inference.support.arrays import weighted
+from inference.support.progress import progress
 from klcontrol.encoding.builder import Encoding
 from klcontrol.model.reach import Reach, explore
-from klcontrol.policies.chains import ChainPolicy
+from klcontrol.policies.chains import ChainPolicy, PassivePolicy
 from klcontrol.solvers.exact.catches import chain_catch_chance
+from klcontrol.solvers.exact.joint_solution import JointSolution
 from klcontrol.solvers.exact.solution import ExactSolution
 from klcontrol.solvers.graph_solution import GraphSolution
+
+_UNROLLED_NODES = 200_000  # past this, q is scored with no graph over time
+_ENTERS = "The reverse KL is infinite: the policy enters a forbidden state"
 
 
 def score_by_chains(policy: ChainPolicy, reference: Reference) -> Measures:
     """Score a chain policy exactly. Where p* is out of reach, the KLs are left out."""
     problem, lam, optimum = reference.problem, reference.lam, reference.solution
+    if (
+        isinstance(policy, PassivePolicy)
+        and isinstance(optimum, JointSolution)
+        and optimum.plan.space.shapes.sum() > _UNROLLED_NODES
+    ):
+        return _score_passive(policy, optimum)
     if isinstance(optimum, GraphSolution):
         encoding = optimum.encoding
     else:
@@ -38,7 +52,7 @@ def score_by_chains(policy: ChainPolicy, reference: Reference) -> Measures:
         reward, edge = -math.inf, int(forbidden[0])
         by_table = edge >= len(log_ratios)
         how = "a move that a reward table bars" if by_table else _edge_text(reach, edge)
-        notes.append(f"The reverse KL is infinite: the policy enters a forbidden state by {how}.")
+        notes.append(f"{_ENTERS} by {how}.")
 
     kls = None
     if optimum:
@@ -55,6 +69,22 @@ def score_by_chains(policy: ChainPolicy, reference: Reference) -> Measures:
         chance, se = chain_catch_chance(policy, problem)
         stag = Measure(chance, se, ESTIMATE if se else EXACT)
     return exact_measures(lam, kls, reward, control, stag, notes)
+
+
+def _score_passive(policy: PassivePolicy, optimum: JointSolution) -> Measures:
+    """Score q a step at a time. It has no control cost, and KL(p*‖q) is p*'s."""
+    problem, space, reward, notes = optimum.problem, optimum.plan.space, 0.0, list[str]()
+    with progress("Grading", problem.horizon) as advance:
+        for t, step in enumerate(follow_chains(policy, problem, 0, problem.starts[None]), 1):
+            if (reward := reward + step.reward[0]) == -math.inf and not notes:
+                notes.append(f"{_ENTERS} at t={t}.")
+            advance(1)
+    own = np.zeros(len(space.row_state))
+    rows = space.first_row[step.agents] + space.place_of[step.agents, step.states]
+    own[rows] = step.chances.sum(axis=0)
+    mass = reduce(lambda a, b: np.outer(a, b).ravel(), np.split(own, space.first_row[1:-1]))
+    kls = optimum.log_z - reward / optimum.lam, optimum.control_cost
+    return exact_measures(optimum.lam, kls, reward, 0.0, stag_measure(optimum.policy, mass), notes)
 
 
 def _missed_edge(policy: ChainPolicy, optimum: ExactSolution) -> tuple[int, float] | None:

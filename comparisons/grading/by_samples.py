@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from comparisons.grading.answers import STATE_ENTRIES
 from comparisons.grading.estimates import (
     SURPRISE,
     log_ratio_at_stake,
@@ -34,6 +35,7 @@ from comparisons.grading.notes import (
 from comparisons.grading.reference import Reference
 from comparisons.grading.score import ESTIMATE, MISSING, Measure, Measures, Observer, Visits
 from inference.support.arrays import Bools, Floats, Ints, batches, weighted
+from inference.support.progress import progress
 from klcontrol.policies.protocol import (
     Choose,
     Policy,
@@ -77,8 +79,13 @@ class SampledScoring:
         self._has_zeros = False  # it rules out legal moves, so perhaps an unseen one that p* makes
 
     def measures(self, samples: int | None) -> Measures:
-        problem, lam, optimum = self.problem, self.reference.lam, self.reference.solution
         samples = samples or self.policy.affordable_samples
+        directions = 2 if self.reference.solution else 1
+        with progress("Sampling", directions * samples * self.problem.horizon) as self._advance:
+            return self._measures(samples)
+
+    def _measures(self, samples: int) -> Measures:
+        problem, lam, optimum = self.problem, self.reference.lam, self.reference.solution
         self._n_summed = self._affordable(samples)
         log_ratios, rewards, caught, summed = self._sample("reverse", samples)
         scale, reverse, forward = log_ratio_at_stake(problem, lam), MISSING, MISSING
@@ -160,10 +167,13 @@ class SampledScoring:
     def _sample(self, direction: str, samples: int) -> _Sample:
         """Draw from the policy for the reverse KL, and from p* for the forward one."""
         problem, parts = self.problem, []
-        for rows in batches(samples, problem.n_agents * max(problem.horizon // 2, problem.n_moves)):
+        entries = problem.n_agents * max(problem.horizon // 2, problem.n_moves)
+        for rows in batches(samples, max(entries, STATE_ENTRIES)):
             count = rows.stop - rows.start
             summed = np.zeros(min(count, max(0, self._n_summed - rows.start)))
             paths, log_p = self._draw(direction, count, summed)
+            if not isinstance(self.policy, Policy):
+                self._advance(count * problem.horizon)
             caught = np.asarray(problem.payoffs.met(paths[:, -1]).any(axis=1))
             log_ratios = log_p - problem.passive.log_prob(paths)
             parts.append(_Sample(log_ratios, problem.payoffs.of_paths(paths), caught, summed))
@@ -200,6 +210,7 @@ class SampledScoring:
                 if self.observe:
                     shares = np.full(len(sums), 1 / self._n_summed)
                     self.observe(Visits(direction, t, states[: len(sums)], shares, sums * shares))
+            self._advance(count)
         return paths, log_p
 
     def _check_zeros(self, step: Transition[Floats], never: Bools) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from comparisons.grading.by_samples import SampledScoring
-from comparisons.grading.by_states import joint_states_fit, score_by_states
+from comparisons.grading.by_states import beats_sampling, score_by_states
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import Score, Visits
 from comparisons.grading.scoring import as_score, checked_inputs
@@ -94,7 +94,9 @@ class _Tally:
             states, which = np.unique(states, axis=0, return_inverse=True)
             shares, parts = (np.bincount(which.ravel(), v).astype(float) for v in (shares, parts))
         found = self.largest[visits.direction]
-        for row in np.argsort(-parts, kind="stable")[: self._top]:
+        kth = max(len(parts) - self._top, 0)
+        rows = np.flatnonzero(parts >= np.partition(parts, kth)[kth])
+        for row in rows[np.argsort(-parts[rows], kind="stable")[: self._top]]:
             key = (visits.t, *states[row].tolist())
             found[key] = found.get(key, 0.0) + np.array([shares[row], parts[row]])
 
@@ -127,7 +129,7 @@ def diagnose(
         )
     tally = _Tally(problem.horizon, checked_count("top", top))
     reference = reference_for(problem, lam, Limits(memory_limit, work_limit), reference)
-    if joint_states_fit(optimum := reference.required().policy):
+    if beats_sampling(distribution, optimum := reference.required().policy):
         measures = score_by_states(distribution, optimum, tally)
     else:
         measures = SampledScoring(distribution, reference, generator, tally).measures(samples)

@@ -28,10 +28,15 @@ class Goals(NamedTuple):
     nodes: list[Ints]
 
 
+def forbids_states(problem: Problem) -> bool:
+    payoffs = problem.payoffs
+    return any(np.isinf(table.values).any() for table in (*payoffs.own, *payoffs.tables))
+
+
 def forbidden_goals(problem: Problem, limits: Limits) -> Goals | None:
     """Pick some of the forbidden states that q can reach. None if there are none."""
     payoffs, rng = problem.payoffs, np.random.default_rng(0)
-    if not any(np.isinf(table.values).any() for table in (*payoffs.own, *payoffs.tables)):
+    if not forbids_states(problem):
         return None
     try:
         reach = explore(problem, limits)

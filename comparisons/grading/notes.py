@@ -4,7 +4,6 @@ import math
 
 from inference.support.arrays import Ints
 from klcontrol.model.problem import Problem
-from klcontrol.policies.protocol import own_moves
 
 _LOG_UNDERFLOW = -700  # a smaller probability may not be a double
 MERGE_BLOCKED = "A blocked move's probability counts toward staying"
@@ -14,8 +13,9 @@ UNSEEN_ENTRY = (
 )
 
 
-def joint_move_text(problem: Problem, t: int, state: Ints, joint_move: int) -> str:
-    names = ", ".join(problem.move_name(move) for move in own_moves(problem, joint_move).tolist())
+def joint_move_text(problem: Problem, t: int, state: Ints, joint_move: int, width: int) -> str:
+    moves = (int(joint_move) // width**place % width for place in reversed(range(len(state))))
+    names = ", ".join(map(problem.move_name, moves))
     return f"the joint move ({names}) at t={t} in state {problem.describe(state)}"
 
 

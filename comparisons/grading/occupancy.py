@@ -11,6 +11,7 @@ from comparisons.grading.score import Visits
 from comparisons.grading.scoring import checked_inputs
 from inference.support.arrays import Floats, Ints, Rng, batches, read_only
 from inference.support.limits import Limits
+from inference.support.progress import progress
 from klcontrol.model.problem import Problem
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.policies.protocol import Policy, is_markov
@@ -73,10 +74,12 @@ def occupancy_of(
         _propagate(played, best.policy, marginals)
     else:
         count = samples or played.affordable_samples
-        for rows in batches(count, problem.horizon * problem.n_agents):
-            paths = played.sample_states(rows.stop - rows.start, generator)
-            for t, marginal in enumerate(marginals):
-                _add(marginal, paths[:, t], np.array(1 / count))
+        with progress("Sampling", count) as advance:
+            for rows in batches(count, problem.horizon * problem.n_agents):
+                paths = played.sample_states(rows.stop - rows.start, generator)
+                for t, marginal in enumerate(marginals):
+                    _add(marginal, paths[:, t], np.array(1 / count))
+                advance(len(paths))
     return Occupancy(read_only(marginals.reshape(optimal.shape)), optimal, count)
 
 

@@ -5,9 +5,15 @@ from typing import Any
 import numpy as np
 
 from comparisons.grading.by_chains import score_by_chains
+from comparisons.grading.by_own_moves import PUSH_PRICE, own_moves_suffice, score_by_own_moves
 from comparisons.grading.by_paths import paths_fit, score_by_paths
 from comparisons.grading.by_samples import SampledScoring
-from comparisons.grading.by_states import joint_states_fit, joint_terms, score_by_states
+from comparisons.grading.by_states import (
+    beats_sampling,
+    joint_states_fit,
+    joint_terms,
+    score_by_states,
+)
 from comparisons.grading.estimates import raise_to_bounds
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import (
@@ -105,7 +111,11 @@ def _exactly(policy: TrajectoryDistribution, reference: Reference, insist: bool)
     if is_best and joint_terms(optimum.policy) > _QUICK_TERMS:
         stag = Measure(optimum.stag_probability, optimum.stag_probability_se)
         return exact_measures(lam, (0, 0), optimum.expected_reward, optimum.control_cost, stag, [])
-    fits = joint_states_fit(optimum.policy, at_any_price=insist)
+    fits = insist and joint_states_fit(optimum.policy, at_any_price=True)
+    if own_moves_suffice(policy, optimum.policy):
+        fits = fits or beats_sampling(policy, optimum.policy, PUSH_PRICE)
+        return score_by_own_moves(policy, optimum) if fits else None
+    fits = fits or beats_sampling(policy, optimum.policy)
     return score_by_states(policy, optimum.policy) if fits else None
 
 

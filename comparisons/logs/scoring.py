@@ -30,6 +30,7 @@ from comparisons.text import number
 from inference.support.arrays import Bools, Floats, Ints, Rng, row_keys
 from inference.support.display import Summarised
 from inference.support.limits import Limits
+from inference.support.progress import progress
 from klcontrol.model.problem import Problem, checked_lam, checked_problem
 from klcontrol.solvers.exact.catches import share_with_error
 from klcontrol.solvers.solution import Solution
@@ -247,7 +248,11 @@ def _marginal_fields(best: Solution, paths: Ints, rng: np.random.Generator) -> d
     distance, influence = optimal.distance(paths)
     noise = optimal.expected_distance(len(paths))
     # The spread relative to the mean hardly depends on a log's size, so small logs measure it.
-    trials = [optimal.distance(best.policy.sample_states(size, rng))[0] for _ in range(_NOISE_LOGS)]
+    trials = []
+    with progress("Grading the log", _NOISE_LOGS) as advance:
+        for _ in range(_NOISE_LOGS):
+            trials.append(optimal.distance(best.policy.sample_states(size, rng))[0])
+            advance(1)
     return {
         "marginal_distance": distance,
         "marginal_distance_se": _mean(influence, 0.0).se,

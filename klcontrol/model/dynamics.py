@@ -44,20 +44,27 @@ class Passive:
     def _rows(self, states: Ints) -> Ints:
         return states if self._shared else states + self._dynamics.first_row
 
-    def _by_move(self, of_entries: np.ndarray, rows: Ints, missing: float | None) -> np.ndarray:
+    def widths(self, states: Ints) -> Ints:
+        """How many moves each state has."""
+        rows, row_start = self._rows(states), self._dynamics.row_start
+        return np.asarray(row_start[rows + 1] - row_start[rows])
+
+    def _by_move(
+        self, of_entries: np.ndarray, rows: Ints, missing: float | None, width: int | None = None
+    ) -> np.ndarray:
         """Gather (..., agent, move). A short row is filled with ``missing``, or its first entry."""
         row_start = self._dynamics.row_start
         if len(of_entries) == self.n_moves * (len(row_start) - 1):
             return of_entries.reshape(-1, self.n_moves).take(rows, axis=0)
         first = row_start[rows][..., None]
-        entries = first + np.arange(self.n_moves)
+        entries = first + np.arange(width or self.n_moves)
         exists = entries < row_start[rows + 1][..., None]
         found = of_entries[np.where(exists, entries, first)]
         return found if missing is None else np.where(exists, found, missing)
 
-    def log_moves(self, states: Ints) -> Floats:
-        """Log q of every move, (..., agent, move); -inf if it is blocked or missing."""
-        return self._by_move(self._dynamics.log_passive, self._rows(states), -np.inf)
+    def log_moves(self, states: Ints, width: int | None = None) -> Floats:
+        """Log q (..., agent, move), -inf if blocked or missing. No row may exceed ``width``."""
+        return self._by_move(self._dynamics.log_passive, self._rows(states), -np.inf, width)
 
     def moves(self, states: Ints) -> tuple[Ints, Floats]:
         """The next state of every move, and ``log_moves``. One of -inf leads nowhere new."""

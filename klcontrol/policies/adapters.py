@@ -27,6 +27,7 @@ from klcontrol.policies.rollout import Decision, roll_out
 
 # Wide enough for rounding in half precision, and far too narrow for logits.
 SUM_TOLERANCE = 0.01
+_WIDE = 16  # moves
 _SPOT_CHECKED_BATCH = 8  # smaller ones are no wider a test than the episodes were
 
 
@@ -62,6 +63,16 @@ class UserPolicy(Policy):
         return self._checked(t, states, self._ask(t, states))
 
     def _checked(self, t: int, states: Ints, table: Floats) -> Floats:
+        """One full row of q widens every answer, so columns that hold nothing are not worked on."""
+        if self.independent and table.shape[-1] > _WIDE:
+            width = int(self.problem.passive.widths(states).max())
+            if (table[..., width:] == (-np.inf if self._log else 0.0)).all():
+                found = np.full(table.shape, -np.inf)
+                found[..., :width] = self._normalised(t, states, table[..., :width].copy())
+                return found
+        return self._normalised(t, states, table)
+
+    def _normalised(self, t: int, states: Ints, table: Floats) -> Floats:
         self._check(t, states, np.isnan(table), table, "returned NaN{whose}")
         if self._log:
             self._check(t, states, table == np.inf, table, "returned +inf{whose}")
@@ -76,7 +87,8 @@ class UserPolicy(Policy):
         unnormalised = "returned probabilities that sum to {value:.6g}{whose}, not to one"
         self._check(t, states, abs(sums - 1) > SUM_TOLERANCE, sums, unnormalised + hint)
 
-        log_passive = self.problem.passive.log_moves(states)
+        width = table.shape[-1] if self.independent else None
+        log_passive = self.problem.passive.log_moves(states, width)
         if (lands := self.problem.blocked_move_lands) is not None:
             merge_blocked(table, log_passive == -np.inf, lands)
         elif (missing := log_passive == -np.inf).any():
@@ -187,7 +199,7 @@ def _tabulated(table: np.ndarray, problem: Problem, log: bool) -> Policy:
         )
     layout, timed = matches[0]
     policy = TablePolicy(table if timed else table[None], problem, log, layouts[layout])
-    return policy if layouts[layout] else as_chains(policy)
+    return policy if layouts[layout] else as_chains(policy, timed=timed)
 
 
 def as_policy(policy: Any, problem: Problem, log: bool = False) -> TrajectoryDistribution:

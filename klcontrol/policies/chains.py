@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from inference.support.arrays import Bools, Floats, Ints, offsets
+from inference.support.arrays import Bools, Floats, Ints, batches, offsets, ranges
 from inference.support.compiled import kernel
 from inference.support.logspace import normalise_blocks
 from klcontrol.encoding.builder import Encoding, Role
@@ -126,20 +126,34 @@ class _TabulatedChains(ChainPolicy):
         return self._source.log_moves(t, states)
 
 
-def as_chains(policy: Policy) -> ChainPolicy:
-    """Tabulate a policy in which no agent looks at the others, in the states that it reaches."""
+def as_chains(policy: Policy, *, timed: bool = True) -> ChainPolicy:
+    """Tabulate a policy in which no agent looks at the others, in the states that it reaches.
+
+    Unless it is ``timed``, its moves do not change, and each state is asked about once.
+    """
     problem, reach = policy.problem, explore(policy.problem, policy.limits)
-    weights = np.full(len(reach.move), -np.inf)
+    weights, dynamics = np.full(len(reach.move), -np.inf), problem.dynamics
     layers, reached = list(problem.starts[:, None]), [np.ones(1, np.bool_)] * problem.n_agents
+    starts = [dynamics.row_start[first:] for first in dynamics.first_row]
+    # By agent, and by entry of its own rows.
+    known = [np.full(s[n] - s[0], np.nan) for s, n in zip(starts, dynamics.n_states, strict=True)]
     for t in range(problem.horizon):
         asked = [layer[there] for layer, there in zip(layers, reached, strict=True)]
-        longest = max(map(len, asked))
-        table = policy.log_moves(t, np.stack([np.resize(own, longest) for own in asked], axis=1))
+        for agent in range(0 if timed else problem.n_agents):
+            new = np.isnan(known[agent][starts[agent][asked[agent]] - starts[agent][0]])
+            asked[agent] = asked[agent][new] if new.any() else asked[agent][:1]
+        states = np.stack([np.resize(own, max(map(len, asked))) for own in asked], axis=1)
+        for rows in batches(len(states), policy.table_width):
+            table, widths = policy.log_moves(t, states[rows]), problem.passive.widths(states[rows])
+            for agent, own in enumerate(starts):
+                entries = ranges(own[states[rows, agent]] - own[0], widths[:, agent])
+                exists = np.arange(problem.n_moves) < widths[:, agent, None]
+                known[agent][entries] = table[:, agent][exists]
         for agent, there in enumerate(reached):
             edges = reach.edges(agent, t + 1)
             source, target = reach.ends[edges].T
-            found = table[there.cumsum()[source] - 1, agent, reach.move[edges]]
-            weights[edges] = np.where(there[source], found, -np.inf)
+            entries = starts[agent][layers[agent][source]] - starts[agent][0] + reach.move[edges]
+            weights[edges] = np.where(there[source], known[agent][entries], -np.inf)
             layers[agent] = reach.state[reach.nodes(agent, t + 1)]
             reached[agent] = np.bincount(target, weights[edges] > -np.inf) > 0
     return _TabulatedChains(reach, weights, policy)

@@ -34,10 +34,12 @@ def roll_out(
     n: int,
     act: Callable[[int, Ints, Any], Decision[_Details]],
     memory: Any = None,
+    now: int = 0,
+    starts: Ints | None = None,
 ) -> Iterator[Transition[_Details]]:
-    """Play ``n`` episodes by ``act(t, states, memory)``, a step at a time."""
-    states = np.tile(problem.starts, (n, 1))
-    for t in range(problem.horizon):
+    """Play ``n`` episodes by ``act(t, states, memory)``, from ``starts`` (n, agent) at ``now``."""
+    states = np.tile(problem.starts, (n, 1)) if starts is None else starts
+    for t in range(now, problem.horizon):
         moves, details, memory = act(t, states, memory)
         next_states = problem.passive.step(states, moves)
         yield Transition(t, states, moves, next_states, details)

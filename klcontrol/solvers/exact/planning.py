@@ -1,4 +1,4 @@
-"""``plan``: price the junction tree beside the recursion over joint states, and take the cheaper."""
+"""``plan``: price the junction tree beside the joint recursion, and take the cheaper."""
 
 import math
 

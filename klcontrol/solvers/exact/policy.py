@@ -110,13 +110,6 @@ class OptimalPolicy(Policy):
     def _kept_steps(self) -> list[JointStep]:
         return list(self._steps())
 
-    @cached_property
-    def log_occupancy(self) -> list[Floats]:
-        """The log of the chance of every joint state, at all times 0 … T-1 at once."""
-        size = self.plans.joint.memory + 8 * self.space.counts.sum()
-        self.limits.check(size, "p*'s chance of every joint state", "use a smaller game")
-        return [step.log_occupancy for step in self.joint_steps()]
-
     def _is_tabulated(self, t: int, states: Ints, rows: int) -> bool:
         """Whether to answer from the tables, rather than by looking ahead from so many rows.
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints, batches, offsets
 from klcontrol.model.joint_states import JointSpace
-from klcontrol.solvers.exact.joint.stencil import Gains
+from klcontrol.solvers.exact.joint.step import Gains
 
 _NO_NUMBERS, _NO_KINDS = np.empty(0), np.empty(0, np.int64)
 NO_GAINS = Gains(_NO_NUMBERS, np.ones(1), _NO_NUMBERS, _NO_KINDS, _NO_KINDS, _NO_KINDS)

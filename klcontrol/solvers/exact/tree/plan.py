@@ -136,7 +136,7 @@ class TreePlan(Plan):
 
 
 def plan_tree(reach: Reach, *, rival: float = math.inf, quick: bool = False) -> TreePlan:
-    """Plan for what ``reach`` covers. The search is cut short where a ``rival`` takes little work."""
+    """Plan for what ``reach`` covers. The search is short if a ``rival`` takes little work."""
     quick = quick or len(reach.starts) > 1 or rival < _WORTH_RESTARTS
     return _cheapest_draft(reach, rival, not quick).finish(anneals=not quick)
 
