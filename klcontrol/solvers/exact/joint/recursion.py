@@ -18,8 +18,8 @@ from inference.support.arrays import Floats
 from inference.support.progress import progress
 from klcontrol.model.joint_states import JointSpace
 from klcontrol.solvers.exact.joint.rewards import NO_GAINS, JointRewards
-from klcontrol.solvers.exact.joint.step import Gains, Step
 from klcontrol.solvers.exact.joint.stencil import stencil_of
+from klcontrol.solvers.exact.joint.step import Gains, Step
 from klcontrol.solvers.exact.joint.tables import Earned, Matrices, Table, take_steps
 
 _NOTHING = Earned(0.0, 0.0, lambda in_logs: NO_GAINS)

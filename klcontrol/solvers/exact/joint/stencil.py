@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from inference.exact.kernels.vectors import LANES, load, store
-from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
+from inference.support.arrays import Floats, Ints, offsets, ranges
 from inference.support.compiled import kernel, plain_int, subkernel
 from inference.support.logspace import exp_in_place, log_in_place
 
@@ -290,5 +290,3 @@ def mix(
                 _mix_runs(stencil, first, end, source, before, n, after, target)
             if turns:
                 _turn(mixed, rows, count, out[p * rows :])
-
-

@@ -5,18 +5,13 @@ rewards while it is in the cache, and threads take different slabs. A table hold
 their logarithms; ``tables`` knows which is safe.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from inference.exact.kernels.vectors import LANES, load, store
-from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
+from inference.support.arrays import Bools, Floats, Ints
 from inference.support.compiled import kernel, plain_int, subkernel
-from inference.support.logspace import exp_in_place, log_in_place
-
 from klcontrol.solvers.exact.joint.stencil import Stencil, mix
 
 _SLAB = 12_000  # entries that stay in the second-level cache

@@ -15,8 +15,8 @@ import numpy as np
 
 from inference.support.arrays import Floats, Ints, log_of
 from inference.support.compiled import kernel, share_jobs, thread_count
-from klcontrol.solvers.exact.joint.step import Gains, Step, apply_step
 from klcontrol.solvers.exact.joint.stencil import Stencil, find_bands
+from klcontrol.solvers.exact.joint.step import Gains, Step, apply_step
 
 RANGE = 700.0  # the logarithms of normal doubles run to ±708
 _SHARED_EFFORT = 400_000  # entries × agents, from which a step is worth waking other threads for
