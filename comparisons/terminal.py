@@ -42,9 +42,12 @@ def progress_bar(title: str, done: int, total: int, shown: bool) -> Iterator[Cal
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
+        from inference.support.progress import progress as only_bar
+
         label = TextColumn("{task.description}", markup=False)
         columns = (label, *Progress.get_default_columns()[1:], MofNCompleteColumn())
-        with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        drawn = Progress(*columns, console=Console(stderr=True), transient=True)
+        with drawn as progress, only_bar(title, total):  # so that no task draws one of its own
             bar = progress.add_task(plain(title), total=total, completed=done)
             yield lambda: progress.advance(bar)
     else:

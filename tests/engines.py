@@ -23,5 +23,6 @@ def only(engine):
             patch.setattr(tables, "_SHARED_EFFORT", 0)
             patch.setattr(forward, "_SHARED_ENTRIES", 0)
             patch.setattr(plan, "_ALL_KEPT_BYTES", 0)
+            patch.setattr(plan, "_MARGINALS_SHARE", 1e-12)
             patch.setattr(plan, "_FREELY_KEPT_BYTES", 0)
         yield

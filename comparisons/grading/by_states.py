@@ -62,15 +62,12 @@ def joint_states_fit(optimum: OptimalPolicy, *, at_any_price: bool = False) -> b
 
 
 def beats_sampling(policy: Policy, optimum: OptimalPolicy, move_price: float = _MOVE_PRICE) -> bool:
-    """Whether the joint states fit, and are little work for this policy or less than a sample."""
+    """Whether the joint states fit, and are few, little work, or less work than a sample."""
     if not joint_states_fit(optimum, at_any_price=True):
         return False
     steps = 2.0 * policy.affordable_samples * optimum.problem.horizon
     allowed = max(AFFORDABLE_WORK, sampling_work(policy, steps))
-    return (
-        joint_terms(optimum) <= MAX_TOTAL_TERMS
-        or pass_work(policy, optimum.space, move_price) <= allowed
-    )
+    return joint_states_fit(optimum) or pass_work(policy, optimum.space, move_price) <= allowed
 
 
 def score_by_states(

@@ -86,7 +86,9 @@ def evaluate(
         measures = SampledScoring(distribution, reference, generator).measures(samples)
     notes = []
     if getattr(policy, "converged", None) is False:
-        notes.append("BP had not converged; this is the score of the policy that it stopped at.")
+        notes.append(
+            "The solver had not converged; this is the score of the policy that it stopped at."
+        )
     return as_score(measures, distribution, reference, *notes)
 
 

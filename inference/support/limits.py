@@ -49,7 +49,7 @@ class Limits:
 
     @property
     def work(self) -> float:
-        """The terms that one pass may have."""
+        """The work that one pass may take."""
         return self.work_limit or DEFAULT_WORK_LIMIT
 
     def fits(self, size: float) -> bool:

@@ -33,7 +33,7 @@ class Tables(NamedTuple):
 
 
 class _Holders(NamedTuple):
-    """For each variable, the tables that hold it, as a linked list over the members of ``scopes``."""
+    """For each variable, the tables that hold it, as a list linked through ``scopes``."""
 
     head: Ints
     next: Ints

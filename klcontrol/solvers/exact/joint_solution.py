@@ -1,5 +1,6 @@
 """The exact solution, read off one pass forward over the joint states."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,8 +12,6 @@ from klcontrol.model.reach import explore
 from klcontrol.solvers.exact.joint.forward import log_move_masses, occupancies
 from klcontrol.solvers.exact.joint.plan import JointPlan
 from klcontrol.solvers.exact.solution import ExactSolution
-
-_MARGINALS_SHARE = 1 / 8  # of the memory limit; larger marginals are computed when asked for
 
 
 class _Totals(NamedTuple):
@@ -30,11 +29,10 @@ class JointSolution(ExactSolution):
     def _totals(self) -> _Totals:
         check_log_z(self.log_z)
         space, rewards = self.plan.space, self.plan.transitions.rewards
-        keeps = self.limits.fits(8.0 * space.shapes.sum() / _MARGINALS_SHARE)
         reward, kinds, kept = 0.0, np.empty(0), {}
         for t, chances in occupancies(self.plan.recursion(self.lam), self.log_z):
             marginals = _own_marginals(chances, space.shapes[t])
-            if keeps:
+            if self.plan.keeps_marginals:
                 kept[t] = marginals
             if self.problem.payoffs.scores(t):
                 paid, kinds = rewards.at(t), rewards.by_kind(t, chances)
@@ -72,6 +70,17 @@ class JointSolution(ExactSolution):
             passing = occupancies(self.plan.recursion(self.lam), self.log_z)
             marginals = _own_marginals(next(x for time, x in passing if time == t), space.shapes[t])
         return space.row_state[space.rows(agent, t)], marginals[agent]
+
+    def _dense_marginals(self, shape: tuple[int, ...]) -> Floats:
+        if self.plan.keeps_marginals:
+            return super()._dense_marginals(shape)
+        check_log_z(self.log_z)
+        space, dense = self.plan.space, np.zeros((*shape[:2], math.prod(shape[2:])))
+        dense[0, np.arange(shape[1]), self.problem.starts] = 1.0
+        for t, chances in occupancies(self.plan.recursion(self.lam), self.log_z):
+            for agent, own in enumerate(_own_marginals(chances, space.shapes[t])):
+                dense[t, agent, space.row_state[space.rows(agent, t)]] = own
+        return dense.reshape(shape)
 
     @cached_property
     def log_edge_probabilities(self) -> Floats:

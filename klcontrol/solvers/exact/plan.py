@@ -68,5 +68,11 @@ class Plan(Priced):
         """Paths of states (n, T+1, agent) from p*. Without ``rng``, the most probable one."""
         raise NotImplementedError
 
+    def shortcut(
+        self, lam: float, t: int, states: Ints, agents: Ints | None = None
+    ) -> "Plan | None":
+        """A plan of two steps that stands for the rest of the game, if there is one."""
+        return None
+
     def release(self) -> None:
         """Make way for other work of this size. Tables are computed again when next needed."""

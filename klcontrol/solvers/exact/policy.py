@@ -28,7 +28,7 @@ from klcontrol.solvers.exact.joint.recursion import Recursion
 from klcontrol.solvers.exact.plan import KEPT_BYTES, Plan
 from klcontrol.solvers.exact.planning import choose_plan
 from klcontrol.solvers.exact.tree.likeliest_moves import likeliest_optimal_moves
-from klcontrol.solvers.exact.tree.plan import plan_tree
+from klcontrol.solvers.exact.tree.plan import TreePlan, plan_tree
 
 _LOOKAHEAD_ROWS, _VALUE_ROWS = 1024, 16384  # the first try, to decide and for values alone
 _LOOKAHEAD_BYTES = 2**27
@@ -134,7 +134,9 @@ class OptimalPolicy(Policy):
         self.plans.joint.release()
         while first < rows.stop:
             size = min(size, rows.stop - first)
-            plan = choose_plan(self.problem, self.limits, t, states[first : first + size])
+            batch = states[first : first + size]
+            plan = self.plan.shortcut(self.lam, t, batch)
+            plan = plan or choose_plan(self.problem, self.limits, t, batch)
             if size > 1 and (plan.memory > room or not plan.fits or plan.slices > 1):
                 size = max(1, int(size * np.clip(room / plan.memory, 1 / 32, 0.5)))
                 continue
@@ -257,7 +259,9 @@ class OptimalPolicy(Policy):
         def search(t: int, state: Ints, ranks: Ints) -> Found:
             order = np.argsort(state, kind="stable")
             self.plan.release()
-            plan = plan_tree(explore(problem, self.limits, t, state[None, order]))
+            plan = self.plan.shortcut(self.lam, t, state[None, order], order)
+            if not isinstance(plan, TreePlan):
+                plan = plan_tree(explore(problem, self.limits, t, state[None, order]))
             return likeliest_optimal_moves(plan, plan.tree(self.lam), order, ranks)
 
         return follow_states(problem, search, ranks)

@@ -77,9 +77,9 @@ def test_seconds_time_the_method_and_not_its_score(monkeypatch):
 def test_a_worker_solves_the_reference_once_for_each_lam(monkeypatch, limits):
     solved, real = [], reference.ExactSolution.__init__
 
-    def counted(self, shared, lam):
-        solved.extend([lam] * (shared.plan.problem == game))
-        real(self, shared, lam)
+    def counted(self, policy):
+        solved.extend([policy.lam] * (policy.problem == game))
+        real(self, policy)
 
     game = PAIR.replace(stag_reward=4 + len(limits))
     monkeypatch.setattr(reference.ExactSolution, "__init__", counted)

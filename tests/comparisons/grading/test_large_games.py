@@ -81,9 +81,9 @@ def test_a_full_row_changes_no_score(starts, monkeypatch):
 
 
 def test_the_default_is_exact_by_work():
-    marathon = StagHunt.load("marathon")
-    short = StagHunt(marathon.shape, 3, marathon.hunters, stags=marathon.stags)
-    found = [evaluate(random_policy(0, g), g, 1.0, samples=100).exact for g in (short, marathon)]
+    games = [StagHunt.random(shape, 4, 4, rng=0) for shape in ((5, 5), (7, 7))]
+    games[1] = games[1].replace(horizon=8)
+    found = [evaluate(random_policy(0, g), g, 1.0, samples=100).exact for g in games]
     assert found == [True, False]
 
 

@@ -26,6 +26,7 @@ from inference.exact.planning.slicing import Slicing
 from inference.exact.sliced_messages import start_messages
 from inference.support.limits import Limits
 from klcontrol import StagHunt, plan, solve
+from klcontrol.solvers.exact.joint.plan import JointPlan
 
 
 @contextmanager
@@ -223,7 +224,8 @@ def test_memory_stays_within_the_plan_whole_and_in_slices(monkeypatch):
         junction_tree(graph, memory_limit=whole.memory / 100, work_limit=whole.work)
 
 
-def test_a_long_chain_is_cut_into_segments_at_the_same_work():
+def test_a_long_chain_is_cut_into_segments_at_the_same_work(monkeypatch):
+    monkeypatch.setattr(JointPlan, "fits", False)
     game = StagHunt.load("marathon")
     whole = solve(game, 1.0)
     expected, limit = (whole.marginals, whole.most_probable_path()), whole.plan.memory / 4
@@ -290,6 +292,6 @@ def test_small_games_never_load_the_vector_kernels():
     program = (
         "import sys, klcontrol\n"
         "klcontrol.solve(klcontrol.StagHunt.load('field'), 1.0).marginals\n"
-        "assert not {'inference.exact.kernels.vectors', 'tqdm'} & set(sys.modules)"
+        "assert not {'inference.exact.kernels.products', 'tqdm'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

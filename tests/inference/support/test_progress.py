@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from inference import progress as module
+from inference.support import progress as module
 from inference.support.progress import ENVIRONMENT_VARIABLE, progress
 
 

@@ -23,6 +23,8 @@ _TERM_PRICE = 1 / 6
 _SETUP_PRICE, _STEP_PRICE = 1e5, 5e3
 _WORKING_TABLES = 6  # what a pass forward holds at once, beside the checkpoints
 _BYTES_PER_MOVE = 150  # the lists of moves, both ways and in both forms, and their making
+_BYTES_PER_ARRAY = 250
+_MARGINALS_SHARE = 1 / 4  # of the memory limit; larger marginals are computed when asked for
 _ALL_KEPT_BYTES = 2**28  # up to here, no table is computed twice
 _FREELY_KEPT_BYTES = 2**22  # up to here, log Z keeps its tables in case they are wanted
 
@@ -56,6 +58,9 @@ class JointPlan(Plan):
         working = 8 * largest * (max(_WORKING_TABLES, problem.n_agents + 2) + beside)
         working += 24.0 * self.transitions.rewards.n_kinds.prod(dtype=float)
         working += _BYTES_PER_MOVE * float(padded.sum()) + 8.0 * space.lookup_size
+        marginals = float((8.0 * space.shapes + _BYTES_PER_ARRAY).sum())
+        self.keeps_marginals = limits.fits(marginals / _MARGINALS_SHARE)
+        working += marginals * self.keeps_marginals
         wanted = steps if self._all_bytes <= _ALL_KEPT_BYTES else 2 * math.isqrt(steps) + 1
         self._capacity = 1 if starts is not None else wanted
         if not limits.fits(working + min(8 * largest * self._capacity, self._all_bytes)):

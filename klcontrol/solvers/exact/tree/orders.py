@@ -41,7 +41,7 @@ def proposed_orders(encoding: Encoding) -> dict[str, Ints]:
 
 
 def joinable_links(encoding: Encoding) -> list[list[int]]:
-    """Groups of links with one site. Joined, they take an agent into several head counts at once."""
+    """Groups of links with one site. Joined, they add an agent to several counts at once."""
     counting = encoding.counting
     sizes = (encoding.problem.payoffs.quorums.size[counting.quorum] + 1).tolist()
     groups: list[list[int]] = []
@@ -58,7 +58,7 @@ def joinable_links(encoding: Encoding) -> list[list[int]]:
 
 
 def sweeping_rank(encoding: Encoding) -> Ints:
-    """Rank the agents so that few chains of counts are open at once: next is who opens least, net."""
+    """Rank the agents so that few counts are open at once: next is who opens least, net."""
     counting, n_agents = encoding.counting, encoding.problem.n_agents
     agents = encoding.reach.agent_and_time(encoding.link_layer)[0].tolist()
     chains = (np.cumsum(counting.is_first) - 1).tolist()

@@ -1,6 +1,7 @@
 """The plan for the junction tree on a problem's factor graph."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from klcontrol.model.reach import Reach
 from klcontrol.policies.protocol import Choose
 from klcontrol.solvers.exact.plan import KEPT_BYTES, Plan
 from klcontrol.solvers.exact.tree.orders import joinable_links, proposed_orders, sweeping_rank
+from klcontrol.solvers.exact.tree.shortcuts import Shortcuts, has_shortcuts
 
 _TERMS_PER_FACTOR = 30_000  # below this much work for each factor, another encoding cannot pay
 _WORTH_RESTARTS = 5e8
@@ -32,6 +34,7 @@ class TreePlan(Plan):
         super().__init__(encoding.problem, encoding.reach.limits)
         self.encoding, self._joined = encoding, joined
         self._trees: dict[float, Messages] = {}
+        self._shortcuts: tuple[float, Shortcuts] | None = None
         graph, orders = joined.graph if joined else encoding.graph, proposed_orders(encoding)
         self._adopt(
             draft(graph, orders, self.limits, kept=encoding.batch_variable, restarts=restarts)
@@ -75,6 +78,20 @@ class TreePlan(Plan):
             tree = self._start(self.encoding.log_weights(lam), KEPT_BYTES)
             self._trees[lam] = tree
         return tree
+
+    def shortcut(
+        self, lam: float, t: int, states: Ints, agents: Ints | None = None
+    ) -> "TreePlan | None":
+        if not self._has_shortcuts:
+            return None
+        if (recent := self._shortcuts) is None or recent[0] != lam:
+            recent = self._shortcuts = lam, Shortcuts(self.encoding, lam)
+        reach = recent[1].reach_from(t, states, agents)
+        return plan_tree(reach) if reach else None
+
+    @cached_property
+    def _has_shortcuts(self) -> bool:
+        return has_shortcuts(self.encoding)
 
     def release(self) -> None:
         if self._trees and self.elimination.held_bytes > KEPT_BYTES:
@@ -132,7 +149,7 @@ class TreePlan(Plan):
         return paths
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_trees": {}}
+        return vars(self) | {"_trees": {}, "_shortcuts": None}
 
 
 def plan_tree(reach: Reach, *, rival: float = math.inf, quick: bool = False) -> TreePlan:

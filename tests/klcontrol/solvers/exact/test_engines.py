@@ -5,13 +5,23 @@ import tracemalloc
 import numpy as np
 import pytest
 from engines import ENGINES, only
-from enumeration import random_problem
+from enumeration import random_game, random_problem
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from comparisons import evaluate
-from klcontrol import Forbidden, Problem, StagHunt, StateReward, passive_policy, plan, solve
+from klcontrol import (
+    Forbidden,
+    Problem,
+    StagHunt,
+    StateReward,
+    find_regime,
+    passive_policy,
+    plan,
+    solve,
+)
+from klcontrol.solvers.exact.tree import shortcuts
 
 seeds = st.integers(0, 10**6)
 lams = st.sampled_from([0.001, 0.02, 0.3, 1.0, 1000.0])
@@ -51,6 +61,7 @@ def test_any_problem_agrees_with_enumeration(engine, seed, lam):
         for t, agent in np.ndindex(best.marginals.shape[:2]):
             wanted = np.bincount(everything.paths[:, t, agent], chances, problem.state_shape[0])
             np.testing.assert_allclose(best.marginals[t, agent], wanted, atol=1e-9)
+            np.testing.assert_allclose(best.marginal(t, agent), wanted, atol=1e-9)
         assert best.log_prob(best.most_probable_path()) == pytest.approx(log_p.max(), abs=1e-8)
         forward = chances[possible] @ (log_p - everything.log_q)[possible]
         score = evaluate(passive_policy(problem), problem, lam, reference=best)
@@ -143,9 +154,9 @@ def test_memory_grows_with_the_root_of_the_horizon_at_most():
 
     with only("joint, as if large"):
         peak(everything, 20)  # compiles
-        assert peak(lambda best: None, 400)[0] < 1.2 * peak(lambda best: None, 25)[0]
+        assert peak(lambda best: None, 1600)[0] < 1.2 * peak(lambda best: None, 400)[0]
         (short, _), (long, planned) = peak(everything, 25), peak(everything, 400)
-    assert long < min(4 * short, 1.1 * planned)
+    assert long < min(4 * short, planned)
 
 
 def test_values_on_a_game_with_ten_hunters():
@@ -156,3 +167,27 @@ def test_values_on_a_game_with_ten_hunters():
     assert best.value(field.horizon - 6, starts) == pytest.approx(wanted, rel=1e-10)
     with pytest.raises(ValueError, match="no values"):
         solve(field, 0.5, "bp").value(0, field.hunters)
+
+
+@given(seeds, lams)
+def test_a_long_game_with_end_cost_looks_ahead_by_shortcuts(seed, lam):
+    game = random_game(seed).replace(horizon=16, cost="end")
+    states, values = value_iteration(game, lam)
+    with only("joint"):
+        wanted = solve(game, lam)
+        paths = wanted.sample(5, rng=0)
+        moves = wanted.policy(9, paths[:, 9]), wanted.policy.marginals(3, paths[:, 3])
+    with only("tree"):
+        best = solve(game, lam)
+        assert best.plan.shortcut(lam, 9, game.to_states(paths[:, 9])) is not None
+        np.testing.assert_allclose(best.value(5, game.to_positions(states)), values[5], atol=1e-9)
+        np.testing.assert_allclose(best.policy(9, paths[:, 9]), moves[0], atol=1e-9)
+        np.testing.assert_allclose(best.policy.marginals(3, paths[:, 3]), moves[1], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_shortcuts_give_many_hunters_the_same_greedy_path(seed, monkeypatch):
+    game = StagHunt.random((7, 9), 16, 6, rng=seed)
+    short = find_regime(solve(game, 0.5).policy)
+    monkeypatch.setattr(shortcuts, "_LONG_HORIZON", 17)
+    assert short.path.tolist() == find_regime(solve(game, 0.5).policy).path.tolist()
