@@ -83,15 +83,25 @@ def jobs(game, folder):
         "log_prob of 1,000": lambda: best.log_prob(paths),
         "p* acts in 1 state": lambda: best.policy.act(t, paths[:1, t], rng=0),
         "p* acts in 1,000 states": lambda: best.policy.act(t, paths[:, t], rng=0),
+        "p*'s values of 1,000 states": lambda: best.value(t, paths[:, t]),
         "BP samples 1,000": lambda: bp.sample(1000, rng=0),
         "bp-coordinated samples 30": lambda: solve(game, LAM, "bp-coordinated").sample(30, rng=0),
-        "evaluate BP": lambda: comparisons.evaluate(bp, game, LAM),
-        "evaluate a callable": lambda: comparisons.evaluate(uniform, game, LAM, rng=0),
-        "diagnose a callable": lambda: comparisons.diagnose(uniform, game, LAM, rng=0),
-        "floor: independent": lambda: comparisons.floor(game, LAM, "independent"),
-        "floor: stationary": lambda: comparisons.floor(game, LAM, "stationary"),
-        "floor: centralized": lambda: comparisons.floor(game, LAM, "centralized"),
-        "grade a CSV log of 1,000": lambda: comparisons.evaluate_log(log, game, LAM),
+        "evaluate BP": lambda: comparisons.evaluate(bp, game, LAM, reference=best),
+        "evaluate a callable": lambda: comparisons.evaluate(
+            uniform, game, LAM, rng=0, reference=best
+        ),
+        "diagnose a callable": lambda: comparisons.diagnose(
+            uniform, game, LAM, rng=0, reference=best
+        ),
+        "a callable's values of 10 states": lambda: comparisons.policy_value(
+            uniform, game, LAM, t, paths[:10, t], rng=0
+        ),
+        "floor: independent": lambda: comparisons.floor(game, LAM, "independent", reference=best),
+        "floor: stationary": lambda: comparisons.floor(game, LAM, "stationary", reference=best),
+        "floor: centralized": lambda: comparisons.floor(game, LAM, "centralized", reference=best),
+        "grade a CSV log of 1,000": lambda: comparisons.evaluate_log(
+            log, game, LAM, reference=best
+        ),
         "read and solve a UAI file (≤ 12 hunters)": lambda: (
             junction_tree(read_uai(model)).marginals
         ),
