@@ -121,11 +121,13 @@ class StagHuntEnv(ParallelEnv):  # type: ignore[misc]
         agents = self.possible_agents
         self._states = self.game.passive.step(self._states, np.array(self._moves(actions)))
         self._t += 1
-        earned = self.game.payoffs.earnings(self._t, self._states[None])
-        team, over = earned.team.item(), self._t == self.game.horizon
+        payoffs, states = self.game.payoffs, self._states[None]
+        team, over = payoffs.total(self._t, states).item(), self._t == self.game.horizon
         if over:
             self.agents = []
-        paid = [team] * len(agents) if self.reward_mode == "team" else earned.own[0].tolist()
+        paid = [team] * len(agents)
+        if self.reward_mode == "individual":
+            paid = payoffs.earnings(self._t, states).own[0].tolist()
         return (
             self._observations(),
             dict(zip(agents, paid, strict=True)),

@@ -47,10 +47,7 @@ class Priced(Summarised):
         memory_limit = f"the memory limit is {format_bytes(self.memory_limit)} (memory_limit)"
         work_limit = f"the work limit is {_count(self.work_limit)} terms (work_limit)"
         if self.work == math.inf:
-            raise TooLargeError(
-                "the exact solution would need cliques of over 2^50 entries (9 PB), or a graph "
-                f"that alone does not fit, and {memory_limit}; {self.advice}"
-            )
+            raise TooLargeError(f"{self._why_unpriced()}; {self.advice}")
         limit = work_limit if self.work > self.work_limit else "a table may have 2^32 entries"
         if self.memory > self.memory_limit:  # either may be the one to raise: slices trade them
             limit = f"{memory_limit} and {work_limit}"
@@ -59,6 +56,9 @@ class Priced(Summarised):
             f"{_count(self.work)} terms of work (largest clique {_count(self.largest_clique)} "
             f"entries), and {limit}; {self.advice}"
         )
+
+    def _why_unpriced(self) -> str:
+        return "the exact solution would need cliques of over 2^50 entries (9 PB)"
 
     def summary(self) -> dict[str, Any]:
         names = "order_name largest_clique work work_limit memory memory_limit slices fits"

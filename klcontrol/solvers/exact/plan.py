@@ -38,8 +38,11 @@ class Plan(Priced):
     order_name = "none found"
     largest_clique = work = memory = math.inf
 
-    def __init__(self, problem: Problem, limits: Limits) -> None:
-        self.problem, self.limits = problem, limits
+    def __init__(self, problem: Problem, limits: Limits, reason: str = "") -> None:
+        self.problem, self.limits, self._reason = problem, limits, reason
+
+    def _why_unpriced(self) -> str:
+        return self._reason or super()._why_unpriced()
 
     @property
     def order(self) -> list[tuple[Any, ...]]:

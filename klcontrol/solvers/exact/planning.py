@@ -27,8 +27,8 @@ def choose_plan(problem: Problem, limits: Limits, now: int = 0, starts: Ints | N
     try:
         rival = joint.work if joint and joint.fits else math.inf
         tree: Plan = plan_tree(explore(problem, limits, now, starts), rival=rival)
-    except TooLargeError:  # the graph alone is past the memory limit
-        tree = Plan(problem, limits)
+    except TooLargeError as error:  # the graph alone is past the memory limit
+        tree = Plan(problem, limits, str(error).split(";")[0])
     if tree.fits and tree.work < _DEAR_TREE and not joint:
         return tree
     joint = joint or JointPlan(problem, limits, now, starts)

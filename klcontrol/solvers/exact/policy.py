@@ -37,6 +37,9 @@ _ROWS_PER_PLAN = 30  # the rows of a batch share most of a lookahead: so many do
 _LIKELY_QUESTIONS = 4  # that follow a first one
 _WALK_PASSES = 4  # deciding agent by agent, against one pass
 _WORK_PER_JOINT_MOVE = 8  # of a table that NumPy fills in
+_UNCERTIFIED_EFFORT = (
+    0.1  # once a greedy move is not certified, no later search can certify the path
+)
 _MOST_LISTED_MOVES = 5**8
 
 
@@ -256,13 +259,18 @@ class OptimalPolicy(Policy):
         if self.plan is self.plans.joint or not problem.interchangeable:
             return follow_states(problem, partial(from_conditionals, self), ranks)
 
+        effort = 1.0
+
         def search(t: int, state: Ints, ranks: Ints) -> Found:
+            nonlocal effort
             order = np.argsort(state, kind="stable")
             self.plan.release()
             plan = self.plan.shortcut(self.lam, t, state[None, order], order)
             if not isinstance(plan, TreePlan):
                 plan = plan_tree(explore(problem, self.limits, t, state[None, order]))
-            return likeliest_optimal_moves(plan, plan.tree(self.lam), order, ranks)
+            found = likeliest_optimal_moves(plan, plan.tree(self.lam), order, ranks, effort)
+            effort = effort if found.certified else _UNCERTIFIED_EFFORT
+            return found
 
         return follow_states(problem, search, ranks)
 

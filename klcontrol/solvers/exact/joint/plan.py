@@ -20,7 +20,7 @@ from klcontrol.solvers.exact.plan import KEPT_BYTES, Plan
 
 # A term costs 1/15 of a unit in plain doubles and 1 in logarithms, and a plan serves every λ.
 _TERM_PRICE = 1 / 6
-_SETUP_PRICE, _STEP_PRICE = 1e5, 5e3
+_SETUP_PRICE, _STEP_PRICE = 3e5, 2e4  # spent in Python, mostly by the passes forward
 _WORKING_TABLES = 6  # what a pass forward holds at once, beside the checkpoints
 _BYTES_PER_MOVE = 150  # the lists of moves, both ways and in both forms, and their making
 _BYTES_PER_ARRAY = 250

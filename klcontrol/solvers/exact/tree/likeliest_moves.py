@@ -26,8 +26,13 @@ _SMALL_GROUP_MOVES, _SMALL_GROUP_TERMS = 5**7, 2e8
 _TERMS_PER_BOUND = 20_000  # asking the tree takes as long as this many terms
 
 
-def likeliest_optimal_moves(plan: TreePlan, tree: Messages, order: Ints, ranks: Ints) -> Found:
-    """The joint move under each of ``ranks``, on a lookahead whose agents stand in ``order``."""
+def likeliest_optimal_moves(
+    plan: TreePlan, tree: Messages, order: Ints, ranks: Ints, effort: float
+) -> Found:
+    """The joint move under each of ``ranks``, on a lookahead whose agents stand in ``order``.
+
+    ``effort`` is the share of the usual budget that the search may spend.
+    """
     encoding, reach = plan.encoding, plan.encoding.reach
     weights = tree.log_weights[: len(reach.move)].copy()
     groups = _coupled_groups(encoding)
@@ -42,7 +47,7 @@ def likeliest_optimal_moves(plan: TreePlan, tree: Messages, order: Ints, ranks: 
         terms = _SEARCH_TERMS if (sites[group] <= 1).all() else 0
         if math.prod(n_moves[group].tolist()) <= _SMALL_GROUP_MOVES:
             terms = _SMALL_GROUP_TERMS
-        budget = terms / (_TERMS_PER_BOUND + plan.work / len(order))
+        budget = effort * terms / (_TERMS_PER_BOUND + plan.work / len(order))
         bounds = cache(_tree_bounds(encoding, tree, weights, group, discounts))
         for probe, own in enumerate(ranks):
             found = best_move(bounds, own, budget, order[group])
