@@ -191,3 +191,15 @@ def test_shortcuts_give_many_hunters_the_same_greedy_path(seed, monkeypatch):
     short = find_regime(solve(game, 0.5).policy)
     monkeypatch.setattr(shortcuts, "_LONG_HORIZON", 17)
     assert short.path.tolist() == find_regime(solve(game, 0.5).policy).path.tolist()
+
+
+@settings(max_examples=150)
+@given(seeds)
+def test_rewards_at_the_edge_of_the_range_lose_nothing(seed):
+    rng = np.random.default_rng(seed)
+    levels = rng.choice([-900, -780, -690, -400, 0, 400, 690, 780, 900], size=(8, 1))
+    values = levels + rng.choice([0, 1, 300]) * rng.normal(size=(8, 3))
+    problem = Problem(rng.dirichlet(np.ones(3), 3), [0], 8, [StateReward(values)])
+    with only("joint"):
+        found = solve(problem, 1.0).log_z
+    assert found == pytest.approx(value_iteration(problem, 1.0)[1][0, 0], rel=1e-12, abs=1e-10)
