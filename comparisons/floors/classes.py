@@ -17,7 +17,7 @@ from comparisons.floors.feature_classes import (
     fit_features,
 )
 from comparisons.floors.visits import is_visited, visits
-from comparisons.grading.by_states import joint_states_fit, score_by_states
+from comparisons.grading.methods.by_states import joint_states_fit, score_by_states
 from comparisons.grading.reference import Reference, reference_for
 from inference.support.arrays import Floats, Ints, batches, row_keys
 from inference.support.display import Summarised

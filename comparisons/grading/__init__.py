@@ -1,1 +1,1 @@
-"""The ways to score a policy: over joint states, chain by chain, and from trajectories."""
+"""A policy beside p*: its score, its diagnosis, its occupancy and its values."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from comparisons.grading.by_samples import SampledScoring
-from comparisons.grading.by_states import beats_sampling, score_by_states
+from comparisons.grading.methods.by_samples import SampledScoring
+from comparisons.grading.methods.by_states import beats_sampling, score_by_states
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import Score, Visits
 from comparisons.grading.scoring import as_score, checked_inputs

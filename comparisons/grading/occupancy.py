@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from comparisons.grading.by_states import joint_states_fit, joint_terms, score_by_states
+from comparisons.grading.methods.by_states import joint_states_fit, joint_terms, score_by_states
 from comparisons.grading.reference import Reference, reference_for, solution_of
 from comparisons.grading.score import Visits
 from comparisons.grading.scoring import checked_inputs

@@ -4,17 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from comparisons.grading.by_chains import score_by_chains
-from comparisons.grading.by_own_moves import PUSH_PRICE, own_moves_suffice, score_by_own_moves
-from comparisons.grading.by_paths import paths_fit, score_by_paths
-from comparisons.grading.by_samples import SampledScoring
-from comparisons.grading.by_states import (
+from comparisons.grading.methods.by_chains import score_by_chains
+from comparisons.grading.methods.by_own_moves import (
+    PUSH_PRICE,
+    own_moves_suffice,
+    score_by_own_moves,
+)
+from comparisons.grading.methods.by_paths import paths_fit, score_by_paths
+from comparisons.grading.methods.by_samples import SampledScoring
+from comparisons.grading.methods.by_states import (
     beats_sampling,
     joint_states_fit,
     joint_terms,
     score_by_states,
 )
-from comparisons.grading.estimates import raise_to_bounds
+from comparisons.grading.methods.estimates import raise_to_bounds
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import (
     ESTIMATE,

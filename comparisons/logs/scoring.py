@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from comparisons.grading.estimates import (
+from comparisons.grading.methods.estimates import (
     ROUNDING,
     SURPRISE,
     log_ratio_at_stake,
@@ -21,8 +21,8 @@ from comparisons.grading.estimates import (
     reward_at_stake,
     too_low,
 )
-from comparisons.grading.forbidden import forbidden_goals
-from comparisons.grading.notes import UNSEEN_ENTRY, own_move_text
+from comparisons.grading.methods.forbidden import forbidden_goals
+from comparisons.grading.methods.notes import UNSEEN_ENTRY, own_move_text
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import ESTIMATE, LOWER_BOUND, UNAVAILABLE, Measure, as_fields
 from comparisons.logs.reading import read_log

@@ -55,16 +55,17 @@ def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> 
 
 def share_jobs(job: Callable[[int], None], numbers: range) -> None:
     """Do short jobs on all threads, this one included. None is still running after an error."""
-    waiting = list(reversed(numbers))
+    # The job is reached through this list alone, so a cancelled thread keeps no table alive.
+    waiting = [(job, number) for number in reversed(numbers)]
 
     def work() -> None:
         try:
             while True:
                 try:
-                    number = waiting.pop()
+                    do, number = waiting.pop()
                 except IndexError:
                     return
-                job(number)
+                do(number)
         finally:
             waiting.clear()
 

@@ -19,7 +19,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from comparisons import diagnose, evaluate, floor
-from comparisons.grading.estimates import mean_of
+from comparisons.grading.methods.estimates import mean_of
 from klcontrol import Policy, Problem, StagHunt, StateReward, TooLargeError, passive_policy, solve
 
 DUO = StagHunt.load("duo")

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from comparisons import diagnose, evaluate, policy_value
-from comparisons.grading import by_chains, by_own_moves
+from comparisons.grading.methods import by_chains, by_own_moves
 from inference.support import arrays, progress
 from klcontrol import Problem, StagHunt, StateReward, ZeroWeightError, passive_policy, solve
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from test_memory import GAME, Habitual
 
 from comparisons import evaluate, policy_value
-from comparisons.grading import joint_values, values
+from comparisons.grading.values import joint_values
+from comparisons.grading.values import policy_values as values
 from klcontrol import (
     Forbidden,
     Problem,

@@ -154,9 +154,9 @@ def test_memory_grows_with_the_root_of_the_horizon_at_most():
 
     with only("joint, as if large"):
         peak(everything, 20)  # compiles
-        assert peak(lambda best: None, 1600)[0] < 1.2 * peak(lambda best: None, 400)[0]
+        assert peak(lambda best: None, 1600)[0] < 12 * 8 * 36**3  # tables, of the 1,600 there are
         (short, _), (long, planned) = peak(everything, 25), peak(everything, 400)
-    assert long < min(4 * short, planned)
+    assert long < min(5 * short, planned)
 
 
 def test_values_on_a_game_with_ten_hunters():

@@ -9,9 +9,9 @@ from functools import reduce
 
 import numpy as np
 
-from comparisons.grading.by_states import stag_measure
-from comparisons.grading.chain_flow import follow_chains
-from comparisons.grading.notes import never_made, own_move_text
+from comparisons.grading.methods.by_states import stag_measure
+from comparisons.grading.methods.chain_flow import follow_chains
+from comparisons.grading.methods.notes import never_made, own_move_text
 from comparisons.grading.reference import Reference
 from comparisons.grading.score import ESTIMATE, EXACT, MISSING, Measure, Measures, exact_measures
 from inference.support.arrays import weighted

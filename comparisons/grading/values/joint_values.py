@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from comparisons.grading.answers import Answer, answers
-from comparisons.grading.joint_moves import (
+from comparisons.grading.methods.answers import Answer, answers
+from comparisons.grading.methods.joint_moves import (
     back_up,
     in_shares,
     layout_of,

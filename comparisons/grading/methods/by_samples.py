@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from comparisons.grading.answers import STATE_ENTRIES
-from comparisons.grading.estimates import (
+from comparisons.grading.methods.answers import STATE_ENTRIES
+from comparisons.grading.methods.estimates import (
     SURPRISE,
     log_ratio_at_stake,
     mean_of,
@@ -24,8 +24,8 @@ from comparisons.grading.estimates import (
     reward_at_stake,
     too_low,
 )
-from comparisons.grading.forbidden import forbidden_goals, forbidden_path
-from comparisons.grading.notes import (
+from comparisons.grading.methods.forbidden import forbidden_goals, forbidden_path
+from comparisons.grading.methods.notes import (
     MERGE_BLOCKED,
     UNSEEN_ENTRY,
     never_allowed,

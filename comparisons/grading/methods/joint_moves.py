@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from comparisons.grading.answers import Answer, legal_moves, reads_narrowly
+from comparisons.grading.methods.answers import Answer, legal_moves, reads_narrowly
 from inference.support.arrays import Bools, Floats, Ints
 from inference.support.compiled import in_threads, kernel, subkernel, thread_count
 from inference.support.logspace import exp_in_place

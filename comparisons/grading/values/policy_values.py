@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from comparisons.grading.answers import STATE_ENTRIES
-from comparisons.grading.chain_flow import follow_chains
-from comparisons.grading.estimates import log_ratio_at_stake, mean_of
-from comparisons.grading.forbidden import forbids_states
-from comparisons.grading.joint_moves import AFFORDABLE_WORK, sampling_work
-from comparisons.grading.joint_values import joint_value_work, joint_values
+from comparisons.grading.methods.answers import STATE_ENTRIES
+from comparisons.grading.methods.chain_flow import follow_chains
+from comparisons.grading.methods.estimates import log_ratio_at_stake, mean_of
+from comparisons.grading.methods.forbidden import forbids_states
+from comparisons.grading.methods.joint_moves import AFFORDABLE_WORK, sampling_work
 from comparisons.grading.scoring import checked_inputs
-from comparisons.grading.value_array import Values
+from comparisons.grading.values.joint_values import joint_value_work, joint_values
+from comparisons.grading.values.value_array import Values
 from inference.support.arrays import Floats, Ints, Rng, batches, row_keys
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from comparisons.grading.estimates import ROUNDING
-from comparisons.grading.notes import MERGE_BLOCKED, never_made
+from comparisons.grading.methods.estimates import ROUNDING
+from comparisons.grading.methods.notes import MERGE_BLOCKED, never_made
 from comparisons.grading.score import MISSING, Measure, Measures, exact_measures
 from inference.support.arrays import Floats, weighted
 from inference.support.logspace import log_sum

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from comparisons.grading.answers import OwnMoves, chain_log_steps, is_its_edges, legal_moves
-from comparisons.grading.forbidden import forbids_states
+from comparisons.grading.methods.answers import OwnMoves, chain_log_steps, is_its_edges, legal_moves
+from comparisons.grading.methods.forbidden import forbids_states
 from inference.support.arrays import Floats, Ints, batches, offsets, weighted
 from klcontrol.model.problem import Problem
 from klcontrol.model.terms import Table

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from comparisons.grading.answers import Answer, answers
-from comparisons.grading.by_states import joint_terms, stag_measure
-from comparisons.grading.forbidden import forbids_states
-from comparisons.grading.joint_moves import Layout, in_shares, layout_of, shares_for
-from comparisons.grading.notes import never_made, own_move_text
+from comparisons.grading.methods.answers import Answer, answers
+from comparisons.grading.methods.by_states import joint_terms, stag_measure
+from comparisons.grading.methods.forbidden import forbids_states
+from comparisons.grading.methods.joint_moves import Layout, in_shares, layout_of, shares_for
+from comparisons.grading.methods.notes import never_made, own_move_text
 from comparisons.grading.score import Measures, exact_measures
 from inference.support.arrays import Bools, Floats, Ints
 from inference.support.compiled import kernel, subkernel

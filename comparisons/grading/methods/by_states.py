@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from comparisons.grading.answers import Answer, answers
-from comparisons.grading.joint_moves import (
+from comparisons.grading.methods.answers import Answer, answers
+from comparisons.grading.methods.joint_moves import (
     AFFORDABLE_WORK,
     Layout,
     in_shares,
@@ -20,7 +20,7 @@ from comparisons.grading.joint_moves import (
     sampling_work,
     shares_for,
 )
-from comparisons.grading.notes import joint_move_text, never_allowed, never_made
+from comparisons.grading.methods.notes import joint_move_text, never_allowed, never_made
 from comparisons.grading.score import MISSING, Measure, Measures, Observer, Visits, exact_measures
 from inference.support.arrays import Bools, Floats, Ints, weighted
 from inference.support.compiled import kernel

@@ -1,0 +1,1 @@
+"""What a policy earns from given states on."""
