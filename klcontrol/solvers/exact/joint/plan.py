@@ -23,7 +23,7 @@ _TERM_PRICE = 1 / 6
 _SETUP_PRICE, _STEP_PRICE = 3e5, 2e4  # spent in Python, mostly by the passes forward
 _WORKING_TABLES = 6  # what a pass forward holds at once, beside the checkpoints
 _BYTES_PER_MOVE = 150  # the lists of moves, both ways and in both forms, and their making
-_BYTES_PER_ARRAY, _SCRATCH_BYTES = 250, 2**20  # an array's own; a thread's least
+_BYTES_PER_ARRAY, _SCRATCH_BYTES = 250, 2**20  # an array's own; a thread's, for a large table
 _MARGINALS_SHARE = 1 / 4  # of the memory limit; larger marginals are computed when asked for
 _ALL_KEPT_BYTES = 2**28  # up to here, no table is computed twice
 _FREELY_KEPT_BYTES = 2**22  # up to here, log Z keeps its tables in case they are wanted
@@ -57,7 +57,7 @@ class JointPlan(Plan):
         beside = 2 * thread_count() / space.shapes[-1, 0] + 4 / space.shapes[-1, -1]
         working = 8 * largest * (max(_WORKING_TABLES, problem.n_agents + 2) + beside)
         working += 24.0 * self.transitions.rewards.n_kinds.prod(dtype=float)
-        working += _SCRATCH_BYTES * thread_count()
+        working += min(_SCRATCH_BYTES, 32 * largest) * thread_count()
         working += _BYTES_PER_MOVE * float(padded.sum()) + 8.0 * space.lookup_size
         marginals = float((8.0 * space.shapes + _BYTES_PER_ARRAY).sum())
         self.keeps_marginals = limits.fits(marginals / _MARGINALS_SHARE)
