@@ -1,6 +1,6 @@
 """``train``: the one entry to all learners."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -30,9 +30,13 @@ _MAX_SPREAD = 1e6
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A trained ``policy``, and the ``history`` of its training."""
+    """A trained ``policy``, and the ``history`` of its training.
+
+    ``checkpoints`` holds policies by the rollouts spent on them, in order; the last is ``policy``.
+    """
 
     policy: LearnedPolicy
+    checkpoints: Mapping[int, LearnedPolicy]
     _step_norms: Floats
     _means: Floats
 
@@ -73,6 +77,7 @@ def train(
     vision: Vision = 2,
     *,
     initial_spread: float | None = None,
+    checkpoints: int = 1,
     memory_limit: float | str | None = None,
     rng: Rng = None,
 ) -> Fit:
@@ -99,6 +104,9 @@ def train(
     initial_spread
         The standard deviation of the first θ of the thesis's learners; 2 by default, as there.
         From 0, a distributed policy carries over to other games better.
+    checkpoints
+        How many policies ``fit.checkpoints`` keeps, evenly spaced over the iterations and at most
+        one for each. They do not change the training.
     memory_limit
         Bytes, or a text such as ``"4 GB"``; half of the free memory by default.
     rng
@@ -130,15 +138,8 @@ def train(
         spread=_checked_number("initial_spread", spread, _MAX_SPREAD),
     )
     generator, learner = _checked_generator(rng), kind(settings)
-    _check_size(learner, method, Limits(memory_limit))
-
-    theta = learner.initial(generator)
-    squares = np.empty(settings.iterations)
-    means = np.empty((settings.iterations, len(BatchMeans._fields)))
-    for iteration in range(settings.iterations):
-        before = theta
-        theta, means[iteration] = learner.step(generator, before, iteration)
-        squares[iteration] = _squared_distance(theta.ravel(), before.ravel())
+    n_kept = min(checked_count("checkpoints", checkpoints), settings.iterations)
+    _check_size(learner, method, n_kept, Limits(memory_limit))
     trained_with = {
         "method": method,
         "lam": settings.lam,
@@ -149,7 +150,20 @@ def train(
     }
     if initial_spread is not None:
         trained_with["initial_spread"] = settings.spread
-    return Fit(LearnedPolicy(features, theta, trained_with), np.sqrt(squares), read_only(means))
+
+    theta, kept = learner.initial(generator), {}
+    squares = np.empty(settings.iterations)
+    means = np.empty((settings.iterations, len(BatchMeans._fields)))
+    for iteration in range(settings.iterations):
+        before = theta
+        theta, means[iteration] = learner.step(generator, before, iteration)
+        squares[iteration] = _squared_distance(theta.ravel(), before.ravel())
+        if (iteration + 1) * n_kept % settings.iterations < n_kept:
+            spent = (iteration + 1) * settings.games_at_once * settings.rollouts_each
+            kept[spent] = LearnedPolicy(
+                features, theta, trained_with | {"iterations": iteration + 1}
+            )
+    return Fit(kept[spent], kept, np.sqrt(squares), read_only(means))
 
 
 @kernel
@@ -183,7 +197,7 @@ def _checked_generator(rng: Rng) -> np.random.Generator:
         raise ValueError(f"rng must be a seed of at least 0, or a generator; got {rng!r}") from None
 
 
-def _check_size(learner: Learner, method: str, limits: Limits) -> None:
+def _check_size(learner: Learner, method: str, n_kept: int, limits: Limits) -> None:
     settings, games = learner.settings, learner.settings.games
     iterations, rollouts = settings.iterations, settings.rollouts
     check_limit("iterations", iterations, MAX_ITERATIONS)
@@ -198,3 +212,4 @@ def _check_size(learner: Learner, method: str, limits: Limits) -> None:
     check_limit(f"weights of {method}", n_weights, MAX_WEIGHTS, f"{advice}, or the method ce")
     size = 32.0 * (n_weights + games[0].n_terms) + learner.bytes_needed()
     limits.check(size, f"{rollouts:,} rollouts", "use fewer rollouts")
+    limits.check(size + 8.0 * n_kept * n_weights, f"{n_kept:,} checkpoints", "keep fewer")

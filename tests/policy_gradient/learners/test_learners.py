@@ -243,3 +243,13 @@ def test_what_cannot_fit_is_refused(change, message):
 def test_features_refuse_what_is_no_state(states):
     with pytest.raises(ValueError, match="states"):
         centralized_features(DUO, states)
+
+
+def test_checkpoints_are_the_policies_along_one_run():
+    game = StagHunt.load("duo")
+    fit = train(game, 0.5, "ce", iterations=10, rollouts=50, checkpoints=4, rng=0)
+    assert list(fit.checkpoints) == [150, 250, 400, 500]
+    assert fit.checkpoints[500] is fit.policy
+    shorter = train(game, 0.5, "ce", iterations=5, rollouts=50, rng=0).policy
+    assert np.array_equal(fit.checkpoints[250].theta, shorter.theta)
+    assert len(train(game, 0.5, iterations=3, rollouts=5, checkpoints=9).checkpoints) == 3
