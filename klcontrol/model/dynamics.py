@@ -107,11 +107,14 @@ def _find_entries(dynamics: Dynamics, rows: Ints, targets: Ints) -> None:
         targets[k] = found
 
 
-def stack(given: Any, n_agents: int) -> tuple[Dynamics, list[Hashable] | None]:
+def stack(
+    given: Any, n_agents: int, may_end: bool = False
+) -> tuple[Dynamics, list[Hashable] | None]:
     """Check and stack a matrix or graph, or one per agent. Also returns the nodes, if named.
 
     Graphs and DataFrames share one numbering, so a node is the same state to everyone. Nodes
-    0 … n-1 keep their numbers; any others are numbered by first appearance.
+    0 … n-1 keep their numbers; any others are numbered by first appearance. If episodes
+    ``may_end``, a state with no way on gets one blocked move.
     """
     import networkx as nx
 
@@ -133,7 +136,9 @@ def stack(given: Any, n_agents: int) -> tuple[Dynamics, list[Hashable] | None]:
         nodes = list(dict.fromkeys(node for own in names for node in own or ()))
         nodes = list(range(len(nodes))) if _numbered(nodes) else nodes
     rows = [
-        _transition_matrix(f"the passive dynamics of agent {agent}", passives[agent], own, nodes)
+        _transition_matrix(
+            f"the passive dynamics of agent {agent}", passives[agent], own, nodes, may_end
+        )
         for agent, own in zip(first_user.values(), names, strict=True)
     ]
     position = {key: k for k, key in enumerate(first_user)}
@@ -147,6 +152,17 @@ def stack(given: Any, n_agents: int) -> tuple[Dynamics, list[Hashable] | None]:
         log_passive=log_of(np.concatenate([matrix.data for matrix in rows])),
     )
     return dynamics, nodes
+
+
+def check_no_dead_end(dynamics: Dynamics, nodes: list[Hashable] | None) -> None:
+    """Refuse a state all of whose moves are blocked."""
+    likeliest = np.maximum.reduceat(dynamics.log_passive, dynamics.row_start[:-1])
+    if (stuck := np.flatnonzero(likeliest == -np.inf)).size:
+        state = int(stuck[0] - dynamics.first_row[dynamics.first_row <= stuck[0]].max())
+        raise ValueError(
+            f"no move leaves state {nodes[state] if nodes else state!r}, which is not an exit; "
+            "give it a self-loop"
+        )
 
 
 def _is_row(item: Any) -> bool:
@@ -206,10 +222,10 @@ def _weights(what: str, passive: Any, own: list[Hashable] | None) -> Any:
 
 
 def _transition_matrix(
-    what: str, passive: Any, own: list[Hashable] | None, nodes: list[Hashable] | None
+    what: str, passive: Any, own: list[Hashable] | None, nodes: list[Hashable] | None, may_end: bool
 ) -> Any:
     import networkx as nx
-    from scipy.sparse import coo_array
+    from scipy.sparse import coo_array, diags_array
 
     matrix = _weights(what, passive, own)
     if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
@@ -226,6 +242,9 @@ def _transition_matrix(
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     sums, states = matrix.sum(axis=1), nodes or range(matrix.shape[0])
+    if (ends_here := (sums == 0) & may_end).any():
+        matrix, sums = (matrix + diags_array(1.0 * ends_here)).tocsr(), sums + ends_here
+        matrix.data[matrix.indptr[:-1][ends_here]] = 0.0
     if isinstance(passive, nx.Graph):
         if not sums.all():
             stuck = states[sums.argmin()]

@@ -1,4 +1,4 @@
-"""A finite-horizon KL control problem for several agents.
+"""A KL control problem for several agents.
 
 Conventions, here and in every module that follows: ``states`` is (batch, agent) state numbers;
 ``positions`` is the same as users see it (grid cells in a stag hunt); a path holds x_0 … x_T;
@@ -7,7 +7,7 @@ the step taken at time t = 0 … T-1 leads to x_{t+1}; a move is an entry of the
 
 import math
 import uuid
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,8 @@ from inference.graph import MAX_LOG_WEIGHT
 from inference.support.arrays import Bools, Floats, Ints, checked_count, is_whole, read_only
 from inference.support.errors import TooLargeError
 from inference.support.inputs import as_array, as_label, label_key, listed
-from klcontrol.model.dynamics import Dynamics, Passive, stack
+from klcontrol.model import horizons
+from klcontrol.model.dynamics import Dynamics, Passive, check_no_dead_end, stack
 from klcontrol.model.payoffs import Payoffs
 from klcontrol.model.rewards import Reward
 from klcontrol.model.terms import Terms
@@ -100,11 +101,24 @@ class Problem:
     starts
         Each agent's state at time 0: a number, or a node's name on a graph.
     horizon
-        The number of steps, T.
+        The number of steps, T, or ``math.inf``. An endless problem's cost is the total up to the
+        ``exits``, the total under a ``discount``, or with neither the average of a step.
     rewards
         ``StateReward``, ``Forbidden``, ``QuorumReward`` and ``TableReward`` terms, which add up.
+    exits
+        The states in which an agent stops, or ``{agent: states}``. It then stays and earns nothing
+        more, and the episode ends when every agent that has exits has reached one.
+    discount
+        The factor γ, between 0 and 1, by which each step counts less than the one before.
+    uncontrolled
+        The agents that follow q whatever is done.
     name
         A label for tables and reports.
+
+    Attributes
+    ----------
+    criterion
+        ``"finite horizon"``, ``"first exit"``, ``"discounted"`` or ``"average"``.
     """
 
     # What a kind of problem may change, beside the methods from ``end_events`` on.
@@ -119,30 +133,46 @@ class Problem:
         self,
         passive: Any,
         starts: Sequence[Hashable] | Ints,
-        horizon: int,
+        horizon: float,
         rewards: Iterable[Reward] = (),
         *,
+        exits: Iterable[Hashable] | Mapping[int, Iterable[Hashable]] | None = None,
+        discount: float | None = None,
+        uncontrolled: Iterable[int] = (),
         name: str = "problem",
     ) -> None:
         self.name, self._identity = name, uuid.uuid4()
-        self.horizon = checked_count("horizon", horizon)
+        self.criterion = horizons.checked_criterion(horizon, exits, discount)
+        self.endless = self.criterion != horizons.FINITE
+        self.discount = None if discount is None else float(discount)
+        # Code that has not asked ``checked_problem`` for endless problems sees only whole numbers.
+        self.horizon: int = math.inf if self.endless else int(horizon)  # type: ignore[assignment]
         self.n_agents = checked_count(
             "the number of starts", len(starts := listed("starts", starts))
         )
-        if self.horizon > MAX_HORIZON or self.n_agents > MAX_AGENTS:
+        if MAX_HORIZON < self.horizon < math.inf or self.n_agents > MAX_AGENTS:
             raise TooLargeError(
                 f"the limits are a horizon of {MAX_HORIZON:,} and {MAX_AGENTS:,} agents; "
                 f"got {self.horizon:,} and {self.n_agents:,}"
             )
         ready = isinstance(passive, Dynamics)
-        stacked = (passive, None) if ready else stack(passive, self.n_agents)
+        stacked = (passive, None) if ready else stack(passive, self.n_agents, exits is not None)
         self.dynamics: Dynamics = stacked[0]
         self.nodes: list[Hashable] | None = stacked[1]
         numbers = [self.state_index(agent, start, "starts") for agent, start in enumerate(starts)]
         self.starts = read_only(np.array(numbers))
+        self.uncontrolled = horizons.agent_numbers("uncontrolled", uncontrolled, self.n_agents)
+        self.exits = (
+            () if exits is None else horizons.exit_states(exits, self.n_agents, self.state_index)
+        )
+        if self.exits:
+            self.__dict__["dynamics"] = horizons.absorbing(self.dynamics, self.exits)
+            check_no_dead_end(self.dynamics, self.nodes)
         self.passive = Passive(self.dynamics, self.starts)
         self.rewards = tuple(listed("rewards", rewards, ordered=False))
-        terms = Terms(self.horizon, self.dynamics.n_states, self.state_index, self.nodes)
+        layout = horizons.EndlessTerms if self.endless else Terms
+        steps = horizons.EVERY_STEP if self.endless else self.horizon
+        terms = layout(steps, self.dynamics.n_states, self.state_index, self.nodes)
         for reward in self.rewards:
             if not isinstance(reward, Reward):
                 kinds = ", ".join(kind.__name__ for kind in Reward.__subclasses__())
@@ -244,6 +274,7 @@ class Problem:
         """Return the reward of each row of state numbers (batch, agent) at time ``t``."""
         if checked_count("t", t, 0) > self.horizon:
             raise ValueError(f"t runs from 0 to {self.horizon}, got {t}")
+        t = min(t, horizons.EVERY_STEP) if self.endless else t
         return self.payoffs.total(t, self._state_numbers(states))
 
     def end_events(self, states: Ints) -> dict[str, Bools]:
@@ -269,12 +300,18 @@ class Problem:
         payoffs = self.payoffs
         parts = (self.dynamics, *payoffs.own, *payoffs.tables, payoffs.quorums)
         arrays = [np.array(array) for part in parts for array in part]
-        return f"problem {joblib.hash([self.horizon, self.starts.tolist(), arrays])}"
+        rules = [self._rules] if any(self._rules) else []
+        return f"problem {joblib.hash([self.horizon, self.starts.tolist(), arrays, *rules])}"
+
+    @property
+    def _rules(self) -> tuple[Any, ...]:
+        return [own.tolist() for own in self.exits], self.discount, self.uncontrolled
 
     def same_dynamics(self, other: "Problem") -> bool:
-        """Whether both have the same starts, horizon and passive dynamics."""
+        """Whether both have the same starts, horizon, exits, discount, dynamics and control."""
         return other is self or (
             self.horizon == other.horizon
+            and self._rules == other._rules
             and self.state_shape == other.state_shape
             and np.array_equal(self.starts, other.starts)
             and all(map(np.array_equal, self.dynamics, other.dynamics))
@@ -288,15 +325,32 @@ class Problem:
         return hash(self._identity)
 
     def __repr__(self) -> str:
+        ending = self.criterion if self.endless else f"horizon {self.horizon}"
+        chance = f", uncontrolled {list(self.uncontrolled)}" if self.uncontrolled else ""
         return (
             f"Problem({self.name!r}, {self.n_agents} agents, {self.state_shape[0]} states, "
-            f"horizon {self.horizon}, {len(self.rewards)} rewards)"
+            f"{ending}, {len(self.rewards)} rewards{chance})"
         )
 
 
-def checked_problem(problem: object) -> Problem:
-    """Return ``problem``, or say that it is none."""
+def checked_problem(
+    problem: object, what: str = "this", *, endless: bool = False, uncontrolled: bool = False
+) -> Problem:
+    """Return ``problem``, or say why the caller cannot take it.
+
+    ``what`` names the caller, and the flags say what it can treat beyond the plain finite horizon.
+    """
     if not isinstance(problem, Problem):
         hint = f"; use StagHunt.load({problem!r})" if isinstance(problem, str) else ""
         raise ValueError(f"expected a StagHunt or a Problem, got {type(problem).__name__}{hint}")
+    if problem.endless and not endless:
+        raise ValueError(
+            f"{what} needs a finite horizon, and {problem.name!r} has none; "
+            "solve() with method 'exact' takes endless problems"
+        )
+    if problem.uncontrolled and not uncontrolled:
+        raise ValueError(
+            f"{what} cannot treat uncontrolled {problem.agent_noun}s, and {problem.name!r} has "
+            f"{list(problem.uncontrolled)}: it would steer them like the others"
+        )
     return problem

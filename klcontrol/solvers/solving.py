@@ -59,10 +59,11 @@ def solve(
         For BP: start each λ from the messages of the one before, in the order given. That can
         lead to another fixed point than a cold start does.
     """
-    problem = checked_problem(problem)
     lams = listed_lams(lam)
     if not isinstance(method, str) or method not in SOLVERS:
         raise ValueError(unknown("method", method, SOLVERS))
+    treats = {"endless": SOLVERS[method].endless, "uncontrolled": SOLVERS[method].uncontrolled}
+    problem = checked_problem(problem, f"method {method!r}", **treats)
     limits = Limits(memory_limit, work_limit)
     options = Options(limits, damping, max_iterations, tolerance, warm_start)
     solutions: list[Solution] = list(SOLVERS[method].load()(problem, lams, options))

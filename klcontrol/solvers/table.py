@@ -15,6 +15,8 @@ class Solver(NamedTuple):
     color: str | None  # in plots; a check of another method has none, and is not compared
     compared_by_default: bool = False
     policy_class: str | None = None  # the narrowest class with a floor that holds its policies
+    endless: bool = False  # whether it treats problems without a horizon
+    uncontrolled: bool = False  # whether it treats uncontrolled agents
 
     def load(self) -> Any:
         """Import the function, and return it."""

@@ -1,6 +1,7 @@
 """The keys of a stag hunt, their checks, and game files in TOML or JSON."""
 
 import json
+import math
 import re
 import tomllib
 from collections.abc import Iterable
@@ -14,7 +15,9 @@ from pydantic import (
     ConfigDict,
     Field,
     FiniteFloat,
+    PlainSerializer,
     ValidationError,
+    WrapValidator,
     model_validator,
 )
 
@@ -46,8 +49,19 @@ def _folded(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _is_endless(horizon: Any) -> bool:
+    word = _folded(str(horizon)) if isinstance(horizon, str | float | np.floating) else ""
+    return word.removeprefix("+") in ("inf", "infinity", "∞")
+
+
 _Whole = Annotated[int, BeforeValidator(_a_number)]
 _Count = Annotated[_Whole, Field(ge=1)]
+# JSON has no infinity, so there it is the text "inf".
+_Horizon = Annotated[
+    _Count,
+    WrapValidator(lambda value, as_count: math.inf if _is_endless(value) else as_count(value)),
+    PlainSerializer(lambda steps: "inf" if steps == math.inf else steps),
+]
 _Reward = Annotated[FiniteFloat, Field(ge=0, le=MAX_REWARD), BeforeValidator(_a_number)]
 _Cells = tuple[tuple[_Whole, _Whole], ...]
 
@@ -58,7 +72,7 @@ class GameKeys(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     shape: tuple[_Count, _Count]
-    horizon: _Count
+    horizon: _Horizon
     hunters: _Cells
     hares: _Cells = ()
     stags: _Cells = ()
@@ -76,8 +90,11 @@ class GameKeys(BaseModel):
         if not self.hunters:
             raise ValueError("hunters: a game needs at least one")
         check_limit("hunters", len(self.hunters), MAX_AGENTS)
-        check_limit("horizon", self.horizon, MAX_HORIZON)
-        check_limit("stags × horizon", len(self.stags) * self.horizon, MAX_STAG_STEPS)
+        if self.horizon < math.inf:
+            check_limit("horizon", self.horizon, MAX_HORIZON)
+            check_limit("stags × horizon", len(self.stags) * self.horizon, MAX_STAG_STEPS)
+        elif self.cost == "end":
+            raise ValueError('an endless hunt has no last step to score; it needs cost = "path"')
         walls = set(self.walls)
         for key in ("walls", "hunters", "hares", "stags"):
             for index, cell in enumerate(getattr(self, key)):
@@ -109,6 +126,8 @@ def checked_keys(given: dict[str, Any]) -> GameKeys:
         keys["shape"] = _plain_pair("shape", keys["shape"], ("rows", "columns"))
     if "map" in keys:
         _add_map(keys, keys.pop("map"))
+    if _is_endless(keys.get("horizon")):
+        keys.setdefault("cost", "path")
     try:
         return GameKeys(**keys)
     except ValidationError as error:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from inference.support.arrays import Bools, Ints, Rng, checked_count, read_only
 from inference.support.errors import check_limit
 from inference.support.files import atomic_write
+from klcontrol.model.horizons import EVERY_STEP
 from klcontrol.model.problem import MAX_AGENTS, Problem, Regime
 from klcontrol.model.rewards import QuorumReward, StateReward
 from klcontrol.stag_hunt.files import CELL_AXES, checked_keys, find_game, read_keys, without_layout
@@ -32,11 +33,12 @@ class StagHunt(Problem):
     shape
         The grid's rows and columns. Cells are ``(row, column)``, from 0.
     horizon
-        The number of steps, T.
+        The number of steps, T, or ``math.inf`` for an endless hunt, whose cost is that of a step.
     hunters, hares, stags, walls
         Cells. Hunters may share one, and may start on prey.
     cost
-        ``"end"`` scores x_T, ``"path"`` scores x_1 … x_T.
+        ``"end"`` scores x_T, ``"path"`` scores x_1 … x_T. The default is ``"end"``, but an
+        endless hunt has only ``"path"``.
     hare_reward, stag_reward
         What a hare pays each hunter on it, and what a caught stag pays.
     stag_pays
@@ -63,13 +65,13 @@ class StagHunt(Problem):
     def __init__(
         self,
         shape: Sequence[int] | None = None,
-        horizon: int | None = None,
+        horizon: float | None = None,
         hunters: Cells | None = None,
         hares: Cells | None = None,
         stags: Cells | None = None,
         *,
         walls: Cells | None = None,
-        cost: str = "end",
+        cost: str | None = None,
         hare_reward: float = 1.0,
         stag_reward: float = 3.0,
         stag_pays: str = "team",
@@ -78,8 +80,8 @@ class StagHunt(Problem):
         name: str = "stag hunt",
     ) -> None:
         cells = {"hunters": hunters, "hares": hares, "stags": stags, "walls": walls}
-        layout = {"shape": shape, "horizon": horizon, **cells, "map": map}
-        rules = {"cost": cost, "hare_reward": hare_reward, "stag_reward": stag_reward}
+        layout = {"shape": shape, "horizon": horizon, **cells, "map": map, "cost": cost}
+        rules = {"hare_reward": hare_reward, "stag_reward": stag_reward}
         rules |= {"stag_pays": stag_pays, "quorum": quorum}
         keys = checked_keys({k: v for k, v in layout.items() if v is not None} | rules)
         self._keys = keys
@@ -123,12 +125,12 @@ class StagHunt(Problem):
     def random(
         cls,
         shape: Sequence[int] = (20, 20),
-        horizon: int = 10,
+        horizon: float = 10,
         hunters: int = 10,
         hares: int | None = None,
         stags: int | None = None,
         *,
-        cost: str = "end",
+        cost: str | None = None,
         hare_reward: float = 2.0,
         stag_reward: float = 10.0,
         stag_pays: str = "team",
@@ -165,7 +167,10 @@ class StagHunt(Problem):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the game's keys as plain lists and numbers: ``StagHunt(**keys)`` is the game."""
+        """Return the game's keys as plain lists and numbers: ``StagHunt(**keys)`` is the game.
+
+        They are valid JSON, so an endless horizon is the text ``"inf"``.
+        """
         return self._keys.model_dump(mode="json")
 
     def replace(self, **keys: Any) -> "StagHunt":
@@ -180,8 +185,9 @@ class StagHunt(Problem):
         The game's name is not written: a loaded game is named after its file.
         """
         keys = self.to_dict()
-        # These values are written alike in both formats.
+        # These values are written alike in both formats, but for TOML's own infinity.
         toml = "\n".join(f"{key} = {json.dumps(value)}" for key, value in keys.items())
+        toml = toml.replace('"inf"', "inf")
         text = json.dumps(keys) if Path(path).suffix.lower() == ".json" else toml
         with atomic_write(path) as file:
             file.write(f"{text}\n".encode())
@@ -218,12 +224,14 @@ class StagHunt(Problem):
         return self.payoffs.met(self._state_numbers(states))
 
     def end_events(self, states: Ints) -> dict[str, Bools]:
-        caught = self.payoffs.earnings(self.horizon, states).in_quorum
+        caught = self.payoffs.earnings(
+            EVERY_STEP if self.endless else self.horizon, states
+        ).in_quorum
         on_prey = {"stag": caught, "hare": self.has_hare.ravel()[states]}
         return {prey: np.asarray(hunters.any(axis=1)) for prey, hunters in on_prey.items()}
 
-    def regime(self, policy: Any, *, ties: bool = True) -> Regime:
-        return hunt_regime(policy, self, ties)
+    def regime(self, policy: Any, *, ties: bool = True) -> Regime | None:
+        return None if self.endless else hunt_regime(policy, self, ties)
 
     def pixels(self, positions: Ints) -> NDArray[np.uint8]:
         """Return a picture (height, width, 3) with the hunters on these cells (hunter, 2)."""

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from inference.support.arrays import Floats, Ints, read_only
-from klcontrol.model.problem import CERTIFIED, UNCERTIFIED, Problem, Regime
+from klcontrol.model.problem import CERTIFIED, UNCERTIFIED, Problem, Regime, checked_problem
 from klcontrol.policies.greedy import follow_ties, greedy_paths
 from klcontrol.policies.protocol import Policy, TrajectoryDistribution, is_markov
 
@@ -28,7 +28,8 @@ def find_regime(
     policy: TrajectoryDistribution, game: Problem | None = None, *, ties: bool = True
 ) -> Regime:
     """Label a policy on ``game``, by default its own. Without ``ties``, ``tie`` is not sought."""
-    if regime := (policy.problem if game is None else game).regime(policy, ties=ties):
+    game = checked_problem(policy.problem if game is None else game, "a regime")
+    if regime := game.regime(policy, ties=ties):
         return regime
     raise ValueError("regimes are labels of the stag hunt; this is a general Problem")
 

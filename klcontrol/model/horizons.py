@@ -1,0 +1,104 @@
+"""How an episode ends: at a horizon, at an exit, or never."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from inference.support.arrays import Floats, Ints, checked_count, is_whole, offsets, read_only
+from inference.support.inputs import listed
+from klcontrol.model.dynamics import Dynamics
+from klcontrol.model.terms import Numbers, Terms
+
+FINITE, FIRST_EXIT, DISCOUNTED, AVERAGE = "finite horizon", "first exit", "discounted", "average"
+EVERY_STEP = 1  # without a horizon all steps pay alike, and ``Payoffs`` holds them as this time
+
+
+def checked_criterion(horizon: Any, exits: object, discount: Any) -> str:
+    """Say what kind of cost these arguments ask for, or what is wrong with them."""
+    if not (isinstance(horizon, Real) and horizon == math.inf):
+        checked_count("horizon", horizon)
+        if exits is not None or discount is not None:
+            given = "exits need" if discount is None else "a discount needs"
+            raise ValueError(f"{given} horizon=math.inf, got a horizon of {horizon}")
+        return FINITE
+    if discount is None:
+        return AVERAGE if exits is None else FIRST_EXIT
+    if not (isinstance(discount, Real) and 0 < float(discount) < 1):
+        raise ValueError(
+            f"discount must lie strictly between 0 and 1, got {discount!r}; leave it out for the "
+            "total cost up to an exit, or the average cost of a step"
+        )
+    return DISCOUNTED
+
+
+def agent_numbers(name: str, agents: Any, n_agents: int) -> tuple[int, ...]:
+    """Check a list of agents, and return it in order."""
+    given = listed(name, agents, ordered=False)
+    if not all(is_whole(k) and 0 <= k < n_agents for k in given) or len(set(given)) < len(given):
+        raise ValueError(f"{name} must be distinct agents from 0 to {n_agents - 1}, got {given}")
+    return tuple(sorted(map(int, given)))
+
+
+def exit_states(
+    exits: Any, n_agents: int, state_index: Callable[[int, Hashable, str], int]
+) -> tuple[Ints, ...]:
+    """Each agent's exits as state numbers, from one list for all or ``{agent: list}``."""
+    if not isinstance(exits, Mapping) or hasattr(exits, "isdisjoint"):  # a graph's nodes are both
+        exits = dict.fromkeys(range(n_agents), listed("exits", exits, ordered=False))
+    agent_numbers("the keys of exits", list(exits), n_agents)
+    own = [listed("exits", exits.get(agent, ()), ordered=False) for agent in range(n_agents)]
+    if not any(own):
+        raise ValueError("exits is empty; give at least one state, or leave it out")
+    return tuple(
+        read_only(np.unique(np.array([state_index(agent, s, "exits") for s in states], np.int64)))
+        for agent, states in enumerate(own)
+    )
+
+
+def absorbing(dynamics: Dynamics, exits: tuple[Ints, ...]) -> Dynamics:
+    """Block every move at an exit but one, which stays: its own self-loop, or else move 0."""
+    kinds: dict[tuple[int, bytes], int] = {}
+    which, blocks = [], []
+    for first, size, states in zip(dynamics.first_row, dynamics.n_states, exits, strict=True):
+        which.append(kinds.setdefault((first, states.tobytes()), len(kinds)))
+        if which[-1] < len(blocks):
+            continue
+        bounds = dynamics.row_start[first : first + size + 1]
+        entries, bounds = slice(bounds[0], bounds[-1]), bounds - bounds[0]
+        targets, log_passive = (
+            dynamics.targets[entries].copy(),
+            dynamics.log_passive[entries].copy(),
+        )
+        for state in states.tolist():
+            row = slice(bounds[state], bounds[state + 1])
+            stay = row.start + np.argmax(targets[row] == state)
+            targets[row], log_passive[row], log_passive[stay] = state, -np.inf, 0.0
+        blocks.append((np.diff(bounds), targets, log_passive))
+    widths, targets, log_passive = map(np.concatenate, zip(*blocks, strict=True))
+    first_row = offsets([len(block[0]) for block in blocks])[which]
+    return Dynamics(first_row, dynamics.n_states, offsets(widths), targets, log_passive)
+
+
+class EndlessTerms(Terms):
+    """Terms that pay alike at every step."""
+
+    def _times(self, times: Numbers, ordered: bool = False) -> Ints:
+        if times is not None:
+            raise ValueError(
+                f"a reward has times={times!r:.60}, but without a horizon every step pays alike"
+            )
+        return super()._times(None)
+
+    def _over_time(
+        self, name: str, values: Any, shape: tuple[int, ...], times: Numbers
+    ) -> tuple[Ints, Floats]:
+        steps, table = super()._over_time(name, values, shape, times)
+        if table.shape != shape:
+            raise ValueError(
+                f"{name} must have shape {shape}, since without a horizon nothing varies in time; "
+                f"got {table.shape}"
+            )
+        return steps, table
