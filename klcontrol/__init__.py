@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from klcontrol.model.problem import Problem as Problem
     from klcontrol.model.problem import Regime as Regime
     from klcontrol.model.rewards import Forbidden as Forbidden
+    from klcontrol.model.rewards import MoveReward as MoveReward
+    from klcontrol.model.rewards import NoCollisions as NoCollisions
     from klcontrol.model.rewards import QuorumReward as QuorumReward
     from klcontrol.model.rewards import StateReward as StateReward
     from klcontrol.model.rewards import TableReward as TableReward
