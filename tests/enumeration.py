@@ -10,7 +10,16 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from inference import FactorGraph
-from klcontrol import Forbidden, Problem, QuorumReward, StagHunt, StateReward, TableReward
+from klcontrol import (
+    Forbidden,
+    MoveReward,
+    NoCollisions,
+    Problem,
+    QuorumReward,
+    StagHunt,
+    StateReward,
+    TableReward,
+)
 
 STEPS = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]
 seeds = st.integers(0, 2**32 - 1)
@@ -124,7 +133,7 @@ def _product(starts, horizon, options):
                 for move, to, chance in options(agent, path[-1])
             ]
         own.append([np.array(column) for column in zip(*walks, strict=True)])
-    picks = np.array(list(itertools.product(*(range(len(walks[0])) for walks in own)))).T
+    picks = np.indices([len(walks[0]) for walks in own]).reshape(len(own), -1)
     columns = [[walks[k][pick] for walks, pick in zip(own, picks, strict=True)] for k in range(3)]
     return np.stack(columns[0], axis=2), np.stack(columns[1], axis=2), sum(columns[2])
 
@@ -160,10 +169,25 @@ def enumerate_game(game):
     return Enumerated(paths, moves, log_q, rewards.sum(axis=1), blocked.sum(axis=-1) == 0)
 
 
-def random_problem(seed, forbid=True):
-    """A general problem with every kind of reward, and its enumeration."""
+def collides(paths, agents, times, swaps):
+    """Whether two of the agents meet, or pass through each other, on each path (path, T+1, M)."""
+    found = np.zeros(len(paths), bool)
+    for t, (a, b) in itertools.product(times, itertools.combinations(agents, 2)):
+        now, before = paths[:, t].T, paths[:, t - 1].T
+        found |= (now[a] == now[b]) | (swaps & (now[a] == before[b]) & (now[b] == before[a]))
+    return found
+
+
+def random_problem(seed, forbid=True, moves=False):
+    """A general problem with every kind of reward on states, and its enumeration.
+
+    With ``moves``, it has a ``MoveReward`` or ``NoCollisions`` too, or several.
+    """
     rng = np.random.default_rng(seed)
     agents, states = int(rng.integers(1, 4)), int(rng.integers(2, 5))
+    if moves:  # mostly several agents, with room to pass each other
+        agents = int(rng.choice([1, 2, 2, 3, 3, 4]))
+        states = int(rng.integers(max(agents, 2), 6))
     horizon = int(rng.integers(1, 4 if agents < 3 else 3))
     matrices = rng.random((agents, states, states)) * (rng.random((agents, states, states)) < 0.7)
     matrices[:, np.arange(states), rng.integers(states, size=states)] += 0.2
@@ -177,9 +201,12 @@ def random_problem(seed, forbid=True):
     def some(values):
         return rng.permutation(values)[: rng.integers(1, len(values) + 1)].tolist()
 
-    paths, moves, log_q = _product(starts, horizon, options)
+    paths, taken, log_q = _product(starts, horizon, options)
     rewards, total = [], np.zeros(len(paths))
-    for kind in rng.integers(4 if forbid else 3, size=rng.integers(0, 6)):
+    kinds = rng.integers(4 if forbid else 3, size=rng.integers(0, 3 if moves else 6)).tolist()
+    if moves:
+        kinds += rng.integers(4, 6 if forbid and agents > 1 else 5, rng.integers(1, 4)).tolist()
+    for kind in kinds:
         who, when = some(range(agents)), some(range(1, horizon + 1))
         there = paths[:, when][:, :, who]
         if kind == 0:
@@ -199,10 +226,21 @@ def random_problem(seed, forbid=True):
             table[rng.random(table.shape) < 0.1 * forbid] = -np.inf
             rewards.append(TableReward(who, table, times=when))
             total += table[tuple(np.moveaxis(there, 2, 0))].sum(axis=1)
+        elif kind == 4:
+            matrix = rng.normal(size=(len(when), states, states))
+            matrix *= rng.random(matrix.shape) < 0.7
+            matrix[rng.random(matrix.shape) < 0.1 * forbid] = -np.inf
+            rewards.append(MoveReward(matrix, agents=who, times=when))
+            sources = paths[:, np.subtract(when, 1)][:, :, who]
+            total += matrix[np.arange(len(when))[:, None], sources, there].sum(axis=(1, 2))
+        elif kind == 5:
+            who, swaps = who if len(who) > 1 else list(range(agents)), rng.random() < 0.7
+            rewards.append(NoCollisions(swaps, agents=who, times=when))
+            total[collides(paths, who, when, swaps)] = -np.inf
         else:
             rewards.append(Forbidden([states - 1], agents=who, times=when))
             total[(there == states - 1).any(axis=(1, 2))] = -np.inf
-    return Problem(list(matrices), starts, horizon, rewards), Enumerated(paths, moves, log_q, total)
+    return Problem(list(matrices), starts, horizon, rewards), Enumerated(paths, taken, log_q, total)
 
 
 def random_policy(seed, game, joint=False, kind="soft"):

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from inference.support.arrays import Floats
 from inference.support.inputs import as_dict, as_floats, is_labelled, listed
 from klcontrol.model.terms import Terms
 
@@ -38,7 +39,7 @@ class Reward(ABC):
 
     @abstractmethod
     def lay_out(self, terms: Terms) -> None:
-        """Add the own tables, shared tables and quorums that this reward is made of."""
+        """Add the terms that this reward is made of."""
 
     def __post_init__(self) -> None:
         # A buffer may be refilled, or an iterator used up, before a problem reads the reward.
@@ -62,16 +63,20 @@ class StateReward(Reward):
 
     def lay_out(self, terms: Terms) -> None:
         name, values = "a StateReward's values", self.values
-        if _by_state(values):
-            given = as_dict(name, values)
-            if (paid := as_floats(name, list(given.values()))).ndim != 1:
-                raise ValueError(f"{name} must give each state one number")
-            values = terms.by_state(name, list(given), paid, self.agents)
+        if _is_keyed(values):
+            values = terms.by_state(name, *_keys_and_numbers(name, values, "state"), self.agents)
         terms.add_own(name, values, self.agents, self.times)
 
 
-def _by_state(values: Any) -> bool:
-    """Whether these are ``{state: reward}``. SciPy's DOK matrices are mappings too."""
+def _keys_and_numbers(name: str, values: Any, key: str) -> tuple[list[Any], Floats]:
+    given = as_dict(name, values)
+    if (paid := as_floats(name, list(given.values()))).ndim != 1:
+        raise ValueError(f"{name} must give each {key} one number")
+    return list(given), paid
+
+
+def _is_keyed(values: Any) -> bool:
+    """Whether these are ``{key: reward}``. SciPy's DOK matrices are mappings too."""
     return (isinstance(values, Mapping) and not hasattr(values, "toarray")) or (
         is_labelled(values) and values.ndim == 1
     )
@@ -128,3 +133,41 @@ class TableReward(Reward):
 
     def lay_out(self, terms: Terms) -> None:
         terms.add_table("a TableReward's table", self.table, self.agents, self.times)
+
+
+@dataclass(frozen=True, eq=False)
+class MoveReward(Reward):
+    """Pays each agent for going from one state to the next; -inf forbids that move.
+
+    ``matrix`` is ``{(state, next state): reward}``, or a dense or sparse matrix or a DataFrame with
+    a row for each state and a column for each next state. An array may have a leading axis for
+    ``times``. A move counts at the time of its arrival, and pays in the given direction only.
+    """
+
+    matrix: Mapping[Any, float] | ArrayLike
+    _: KW_ONLY
+    agents: Sequence[int] | None = None
+    times: Sequence[int] | None = None
+
+    def lay_out(self, terms: Terms) -> None:
+        name, matrix = "a MoveReward's matrix", self.matrix
+        if _is_keyed(matrix):
+            matrix = terms.by_move(name, *_keys_and_numbers(name, matrix, "move"), self.agents)
+        terms.add_moves(name, matrix, self.agents, self.times)
+
+
+@dataclass(frozen=True, eq=False)
+class NoCollisions(Reward):
+    """Forbids any two of the agents to be in one state: a reward of -inf.
+
+    With ``swaps``, they must not exchange states in one step either. An agent may still enter a
+    state as another leaves it, and agents may start together.
+    """
+
+    swaps: bool = True
+    _: KW_ONLY
+    agents: Sequence[int] | None = None
+    times: Sequence[int] | None = None
+
+    def lay_out(self, terms: Terms) -> None:
+        terms.add_separation(self.swaps, self.agents, self.times)

@@ -1,8 +1,9 @@
-"""The three terms that every reward is made of, checked and laid out as arrays.
+"""The terms that every reward is made of, checked and laid out as arrays.
 
 An *own table* pays each of its agents by that agent's state. A *shared table* pays by the joint
-state of a few agents. A *quorum* pays when enough of its members are in one state. Solvers,
-graders and learners know these terms, and no kind of reward.
+state of a few agents. A *quorum* pays when enough of its members are in one state. A *move
+table* and a *separation* look at a whole step (see ``move_terms``). Solvers, graders and learners
+know these terms, and no kind of reward.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints, checked_count, is_whole
-from inference.support.inputs import as_floats, listed
+from inference.support.inputs import as_floats, as_label, listed
+from klcontrol.model.move_terms import MoveTable, Separation, move_keys
 
 Numbers: TypeAlias = Sequence[int] | None  # of agents or times; None is all
 
@@ -62,6 +64,8 @@ class Terms:
         self._state_index, self._nodes = state_index, nodes
         self.own: list[Table] = []
         self.tables: list[Table] = []
+        self.moves: list[MoveTable] = []
+        self.separations: list[Separation] = []
         self._teams: dict[tuple[int, ...] | None, int] = {None: 0}
         self._quorums: list[tuple[int, int, bool, int, Ints, Floats]] = []
 
@@ -89,8 +93,7 @@ class Terms:
         members = None if agents is None else tuple(self._agents(agents).tolist())
         number = self._state_index(min(members or [0]), state, f"{name}'s state")
         steps, values = self._over_time(f"{name}'s reward", reward, (), times)
-        if not isinstance(each, int | np.integer | np.bool_):
-            raise ValueError(f"each must be True or False, got {each!r}")
+        _check_flag("each", each)
         if values.shape not in ((), steps.shape) or not np.isfinite(values).all():
             raise ValueError(
                 f"{name} needs one finite reward, or one for each of its {len(steps)} times; "
@@ -98,6 +101,46 @@ class Terms:
             )
         team = self._teams.setdefault(members, len(self._teams))
         self._quorums.append((number, checked_count("quorum", size), each, team, steps, values))
+
+    def add_moves(self, name: str, matrix: Any, agents: Numbers, times: Numbers) -> None:
+        """Pay each of the agents ``matrix[state, next state]``, which may have a time axis first.
+
+        A sparse matrix stays sparse.
+        """
+        paid = self._alike(name, agents)
+        sizes = self.n_states[paid[[0, 0]]]
+        if hasattr(matrix, "tocoo") and matrix.ndim == 2:
+            if matrix.shape != (shape := tuple(sizes.tolist())):
+                raise ValueError(f"{name} must have shape {shape}, got {matrix.shape}")
+            entries = matrix.tocoo()
+            keys, which = np.unique(move_keys(*entries.coords), return_inverse=True)
+            values = np.bincount(which, as_floats(name, entries.data), len(keys))
+            _, row, values = self._table(name, values, paid, np.array([len(keys)]), times)
+        else:
+            _, row, values = self._table(name, matrix, paid, sizes, times)
+            sources, targets = np.nonzero(values.any(axis=0))
+            keys, values = move_keys(sources, targets), values[:, sources, targets]
+        values, keys = np.pad(values, [(0, 0), (0, 1)]), np.append(keys, np.iinfo(np.int64).max)
+        self.moves.append(MoveTable(paid, row, values, keys))
+
+    def add_separation(self, swaps: bool, agents: Numbers, times: Numbers) -> None:
+        """Forbid any two of the agents to share a state, and with ``swaps`` to exchange theirs."""
+        _check_flag("swaps", swaps)
+        members, scored = np.sort(self._agents(agents)), np.zeros(self.horizon + 1, np.bool_)
+        scored[self._times(times)] = True
+        if len(members) > 1:
+            self.separations.append(Separation(members, scored, bool(swaps)))
+
+    def by_move(self, name: str, moves: list[Any], paid: Floats, agents: Numbers) -> Any:
+        """A matrix for ``add_moves``: ``paid`` for the pairs of states that a user has named."""
+        from scipy.sparse import coo_array
+
+        agent, ends = self._alike(name, agents)[0], np.empty((2, len(moves)), np.int64)
+        for k, move in enumerate(map(as_label, moves)):
+            if not isinstance(move, tuple) or len(move) != 2:
+                raise ValueError(f"{name} must have keys (state, next state), got {move!r}")
+            ends[:, k] = [self._state_index(agent, state, name) for state in move]
+        return coo_array((paid, tuple(ends)), shape=(self.n_states[agent],) * 2)
 
     def by_state(self, name: str, states: list[Hashable], paid: Any, agents: Numbers) -> Floats:
         """Values for ``add_own``: ``paid`` in the states that a user has named, and 0 elsewhere."""
@@ -163,7 +206,12 @@ class Terms:
             raise ValueError(f"{name} must not hold NaN or +inf")
         row = np.full(self.horizon + 1, -1)
         row[steps] = 0 if table.shape == shape else np.arange(len(steps))
-        return Table(agents, row, table.reshape(-1, *shape))
+        return Table(agents, row, table[None] if table.shape == shape else table)
+
+
+def _check_flag(name: str, flag: Any) -> None:
+    if not isinstance(flag, int | np.integer | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {flag!r}")
 
 
 def _distinct(name: str, items: list[Any], least: int, most: int) -> Ints:
