@@ -57,10 +57,12 @@ def labelled_sources(texts: Iterable[str]) -> dict[str, str]:
     return sources
 
 
-def user_policy(source: Any, problem: Problem, log: bool = False) -> TrajectoryDistribution:
+def user_policy(
+    source: Any, problem: Problem, log: bool = False, logits: bool = False
+) -> TrajectoryDistribution:
     """Return a callable, table, built-in policy or file as a policy for the problem."""
     loaded = load_source(source) if isinstance(source, str | Path) else source
-    return as_policy(loaded, problem, log=log)
+    return as_policy(loaded, problem, log=log, logits=logits)
 
 
 def fingerprint(policy: TrajectoryDistribution) -> str:

@@ -110,6 +110,7 @@ def diagnose(
     lam: float,
     *,
     log: bool = False,
+    logits: bool = False,
     top: int = 5,
     samples: int | None = None,
     reference: Solution | Reference | None = None,
@@ -121,7 +122,7 @@ def diagnose(
 
     The other arguments are those of ``evaluate``.
     """
-    generator, distribution = checked_inputs(policy, problem, log, samples, rng)
+    generator, distribution = checked_inputs(policy, problem, log, logits, samples, rng)
     if not is_markov(distribution):
         raise ValueError(
             "a diagnosis needs move probabilities in each state; this policy has only whole paths, "

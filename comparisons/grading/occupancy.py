@@ -49,6 +49,7 @@ def occupancy_of(
     lam: float,
     *,
     log: bool = False,
+    logits: bool = False,
     samples: int | None = None,
     reference: Solution | Reference | None = None,
     memory_limit: float | str | None = None,
@@ -59,7 +60,7 @@ def occupancy_of(
 
     The policy's are exact where that is quick, and are otherwise sampled.
     """
-    generator, played = checked_inputs(policy, problem, log, samples, rng)
+    generator, played = checked_inputs(policy, problem, log, logits, samples, rng)
     best = reference_for(problem, lam, Limits(memory_limit, work_limit), reference).required()
     optimal = best.marginals
     best.limits.check(3.0 * optimal.nbytes, "the occupancy maps", "use a smaller game")

@@ -50,6 +50,7 @@ def evaluate(
     lam: float,
     *,
     log: bool = False,
+    logits: bool = False,
     samples: int | None = None,
     exact: bool | None = None,
     reference: Solution | Reference | None = None,
@@ -65,8 +66,8 @@ def evaluate(
         A callable ``policy(t, positions)``, a table, a ``TrajectoryDistribution``, a solution or
         a fit (see ``klcontrol.as_policy``); or a file: ``FILE.py:NAME``, a ``.npy`` table or a
         saved policy.
-    log
-        Whether a callable or a table gives log-probabilities.
+    log, logits
+        Whether a callable or a table gives log-probabilities, or logits.
     samples
         The trajectories to draw in each direction if the score is sampled; 10,000 by default, and
         fewer for ``bp-coordinated``.
@@ -78,7 +79,7 @@ def evaluate(
     memory_limit, work_limit
         For p*, as in ``klcontrol.plan``. Past them the KLs are left empty, with the reason.
     """
-    generator, distribution = checked_inputs(policy, problem, log, samples, rng)
+    generator, distribution = checked_inputs(policy, problem, log, logits, samples, rng)
     reference = reference_for(problem, lam, Limits(memory_limit, work_limit), reference)
     measures = _exactly(distribution, reference, bool(exact)) if exact or exact is None else None
     if measures is None and exact:
@@ -97,12 +98,12 @@ def evaluate(
 
 
 def checked_inputs(
-    policy: Any, problem: Problem, log: bool, samples: int | None, rng: Rng
+    policy: Any, problem: Problem, log: bool, logits: bool, samples: int | None, rng: Rng
 ) -> tuple[np.random.Generator, TrajectoryDistribution]:
     """Check what scoring is given, before any long work."""
     if samples is not None and checked_count("samples", samples, _FEWEST_SAMPLES) > MAX_SAMPLES:
         raise TooLargeError(f"samples may be at most {MAX_SAMPLES:,}, got {samples:,}")
-    return np.random.default_rng(rng), user_policy(policy, checked_problem(problem), log)
+    return np.random.default_rng(rng), user_policy(policy, checked_problem(problem), log, logits)
 
 
 def _exactly(policy: TrajectoryDistribution, reference: Reference, insist: bool) -> Measures | None:

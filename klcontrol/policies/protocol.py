@@ -153,6 +153,11 @@ class Policy(TrajectoryDistribution):
             )
         return int(n_moves**n_agents)
 
+    def no_moves(self) -> Floats:
+        """``log_moves`` of an empty batch, which users' code is spared."""
+        own = (self.problem.n_agents, self.problem.n_moves)
+        return np.empty((0, *own) if self.independent else (0, self.table_width))
+
     def move_marginals(self, t: int, states: Ints) -> Floats:
         """Each agent's own move log-probabilities, (batch, agent, move)."""
         table, n_moves = self.log_moves(t, states), self.problem.n_moves

@@ -51,6 +51,7 @@ def policy_value(
     positions: ArrayLike,
     *,
     log: bool = False,
+    logits: bool = False,
     samples: int | None = None,
     exact: bool | None = None,
     memory_limit: float | str | None = None,
@@ -64,7 +65,7 @@ def policy_value(
 
     Parameters
     ----------
-    policy, log
+    policy, log, logits
         As in ``evaluate``, but the policy must give the probabilities of each step.
     t, positions
         A time from 0 to T, and a batch of states, which need not be reachable.
@@ -78,7 +79,7 @@ def policy_value(
         For a sum over joint states, as in ``klcontrol.plan``. Past them the values are sampled.
     """
     lam, limits = checked_lam(lam), Limits(memory_limit, work_limit)
-    generator, played = checked_inputs(policy, problem, log, samples, rng)
+    generator, played = checked_inputs(policy, problem, log, logits, samples, rng)
     if not isinstance(played, Policy):
         raise ValueError("a value needs the probabilities of each step; this policy has only paths")
     given, batch = played.query(t, positions, last=problem.horizon)

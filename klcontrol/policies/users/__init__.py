@@ -1,0 +1,1 @@
+"""Reading and checking what users' own functions and tables give."""
