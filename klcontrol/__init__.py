@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from klcontrol.policies.chains import passive_policy as passive_policy
     from klcontrol.policies.protocol import Policy as Policy
     from klcontrol.policies.protocol import TrajectoryDistribution as TrajectoryDistribution
+    from klcontrol.solvers.bounds.bounding import bounds as bounds
     from klcontrol.solvers.exact.plan import Plan as Plan
     from klcontrol.solvers.exact.planning import plan as plan
     from klcontrol.solvers.solution import Solution as Solution
