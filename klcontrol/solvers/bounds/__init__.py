@@ -1,0 +1,1 @@
+"""Certain bounds on log Z, and the integer programme for the best total reward."""

@@ -1,0 +1,110 @@
+"""The network that the integer programme sends its agents through.
+
+A *stop* is a node of ``Reach`` that the agents of one kind share, and an *arc* is such an edge.
+Only the starts, and the stops that a tie looks at, are *kept*. A *leg* is the best way from one
+kept stop to another past none, or from one to the horizon.
+"""
+
+import numpy as np
+
+from inference.support.arrays import Bools, Floats, Ints
+from inference.support.compiled import kernel
+from klcontrol.solvers.bounds.ties import Ties
+
+_Arcs = tuple[Ints, Ints, Floats, Bools]  # each stop's first arc; targets; rewards; the kept stops
+
+
+class Legs:
+    """Leg k runs from ``origin[k]`` to ``end[k]``, and earns ``reward[k]``.
+
+    Legs are in the order of their origins, and stops in that of time. ``stop`` is that of each
+    node, and then of each agent's start.
+    """
+
+    def __init__(self, ties: Ties) -> None:
+        reach, problem = ties.reach, ties.problem
+        agents, times, states = ties.agent, ties.time, ties.state
+        keys = (times * problem.n_agents + ties.kinds()[agents]) * (states.max() + 1) + states
+        _, one, self.stop = np.unique(keys, return_index=True, return_inverse=True)
+        self.time, self._state, count = times[one], states[one], len(one)
+        self.starts, self._horizon = self.stop[ties.n_nodes :], problem.horizon
+
+        stands_for_stop = np.zeros(len(keys), np.bool_)
+        stands_for_stop[one] = True
+        edges = np.flatnonzero(stands_for_stop[reach.source])
+        edges = edges[np.argsort(self.stop[reach.source[edges]], kind="stable")]
+        source, target = self.stop[reach.source[edges]], self.stop[reach.target[edges]]
+        self.kept = np.zeros(count, np.bool_)
+        self.kept[self.starts] = self.kept[self.stop[ties.watched()]] = True
+        first = np.searchsorted(source, np.arange(count + 1))
+        self._arcs = first, target, ties.own[edges], self.kept
+        found, legs, _ = self._search(np.flatnonzero(self.kept), len(edges))
+        if found > len(edges):  # the arcs themselves are fewer
+            self.kept[:] = True
+            found, legs, _ = self._search(np.arange(count), len(edges))
+        self.origin, self.end, self.reward = (column[:found] for column in legs)
+
+    def _search(self, origins: Ints, room: int) -> tuple[int, tuple[Ints, Ints, Floats], Ints]:
+        legs = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+        before, queue = np.empty((2, len(self.kept)), np.int64)
+        best = np.full(len(self.kept), -np.inf)
+        return _find_legs(self._arcs, origins, best, before, queue, legs), legs, before
+
+    def between(self, sources: Ints, targets: Ints) -> Ints:
+        """The legs along edges whose ends, given as nodes, are kept."""
+        keys = self.origin * len(self.kept) + self.end
+        wanted, order = self.stop[sources] * len(self.kept) + self.stop[targets], np.argsort(keys)
+        return order[np.searchsorted(keys, wanted, sorter=order)]
+
+    def path(self, flows: Ints) -> Ints:
+        """The states (T+1, M) of agents that take each leg as often as ``flows`` says."""
+        stops = np.full((self._horizon + 1, len(self.starts)), -1)
+        stops[0] = self.starts
+        for leg in np.arange(len(flows)).repeat(flows).tolist():
+            origin, stop = self.origin[leg], self.end[leg]
+            now = self.time[origin]
+            agent = np.flatnonzero((stops[now] == origin) & (stops[now + 1] < 0))[0]
+            is_long = self.time[stop] > now + 1
+            before = self._search(self.origin[leg : leg + 1], 0)[2] if is_long else None
+            for t in range(self.time[stop], now, -1):
+                stops[t, agent] = stop
+                stop = origin if before is None else before[stop]
+        return self._state[stops]
+
+
+@kernel
+def _find_legs(
+    arcs: _Arcs,
+    origins: Ints,
+    best: Floats,
+    before: Ints,
+    queue: Ints,
+    legs: tuple[Ints, Ints, Floats],
+) -> int:
+    """Count the legs from ``origins``, until they pass the room in ``legs``, and write them."""
+    first, target, reward, kept = arcs
+    found = 0
+    for origin in origins:
+        queue[0], best[origin], head, tail, last = origin, 0.0, 0, 1, -1
+        while head < tail:  # breadth first, so a stop's turn comes after all ways into it
+            stop, head = queue[head], head + 1
+            if kept[stop] and stop != origin:
+                continue
+            if first[stop] == first[stop + 1] and (last < 0 or best[stop] > best[last]):
+                last = stop
+            for arc in range(first[stop], first[stop + 1]):
+                there, value = target[arc], best[stop] + reward[arc]
+                if value > best[there]:
+                    if best[there] == -np.inf:
+                        queue[tail], tail = there, tail + 1
+                    best[there], before[there] = value, stop
+        for k in range(tail):
+            stop = queue[k]
+            if k and (kept[stop] or stop == last):
+                if found < len(legs[0]):
+                    legs[0][found], legs[1][found], legs[2][found] = origin, stop, best[stop]
+                found += 1
+            best[stop] = -np.inf
+        if found > len(legs[0]):
+            break
+    return found
