@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from inference.support.errors import ZeroWeightError as ZeroWeightError
     from klcontrol.encoding.builder import factor_graph as factor_graph
     from klcontrol.encoding.builder import time_layout as time_layout
-    from klcontrol.environment.observations import control_penalty as control_penalty
     from klcontrol.environment.observations import observation_policy as observation_policy
+    from klcontrol.environment.penalty import control_penalty as control_penalty
     from klcontrol.model.problem import Problem as Problem
     from klcontrol.model.problem import Regime as Regime
     from klcontrol.model.rewards import Forbidden as Forbidden

@@ -9,8 +9,9 @@ import numpy as np
 from inference.support.arrays import Bools, Floats, Ints, log_of
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
-from klcontrol.policies.adapters import SUM_TOLERANCE, merge_blocked, move_names, plain_numbers
 from klcontrol.policies.protocol import of_moves
+from klcontrol.policies.users.checks import SUM_TOLERANCE, merge_blocked
+from klcontrol.policies.users.outputs import move_names, plain_numbers
 
 _ROUNDING = 1e-4  # by which a sum of single-precision logarithms may pass 0
 

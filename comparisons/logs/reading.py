@@ -14,8 +14,9 @@ from comparisons.logs.probabilities import checked_log_prob, in_episode_order, m
 from inference.support.arrays import Floats, Ints, batches, read_only
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits, format_bytes
-from klcontrol.model.problem import Problem
-from klcontrol.policies.adapters import plain_numbers
+from klcontrol.environment.recording import Recording
+from klcontrol.model.problem import Problem, checked_problem
+from klcontrol.policies.users.outputs import plain_numbers
 
 _OPTIONAL = ("log_prob", "probabilities")
 _MEMORY_PER_BYTE = 12  # peak memory of reading, for each byte of an unpacked file
@@ -58,8 +59,8 @@ def read_log(
     Parameters
     ----------
     source
-        A ``.csv``, ``.npz`` or ``.npy`` file, a data frame with the CSV's columns, or an array
-        shaped as ``solution.sample`` returns it.
+        A ``.csv``, ``.npz`` or ``.npy`` file, a data frame with the CSV's columns, an array
+        shaped as ``solution.sample`` returns it, or an environment made with ``record=True``.
     log_prob
         Each episode's log-probability, with blocked moves counted toward staying.
     probabilities
@@ -67,7 +68,16 @@ def read_log(
         are merged here, and the result replaces any ``log_prob``. Either argument takes the place
         of what the source has.
     """
+    checked_problem(problem, "a log")
     given, limits = (log_prob, probabilities), Limits()
+    if hasattr(source, "unwrapped"):
+        if not hasattr(source.unwrapped, "log"):
+            raise ValueError(
+                f"a {type(source).__name__} keeps no log; pass the klcontrol environment within it"
+            )
+        source = source.unwrapped.log(problem)
+    if isinstance(source, Recording):
+        source = TrajectoryLog(source.paths, None, source.probabilities)
     if not isinstance(source, str | Path):
         return _checked(source, given, problem, limits)
     try:

@@ -13,7 +13,7 @@ import pandas as pd
 from comparisons.text import plain
 from inference.support.arrays import Floats, Ints
 from klcontrol.model.problem import Problem
-from klcontrol.policies.adapters import move_names
+from klcontrol.policies.users.outputs import move_names
 
 _SYNONYMS = {"step": "t", "time": "t", "timestep": "t", "hunter": "agent", "col": "column"}
 _SYNONYMS |= {"logprob": "log_prob", "logp": "log_prob", "logprobability": "log_prob"}

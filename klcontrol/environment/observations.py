@@ -1,133 +1,184 @@
-"""What a hunter sees in the environment, and the two bridges to an outside learner.
-
-Nothing here needs PettingZoo.
-"""
+"""Functions of the environments' observations as policies. Nothing here needs PettingZoo."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from inference.support.arrays import Floats, Ints, log_of
-from klcontrol.model.problem import checked_lam
-from klcontrol.policies.adapters import SUM_TOLERANCE, merge_blocked, plain_numbers
-from klcontrol.policies.protocol import of_moves
+from inference.support.arrays import Ints, batches
+from klcontrol.environment.games import checked_game, split_moves
+from klcontrol.model.joint_states import joint_sums
+from klcontrol.model.problem import Problem
+from klcontrol.policies.adapters import Unbound, adapted
+from klcontrol.policies.protocol import TrajectoryDistribution
+from klcontrol.policies.users.outputs import Logits, Scale, plain_output, stacked
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
+from klcontrol.stag_hunt.views import Observation, View, check_kind, joined, mapped
 
-Observation: TypeAlias = dict[str, NDArray[Any]]
-AgentFunction: TypeAlias = Callable[[Observation], ArrayLike]
-
-
-def observe(game: StagHunt, t: int, states: Ints) -> tuple[Ints, NDArray[np.int8]]:
-    """Return every hunter's observation vector and action mask in ``states`` (..., hunter).
-
-    A vector is ``[t, hunter, own row, own column, row 0, column 0, row 1, column 1, ...]``.
-    """
-    cells = game.to_positions(states)
-    vectors = np.empty((*states.shape, 4 + 2 * game.n_agents), np.int64)
-    vectors[..., 0] = t
-    vectors[..., 1] = np.arange(game.n_agents)
-    vectors[..., 2:4] = cells
-    vectors[..., 4:] = cells.reshape(*states.shape[:-1], 1, 2 * game.n_agents)
-    return vectors, (game.passive.log_moves(states) > -np.inf).view(np.int8)
+Function: TypeAlias = Callable[[Any], Any]
+_Output: TypeAlias = np.ndarray | Logits
 
 
 def observation_policy(
-    function: AgentFunction | Sequence[AgentFunction], game: StagHunt, *, batched: bool = False
-) -> Callable[[int, ArrayLike], Floats]:
-    """Turn a per-hunter function of the environment's observation into ``policy(t, positions)``.
+    function: Function | Sequence[Function],
+    game: StagHunt | None = None,
+    *,
+    observation: str = "dict",
+    grid: Sequence[int] | None = None,
+    batched: bool = False,
+    logits: bool = False,
+    masked: bool = False,
+    history: bool = False,
+    central: bool = False,
+) -> "ObservationPolicy":
+    """Turn a function of an environment's observation into a policy for any stag hunt.
 
     Parameters
     ----------
     function
-        Takes one hunter's observation, a dict of ``"observation"`` and ``"action_mask"``, and
-        returns its five move probabilities (or their logarithms: then score it with
-        ``log=True``). Give a list for one function per hunter.
+        Takes one hunter's observation, and returns its five move probabilities, a distribution
+        such as a ``Categorical``, or its move. Give a list for one function per hunter.
+    game
+        Needed only to call the result yourself, as ``policy(t, positions)``. When it is graded,
+        it observes the game that it is graded on.
+    observation, grid
+        As in ``StagHuntEnv``. Give ``grid=env.grid`` if the network takes planes of one size.
     batched
-        Call it with a leading batch axis on both arrays, which is much faster.
+        Call it with a leading batch axis, which is much faster.
+    logits
+        Whether it returns logits.
+    masked
+        Rule out the blocked moves among its logits, as a masking learner did in training.
+    history
+        Give it all observations so far, along a time axis after any batch axis. It answers for
+        the last, so a recurrent network runs through them from its initial state.
+    central
+        It is the controller of a ``CentralStagHunt``. It returns probabilities of shape (M, 5),
+        (5 M,) or (5**M,), a distribution for each hunter, or an action.
     """
-    functions = [function] * game.n_agents if callable(function) else list(function)
-    if len(functions) != game.n_agents or not all(map(callable, functions)):
-        raise ValueError(f"expected a function, or a list of {game.n_agents}: one for each hunter")
-    return partial(_ask_hunters, functions, game, batched)
+    check_kind(observation, grid)
+    functions = function if callable(function) or not np.iterable(function) else tuple(function)
+    if not all(map(callable, functions if isinstance(functions, tuple) else [functions])):
+        raise ValueError("expected a function, or a list with one for each hunter")
+    if central and not callable(functions):
+        raise ValueError("a central controller is one function, not a list")
+    policy = ObservationPolicy(
+        functions, observation, grid, batched, logits, masked, history, central
+    )
+    return policy if game is None else policy.playing(game)
 
 
-def _ask_hunters(
-    functions: list[AgentFunction], game: StagHunt, batched: bool, t: int, positions: ArrayLike
-) -> Floats:
-    given = game.to_states(positions)
-    states = given.reshape(-1, game.n_agents)
-    vectors, masks = observe(game, t, states)
-    answers = np.empty(masks.shape)
-    calls: Sequence[slice | int] = [slice(None)] if batched else range(len(states))
-    for hunter, function in enumerate(functions):
-        name = f"the answer for hunter {hunter} at t={t}"
-        for rows in calls:
-            seen = {"observation": vectors[rows, hunter], "action_mask": masks[rows, hunter]}
-            answer = plain_numbers(function(seen), name, MOVES)
-            wanted = answers[rows, hunter].shape
-            if answer.shape != wanted:
-                state = game.describe(states[rows].reshape(-1, game.n_agents)[0])
-                raise ValueError(
-                    f"at t={t} in {state}, the function for hunter {hunter} must return move "
-                    f"probabilities of shape {wanted}, got shape {answer.shape}"
-                )
-            answers[rows, hunter] = answer
-    return answers.reshape(*given.shape, len(MOVES))
+@dataclass(frozen=True, eq=False, repr=False)
+class ObservationPolicy(Unbound):
+    """What ``observation_policy`` returns."""
 
+    functions: Function | tuple[Function, ...]
+    observation: str
+    grid: Sequence[int] | None
+    batched: bool
+    logits: bool
+    masked: bool
+    history: bool
+    central: bool
+    game: StagHunt | None = None
 
-def control_penalty(
-    probabilities: ArrayLike,
-    actions: ArrayLike,
-    action_masks: ArrayLike,
-    lam: float,
-    *,
-    log: bool = False,
-) -> Floats:
-    """Return λ·log(p/q) of the moves taken.
-
-    The team's reward less every hunter's penalty, summed over an episode, has the mean -C(p).
-    A blocked move leaves the hunter in place, so its probability counts toward staying.
-
-    Parameters
-    ----------
-    probabilities
-        The policy's output before the step: (..., 5), which gives a penalty for each action; or
-        (..., 5**M) over joint moves, which gives one for each joint action (..., M).
-    actions, action_masks
-        The actions taken (...), and the masks observed before them (..., 5).
-    log
-        Whether ``probabilities`` are logarithms.
-    """
-    lam = checked_lam(lam)
-    table = np.asarray(plain_numbers(probabilities, "probabilities", MOVES), np.float64)
-    taken = np.asarray(actions)
-    legal = plain_numbers(action_masks, "action_masks", MOVES) != 0
-    in_range = taken.dtype.kind in "iu" and ((taken >= 0) & (taken < len(MOVES))).all()
-    if legal.shape != (*taken.shape, len(MOVES)) or not in_range:
-        raise ValueError(
-            "actions must be whole numbers from 0 to 4, with a mask of 5 entries each; "
-            f"got shapes {taken.shape} and {legal.shape}"
-        )
-    hunters, log_passive = 1, -np.log(legal.sum(axis=-1))
-    if table.shape != legal.shape:
-        if not taken.ndim or table.shape != (*taken.shape[:-1], len(MOVES) ** taken.shape[-1]):
+    def playing(self, game: object) -> "ObservationPolicy":
+        """Return the policy as it observes this game."""
+        game = checked_game(game)
+        if isinstance(self.functions, tuple) and len(self.functions) != game.n_agents:
             raise ValueError(
-                f"probabilities must have shape {legal.shape}, or (..., 5**M) over joint moves; "
-                f"got {table.shape}"
+                f"expected a function, or a list of {game.n_agents}: one for each hunter"
             )
-        hunters, log_passive = taken.shape[-1], log_passive.sum(axis=-1)
-    weights = np.exp(table) if log else table
-    totals = weights.sum(axis=-1)
-    if not ((weights >= 0).all() and (abs(totals - 1) <= SUM_TOLERANCE).all()):
-        raise ValueError("probabilities must be at least 0 and sum to one; are they logits?")
-    merged = np.array(table if log else log_of(table), order="C").reshape(-1, table.shape[-1])
-    merge_blocked(merged, ~legal.reshape(-1, hunters, len(MOVES)), stay := MOVES.index("stay"))
-    landed = np.where(of_moves(legal, taken.astype(np.int64)), taken, stay).reshape(-1, hunters)
-    made = np.ravel_multi_index(tuple(landed.T), [len(MOVES)] * hunters)
-    log_taken = of_moves(merged, np.asarray(made)).reshape(np.shape(totals))
-    penalties: Floats = lam * (log_taken - np.log(totals) - log_passive)
-    return penalties
+        return replace(self, game=game)
+
+    def bind(self, problem: Problem, scale: Scale, vet: bool) -> TrajectoryDistribution:
+        logits = self.logits or scale == "logits" or (self.masked and scale == "log")
+        answer = replace(self, logits=logits).playing(problem).__call__
+        function = answer
+        return adapted(function, problem, scale == "log", vet=vet)
+
+    @cached_property
+    def _view(self) -> View:
+        return View([checked_game(self.game)], self.observation, self.grid)
+
+    def __call__(self, t: int, positions: ArrayLike) -> Any:
+        """Return the functions' answers for all hunters. With ``history``, give paths."""
+        if self.game is None:
+            raise ValueError("this policy has no game yet; use klcontrol.as_policy(policy, game)")
+        given, n_hunters = self.game.to_states(positions), self.game.n_agents
+        steps = t + 1 if self.history else 1
+        if self.history and given.shape[-2:-1] != (steps,):
+            raise ValueError(f"a history at t={t} has {steps} steps; got {np.shape(positions)}")
+        paths, parts = given.reshape(-1, steps, n_hunters), []
+        for rows in batches(len(paths), steps * self._view.size):
+            seen = self._view.of_paths(paths[rows], t + 1 - steps)
+            seen = seen if self.history else mapped(seen, itemgetter(np.s_[:, 0]))
+            parts.append(self._answers(t, seen, paths[rows, -1]))
+        numbers = np.concatenate([*map(_numbers, parts)] or [np.empty((0, n_hunters, len(MOVES)))])
+        numbers = numbers.reshape(*given.shape[: -1 - self.history], *numbers.shape[1:])
+        return Logits(numbers) if parts and isinstance(parts[0], Logits) else numbers
+
+    def _answers(self, t: int, seen: Observation, states: Ints) -> _Output:
+        """For each row of states: moves (M,), or a table (M, 5) or (5**M,)."""
+        game, n_moves, axis = checked_game(self.game), len(MOVES), 1 + self.history
+        n_hunters, functions = game.n_agents, self.functions
+
+        def ask(function: Any, who: str, arrange: Any, shapes: list[tuple[int, ...]]) -> _Output:
+            name, own = f"the answer of {who} at t={t}", mapped(seen, arrange)
+            if self.batched:
+                output = plain_output(function(own), name, MOVES)
+            else:
+                rows = (mapped(own, itemgetter(row)) for row in range(len(states)))
+                output = stacked(
+                    [plain_output(function(row), name, MOVES) for row in rows], name, 0
+                )
+            shape, is_move = _numbers(output).shape, _numbers(output).dtype.kind in "iu"
+            moves = [(), (n_hunters,)][: 1 + self.central] if is_move else []
+            if shape[:1] != (len(states),) or shape[1:] not in shapes + moves:
+                wanted = " or ".join(str((len(states),) * self.batched + s) for s in shapes)
+                raise ValueError(
+                    f"at t={t} in {game.describe(states[0])}, the function for {who} must return "
+                    f"move probabilities of shape {wanted}, or moves of an integer type; got "
+                    f"shape {shape[not self.batched :]}"
+                )
+            return output
+
+        if self.central:
+            tables = [(n_hunters, n_moves), (n_hunters * n_moves,), (n_moves**n_hunters,)]
+            output = ask(functions, "the team", partial(joined, axis=axis), tables)
+            numbers = _numbers(output)
+            if numbers.ndim == 1:
+                numbers = split_moves(game, numbers)
+            elif numbers.shape[1:] == tables[1]:
+                numbers = numbers.reshape(-1, *tables[0])
+        else:
+            each = functions if isinstance(functions, tuple) else [functions] * n_hunters
+            outputs = [
+                ask(own, f"hunter {k}", itemgetter((*[slice(None)] * axis, k)), [(n_moves,)])
+                for k, own in enumerate(each)
+            ]
+            numbers = _numbers(output := stacked(outputs, f"the answer at t={t}", 1))
+        if numbers.shape == states.shape:
+            return numbers
+        if not (self.logits or isinstance(output, Logits)):
+            if self.masked:
+                raise ValueError("masked=True needs logits=True, or a distribution for an answer")
+            return numbers.astype(np.float64)
+        if self.masked:
+            blocked = game.passive.log_moves(states) == -np.inf
+            numbers = np.where(
+                blocked if numbers.ndim == 3 else joint_sums(blocked), -np.inf, numbers
+            )
+        return Logits(numbers)
+
+    def __repr__(self) -> str:
+        return f"observation_policy({self.functions!r:.80}, observation={self.observation!r})"
+
+
+def _numbers(output: _Output) -> np.ndarray:
+    return output.logits if isinstance(output, Logits) else output

@@ -131,7 +131,7 @@ def test_the_adapter_shows_what_the_environment_shows(batched):
     answers = policy(1, [CORRIDOR.hunters, env.positions])
     np.testing.assert_allclose(answers[1], [function(seen[agent]) for agent in env.agents])
     with pytest.raises(ValueError, match=r"at t=0 in .* hunter 0 .* got shape \(\)"):
-        observation_policy(lambda seen: 1, CORRIDOR, batched=batched)(0, [CORRIDOR.hunters])
+        observation_policy(lambda seen: 1.0, CORRIDOR, batched=batched)(0, [CORRIDOR.hunters])
 
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):

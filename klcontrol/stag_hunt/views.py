@@ -1,0 +1,163 @@
+"""What hunters observe, for a batch of joint states in one game or in several.
+
+The cells of all games are numbered in one run, game after game, so a batch may mix them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inference.support.arrays import Bools, Ints, checked_count, offsets
+from inference.support.compiled import kernel
+from inference.support.errors import unknown
+from inference.support.inputs import listed
+from klcontrol.model.dynamics import Dynamics
+from klcontrol.stag_hunt.grid import MOVES
+
+OBSERVATIONS = ("dict", "flat", "planes")
+PLANES = ("own cell", "other hunters", "hares", "stags", "walls", "time")
+_HEAD = 4  # a vector opens with the time, the hunter, and its row and column
+
+Observation: TypeAlias = dict[str, NDArray[Any]] | NDArray[np.float32]
+
+
+class Layout(Protocol):
+    """The part of a stag hunt that can be seen."""
+
+    shape: tuple[int, int]
+    horizon: int
+    n_agents: int
+    dynamics: Dynamics
+    is_open: Bools
+    has_hare: Bools
+    has_stag: Bools
+
+
+class View:
+    """One kind of observation of games that have equally many hunters.
+
+    Attributes
+    ----------
+    first_cell
+        The number of each game's first cell.
+    legal
+        (cell, move): 1 where the move is not blocked.
+    shape
+        Of one hunter's array; for ``"dict"``, of its vector.
+    """
+
+    def __init__(self, games: Sequence[Layout], kind: str, grid: Sequence[int] | None) -> None:
+        check_kind(kind, grid)
+        self.kind, self.n_hunters = kind, games[0].n_agents
+        self.horizons = np.array([game.horizon for game in games])
+        self.first_cell = offsets([game.is_open.size for game in games])
+        self.grid = _checked_grid(grid, games)
+        is_legal = np.concatenate([game.dynamics.log_passive > -np.inf for game in games])
+        self.legal = is_legal.view(np.int8).reshape(-1, len(MOVES))
+        cells = [np.indices(game.shape, np.int32).reshape(2, -1).T for game in games]
+        self._hunters: NDArray[Any] = np.arange(self.n_hunters)
+        self.shape: tuple[int, ...] = (_HEAD + 2 * self.n_hunters,)
+        if kind == "flat":
+            cells = [_centred(c, np.array(g.shape) - 1) for c, g in zip(cells, games, strict=True)]
+            self._hunters = _centred(self._hunters, self.n_hunters - 1)
+            self.shape = (self.shape[0] + len(MOVES),)
+        elif kind == "planes":
+            self.shape = (len(PLANES), *self.grid)
+            self._scenery = np.stack([_scenery(game, self.grid) for game in games])
+        self.cells = np.ascontiguousarray(np.concatenate(cells))
+        self.size = self.n_hunters * math.prod(self.shape)  # numbers in one joint state
+
+    def __call__(self, t: Ints, games: Ints, states: Ints) -> Observation:
+        """Observe ``states`` (batch, hunter) at times ``t`` of ``games``, both (batch,)."""
+        if self.kind == "planes":
+            return self._planes(t, games, states)
+        if self.kind == "flat":
+            flat = np.empty((*states.shape, *self.shape), np.float32)
+            clock = _centred(t, self.horizons.take(games))
+            _fill_vectors(clock, self._hunters, self.cells, states, flat)
+            flat[..., -len(MOVES) :] = self.legal.take(states, axis=0)
+            return flat
+        vectors = np.empty((*states.shape, *self.shape), np.int64)
+        _fill_vectors(t, self._hunters, self.cells, states, vectors)
+        return {"observation": vectors, "action_mask": self.legal.take(states, axis=0)}
+
+    def _planes(self, t: Ints, games: Ints, states: Ints) -> NDArray[np.float32]:
+        cells = self.cells.take(states, axis=0)
+        row, hunter = np.arange(len(states))[:, None], self._hunters
+        place = cells[..., 0], cells[..., 1]
+        shared = self._scenery.take(games, axis=0)
+        np.add.at(shared[:, PLANES.index("other hunters")], (row, *place), np.float32(1))
+        # p* depends on the steps that are left, and changes most when they are few.
+        shared[:, PLANES.index("time")] = 1 / (1 + self.horizons.take(games) - t)[:, None, None]
+        planes = shared[:, None].repeat(self.n_hunters, axis=1)
+        planes[row, hunter, PLANES.index("own cell"), *place] = 1
+        planes[row, hunter, PLANES.index("other hunters"), *place] -= 1
+        return planes
+
+    def of_paths(self, paths: Ints, since: int = 0) -> Observation:
+        """Observe paths (batch, time, hunter) of the first game, which begin at ``since``."""
+        t = np.tile(since + np.arange(paths.shape[1]), len(paths))
+        seen = self(t, np.zeros_like(t), paths.reshape(-1, self.n_hunters))
+        return mapped(seen, lambda array: array.reshape(*paths.shape, *array.shape[2:]))
+
+
+def check_kind(kind: str, grid: Sequence[int] | None) -> None:
+    if kind not in OBSERVATIONS:
+        raise ValueError(unknown("observation", kind, OBSERVATIONS))
+    if grid is not None and kind != "planes":
+        raise ValueError("grid is the size of the planes; it needs observation='planes'")
+
+
+def joined(array: NDArray[Any], axis: int) -> NDArray[Any]:
+    """What a central controller sees: the hunters' arrays, along ``axis``, end to end."""
+    return array.reshape(*array.shape[:axis], -1, *array.shape[axis + 2 :])
+
+
+def mapped(seen: Observation, function: Any) -> Observation:
+    """Apply a function to an observation's array, or to both of them."""
+    if isinstance(seen, dict):
+        return {name: function(array) for name, array in seen.items()}
+    return np.asarray(function(seen))
+
+
+def _centred(values: Any, highest: Any) -> NDArray[np.float32]:
+    """Map 0 … highest onto -1 … 1."""
+    return np.asarray((2 * values - highest) / np.maximum(highest, 1), np.float32)
+
+
+def _checked_grid(grid: Sequence[int] | None, games: Sequence[Layout]) -> tuple[int, ...]:
+    largest = tuple(map(max, zip(*(game.shape for game in games), strict=True)))
+    if grid is None:
+        return largest
+    sizes = tuple(checked_count("each size in grid", size) for size in listed("grid", grid))
+    if len(sizes) != 2 or sizes[0] < largest[0] or sizes[1] < largest[1]:
+        raise ValueError(f"grid must be rows and columns of at least {largest}, got {sizes}")
+    return sizes
+
+
+def _scenery(game: Layout, grid: tuple[int, ...]) -> NDArray[np.float32]:
+    """The planes without hunters or time. Walls fill the grid below and right of the game."""
+    planes = np.zeros((len(PLANES), *grid), np.float32)
+    planes[PLANES.index("walls")] = 1
+    for name, mask in ("hares", game.has_hare), ("stags", game.has_stag), ("walls", ~game.is_open):
+        planes[PLANES.index(name), : game.shape[0], : game.shape[1]] = mask
+    return planes
+
+
+@kernel
+def _fill_vectors(clock: Any, hunters: Any, cells: Any, states: Ints, vectors: Any) -> None:
+    n_rows, n_hunters = states.shape
+    everyone = np.empty(2 * n_hunters, vectors.dtype)
+    for row in range(n_rows):
+        for hunter in range(n_hunters):
+            cell = np.uint64(states[row, hunter])
+            everyone[2 * hunter], everyone[2 * hunter + 1] = cells[cell, 0], cells[cell, 1]
+        for hunter in range(n_hunters):
+            vector = vectors[row, hunter]
+            vector[0], vector[1] = clock[row], hunters[hunter]
+            vector[2], vector[3] = everyone[2 * hunter], everyone[2 * hunter + 1]
+            for k in range(2 * n_hunters):
+                vector[np.uint64(_HEAD + k)] = everyone[k]
