@@ -122,7 +122,8 @@ def train(
             raise ValueError(unknown(what, given, choices))
     if (method, control) not in LEARNERS:
         raise ValueError(f"the {method} learner has no {control} control")
-    kind, feature_type, own_rate = LEARNERS[method, control]
+    chosen = LEARNERS[method, control]
+    kind, feature_type, own_rate = chosen.learner, chosen.features, chosen.rate
     first, *others = _checked_games(game)
     features = feature_type(first, checked_vision(vision))
     rate = own_rate if learning_rate is None else learning_rate

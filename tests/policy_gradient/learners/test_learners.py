@@ -161,12 +161,14 @@ def test_the_history_describes_the_policy(method, control):
         assert last.step_norm == pytest.approx(np.linalg.norm(fit.policy.theta - before.theta))
 
 
-def test_train_follows_the_table_of_learners(monkeypatch):
-    class Idle(CrossEntropy):
-        def step(self, rng, theta, iteration):
-            return theta, super().step(rng, theta, iteration)[1]
+class Idle(CrossEntropy):
+    def step(self, rng, theta, iteration):
+        return theta, super().step(rng, theta, iteration)[1]
 
-    monkeypatch.setitem(LEARNERS, ("ce", "centralized"), Method(Idle, GridFeatures, 0.25))
+
+def test_train_follows_the_table_of_learners(monkeypatch):
+    idle = Method(f"{__name__}:Idle", "policy_gradient.features.thesis:GridFeatures", 0.25)
+    monkeypatch.setitem(LEARNERS, ("ce", "centralized"), idle)
     monkeypatch.delitem(LEARNERS, ("ce", "distributed"))
     fit = train(DUO, 1.0, "ce", iterations=2, rng=0)
     assert (fit.policy.trained_with["learning_rate"], fit.history.step_norm.max()) == (0.25, 0)
