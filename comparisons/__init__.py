@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from comparisons.plots.comparison import plot_comparison as plot_comparison
     from comparisons.plots.grid import plot_game as plot_game
     from comparisons.plots.grid import plot_trajectories as plot_trajectories
+    from comparisons.plots.learning import plot_learning_curves as plot_learning_curves
     from comparisons.plots.occupancy import plot_occupancy as plot_occupancy
     from comparisons.stored_runs import load_results as load_results
     from comparisons.sweep import SweepOptions as SweepOptions

@@ -37,10 +37,12 @@ class Budget:
     vision: int | tuple[int, int] = 2
     samples: int | None = None
     limits: Limits = field(default_factory=Limits)
+    checkpoints: int = 1
 
     def __post_init__(self) -> None:
         checked_count("iterations", self.iterations)
         checked_count("rollouts", self.rollouts)
+        checked_count("checkpoints", self.checkpoints)
         checked_vision(self.vision)
         if self.learning_rate is not None and not 0 < self.learning_rate < float("inf"):
             raise ValueError(f"learning_rate must be positive and finite, got {self.learning_rate}")
@@ -59,6 +61,7 @@ class Budget:
             learning_rate=None if method == "natural" else self.learning_rate,
             vision=self.vision,
             initial_spread=spread,
+            checkpoints=self.checkpoints,
             memory_limit=self.limits.memory_limit,
             rng=rng,
         )
@@ -113,13 +116,17 @@ def floor_class(method: str, vision: Any) -> str | None:
 def policy_maker(method: str, budget: Budget) -> Callable[[Problem, float, int], PolicyAndColumns]:
     """Return a function of (problem, λ, seed) for the method's policy and own columns.
 
-    A solver is imported here, so that the function can be timed.
+    A learner that keeps several policies adds them under "checkpoints", by the steps of the game
+    that it had played. A solver is imported here, so that the function can be timed.
     """
     solve = SOLVERS[method].load() if method in SOLVERS else None
 
     def make(problem: Problem, lam: float, seed: int) -> PolicyAndColumns:
         if learner := LEARNER_NAMES.get(method):
-            return budget.train(problem, lam, *learner, seed, None).policy, {"train_rng": seed}
+            fit = budget.train(problem, lam, *learner, seed, None)
+            kept = {n * problem.horizon: policy for n, policy in fit.checkpoints.items()}
+            curve = {"checkpoints": kept} if budget.checkpoints > 1 else {}
+            return fit.policy, {"train_rng": seed} | curve
         if solve is None:
             return passive_policy(problem), {}
         (solution,) = solve(problem, [lam], Options(budget.limits))

@@ -1,10 +1,12 @@
-"""Running a user's Python file to get a policy out of it."""
+"""Running a user's Python file to get a policy, a learner or a problem out of it."""
 
 import builtins
 import hashlib
+import pickle
 import sys
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -14,6 +16,78 @@ from typing import Any
 from _klcontrol_packages import PACKAGES, is_ours
 
 USERS_CODE = "__klcontrol_user__"  # marks the file's globals, so that errors can point into it
+_PREFIX = "klcontrol_user_"
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file's text as it was read. A worker runs this, whatever its own disk holds."""
+
+    path: Path
+    text: bytes
+
+    def run(self) -> ModuleType:
+        """Run the text as a module."""
+        path, module = self.path, ModuleType(_private_name(self.path))
+        vars(module).update({"__file__": str(path), USERS_CODE: self})
+        sys.modules[module.__name__] = module  # dataclasses and pickle look their module up
+        specs = [PathFinder.find_spec(package, [str(path.parent)]) for package in PACKAGES]
+        if any(spec and not is_ours(spec) for spec in specs):
+            _import_beside_ours(path.parent)
+        elif str(path.parent) not in sys.path:
+            sys.path.insert(0, str(path.parent))  # as when Python runs the file
+        # Compiled afresh: cached bytecode misses an edit made within the same second.
+        exec(compile(self.text, path, "exec", dont_inherit=True), vars(module))
+        return module
+
+
+def pickled_with_files(*values: Any) -> tuple[bytes, tuple[SourceFile, ...]]:
+    """Pickle a tuple, lambdas and all. Return it with the files to run before it is loaded."""
+    from joblib import wrap_non_picklable_objects
+
+    pickled = pickle.dumps(wrap_non_picklable_objects(values, keep_wrapper=False))
+    ran = {name: module for name, module in sys.modules.copy().items() if name.startswith(_PREFIX)}
+    files = (vars(ran[name]).get(USERS_CODE) for name in ran if name.encode() in pickled)
+    return pickled, tuple(filter(None, files))
+
+
+def after_files(files: Sequence[SourceFile], task: Callable[[], Any]) -> Callable[[], Any]:
+    """Return the task such that a worker runs these files, once, before it unpickles the rest."""
+    return partial(_call, [_RunOnArrival(file) for file in files], task) if files else task
+
+
+def _call(_: object, task: Callable[[], Any]) -> Any:
+    return task()
+
+
+@dataclass(frozen=True)
+class _RunOnArrival:
+    file: SourceFile
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrived, (self.file,)
+
+
+def _arrived(file: SourceFile) -> _RunOnArrival:
+    if getattr(sys.modules.get(_private_name(file.path)), USERS_CODE, None) != file:
+        file.run()
+    return _RunOnArrival(file)
+
+
+def split_source(source: str | Path) -> tuple[Path, str]:
+    """Split ``FILE.py:NAME``. Anything else is a path without a name."""
+    file, colon, name = str(source).rpartition(":")
+    if not (colon and file.lower().endswith(".py")):
+        file, name = str(source), ""
+    return Path(file).expanduser(), name
+
+
+def named_by(source: str | Path, default: str) -> Any:
+    """Return what ``FILE.py:NAME`` names. ``default`` stands in for a missing name."""
+    path, name = split_source(source)
+    if path.suffix.lower() != ".py" or not path.is_file():
+        raise FileNotFoundError(f"there is no Python file {str(path)!r}; give FILE.py:NAME")
+    return named_in_file(path, name or default)
 
 
 def named_in_file(path: Path, name: str) -> Any:
@@ -21,21 +95,11 @@ def named_in_file(path: Path, name: str) -> Any:
     from inference.support.errors import unknown
 
     path = path.resolve()
-    module_name = _private_name(path)
-    module = ModuleType(module_name)
-    vars(module).update({"__file__": str(path), USERS_CODE: True})
-    sys.modules[module_name] = module  # dataclasses and pickle look their module up
-    specs = [PathFinder.find_spec(package, [str(path.parent)]) for package in PACKAGES]
-    if any(spec and not is_ours(spec) for spec in specs):
-        _import_beside_ours(path.parent)
-    elif str(path.parent) not in sys.path:
-        sys.path.insert(0, str(path.parent))  # as when Python runs the file
-    # Compiled afresh: cached bytecode misses an edit made within the same second.
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    found: Any = module
+    found: Any = SourceFile(path, path.read_bytes()).run()
     for part in name.split("."):
         if not hasattr(found, part):
-            public = [key for key in dir(found) if key[0] != "_" and callable(getattr(found, key))]
+            held = {key: getattr(found, key, None) for key in dir(found) if key[0] != "_"}
+            public = [key for key, value in held.items() if not isinstance(value, ModuleType)]
             problem = unknown("name", part, public) if public else f"nothing is named {part!r}"
             raise ValueError(f"{path.name}: {problem}")
         found = getattr(found, part)
@@ -43,7 +107,7 @@ def named_in_file(path: Path, name: str) -> Any:
 
 
 def _private_name(path: Path) -> str:
-    return "klcontrol_user_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    return _PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12]
 
 
 @cache

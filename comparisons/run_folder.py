@@ -10,13 +10,13 @@ import json
 import os
 import platform
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
@@ -32,6 +32,9 @@ MANIFEST, TABLE, REPORT, FIGURES = "run.json", "results.csv", "report.html", "fi
 _JOURNAL, _LOCK = "finished.jsonl", ".lock"
 _PARTIAL = f".{'[0-9a-f]' * 32}.partial"  # as atomic_write names an unfinished file
 _LIBRARIES = ("klcontrol", "numpy", "scipy", "numba", "pandas")
+
+
+Objection: TypeAlias = Callable[["RunFolder"], str | None]
 
 
 class FolderError(ValueError):
@@ -116,13 +119,15 @@ def open_run(
     *,
     overwrite: bool = False,
     growing: Collection[str] = (),
+    objection: Objection = lambda folder: None,
 ) -> Iterator[RunFolder]:
     """Start a run in a folder, or go on with the same run there.
 
     ``settings`` are plain values that decide the results. Those named in ``growing`` only choose
     among tasks, and may differ from call to call; a mapping among them may gain entries but not
-    change one. A folder with other results is refused, unless ``overwrite`` is set: then that
-    run's own files are deleted and the run starts afresh.
+    change one. ``objection`` may look at the folder, and name what else it holds that is not of
+    this run. A folder with other results is refused, unless ``overwrite`` is set: then that run's
+    own files are deleted and the run starts afresh.
     """
     path = Path(path).expanduser()
     if path.exists() and not path.is_dir():
@@ -136,7 +141,7 @@ def open_run(
         if old and overwrite:
             _delete_run(old)
         elif old:
-            if conflict := _conflict(old, manifest, growing):
+            if conflict := _conflict(old, manifest, growing) or objection(old):
                 raise FolderError(
                     f"{str(path)!r} holds {conflict}; choose another folder, or replace what is "
                     "there with --overwrite (overwrite=True)"
@@ -186,14 +191,19 @@ def reopen_run(path: str | Path) -> Iterator[RunFolder]:
         folder.save_manifest()
 
 
-def default_folder(name: str, settings: Mapping[str, Any], growing: Collection[str] = ()) -> Path:
+def default_folder(
+    name: str,
+    settings: Mapping[str, Any],
+    growing: Collection[str] = (),
+    objection: Objection = lambda folder: None,
+) -> Path:
     """Return the folder under ``results/`` that this run can add to, or else an unused one."""
     stem = re.sub(r"[^\w-]+", "-", name, flags=re.ASCII).strip("-")[:60]
     manifest, idle = _new_manifest(settings), []
     for path in sorted(RESULTS_ROOT.glob(f"{stem}*"), key=lambda path: (len(path.name), path)):
         with suppress(ValueError, OSError):  # no run is there, or a process is writing to it
             ours = re.fullmatch(r"(-\d+)?", path.name.removeprefix(stem))
-            if ours and not _conflict(old := read_run(path), manifest, growing):
+            if ours and not (_conflict(old := read_run(path), manifest, growing) or objection(old)):
                 if _request(manifest, growing) in old.manifest.get("requests", []):
                     return path
                 with _locked(path):

@@ -6,6 +6,10 @@ from typing import Annotated
 
 import typer
 
+from _klcontrol_packages import check_not_hidden
+
+check_not_hidden("policy_gradient")
+
 from comparisons.cli.experiments import compare, report, reproduce, tournament
 from comparisons.cli.single import evaluate, plan, solve, train
 

@@ -13,14 +13,16 @@ from comparisons.cli.running import exit_if_failed, show, working
 from comparisons.terminal import table_text
 from comparisons.text import number, records
 from klcontrol.solvers.table import compared_solvers
+from policy_gradient.learners.table import METHODS
 
 _TRY_AGAIN = "The rest is written. The same command tries these again."
 _METHODS_HELP = (
-    f"Any of {', '.join(compared_solvers())}, passive, reinforce, ce, natural, with commas; a "
-    "learner may end in -distributed. Default: all but "
+    f"Any of {', '.join([*compared_solvers(), 'passive', *METHODS])}, with commas; a learner may "
+    "end in -distributed. Default: all but "
     f"{', '.join(n for n, solver in compared_solvers().items() if not solver.compared_by_default)}."
 )
 _POLICY_HELP = "Your own: [LABEL=]FILE.py:NAME, a saved policy or a .npy table. May be repeated."
+_LEARNER_HELP = "Your own fit(game, lam, rng), as [LABEL=]FILE.py:NAME. May be repeated."
 
 
 def compare(
@@ -29,12 +31,17 @@ def compare(
     methods: Annotated[list[str] | None, Option(metavar="LIST", help=_METHODS_HELP)] = None,
     seeds: Annotated[int, Option(help="How often each learner is trained at each λ.")] = 10,
     policy: Annotated[list[str] | None, Option(metavar="SOURCE", help=_POLICY_HELP)] = None,
+    learner: Annotated[list[str] | None, Option(metavar="SOURCE", help=_LEARNER_HELP)] = None,
     log: takes.Log = False,
+    logits: takes.Logits = False,
     control: takes.Control = "centralized",
     iterations: takes.Iterations = 100,
     rollouts: takes.Rollouts = 2000,
     learning_rate: takes.LearningRate = None,
     vision: takes.Vision = 2,
+    checkpoints: Annotated[
+        int, Option(help="Policies graded along a built-in learner's curve.")
+    ] = 1,
     samples: takes.Samples = None,
     floors: Annotated[bool, Option(help="Find the floor of each method's policy class.")] = True,
     memory_limit: takes.MemoryLimit = None,
@@ -61,9 +68,14 @@ def compare(
         limits = Limits(memory_limit, work_limit)
         problem, lams = takes.loaded_game(game), takes.parsed_lams(lam)
         names, own = methods and takes.listed(methods), labelled_sources(policy or [])
-        budget = Budget(iterations, rollouts, learning_rate, vision, samples, limits)
-        request = Request(problem, lams, names, seeds, budget, floors, rng, own, log, control)
-        out = out or default_folder(f"compare-{problem.name}", request.settings(), GROWING)
+        budget = Budget(iterations, rollouts, learning_rate, vision, samples, limits, checkpoints)
+        learners = labelled_sources(learner or [])
+        request = Request(
+            problem, lams, names, seeds, budget, floors, rng, own, log, control, learners, logits
+        )
+        out = out or default_folder(
+            f"compare-{problem.name}", request.settings(), GROWING, request.objection
+        )
         comparison = run_request(request, out, options)
     fields = {
         "game": problem.name,
@@ -73,13 +85,13 @@ def compare(
         "out": out,
         "results": records(comparison.table) if as_json else None,
     }
-    summary = summary_table(comparison.table, few_lams(comparison.lams))
+    summary = summary_table(comparison.final, few_lams(comparison.lams))
     show(
         as_json,
         fields,
         f"{problem.name}: means over seeds ({seeds}); KL to p* in nats",
         table_text(list(summary.columns), summary.to_numpy().tolist(), left=3),
-        "\n".join([*legend(summary), *approximations(comparison.table), *comparison.absences()]),
+        "\n".join([*legend(summary), *approximations(comparison.table), *comparison.cautions()]),
         comparison.transition and comparison.transition["text"],
         f"Results: {out / TABLE}\nReport:  {out / REPORT}",
     )

@@ -2,17 +2,17 @@
 
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import klcontrol
 from comparisons.text import plain
 
 MAX_LAMS = 10_000
 _LAMS_HELP = "λ: a number, a list (0.1,0.5,1), or FIRST:LAST:STEP."
+_GAME_HELP = "A preset (duo, field, maze, ...), a TOML or JSON file, or FILE.py:NAME of a Problem."
 
-Game = Annotated[str, Argument(help="A preset (duo, field, maze, ...) or a TOML or JSON file.")]
+Game = Annotated[str, Argument(help=_GAME_HELP)]
 Lam = Annotated[float, Option("--lam", metavar="L", help="The temperature λ.")]
 Lams = Annotated[list[str] | None, Option("--lam", metavar="L", help=_LAMS_HELP)]
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
@@ -24,6 +24,7 @@ WorkLimit = Annotated[
     float | None, Option(metavar="TERMS", help="The most work that an exact plan may take, or inf.")
 ]
 Log = Annotated[bool, Option("--log", help="Your function or table gives log-probabilities.")]
+Logits = Annotated[bool, Option("--logits", help="Your function or table gives logits.")]
 Samples = Annotated[int | None, Option(help="Trajectories to draw where a score is sampled.")]
 Control = Annotated[str, Option(help="The learners' control: centralized or distributed.")]
 Iterations = Annotated[int, Option(help="Iterations of a learner.")]
@@ -41,9 +42,11 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Da
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 
 
-def loaded_game(source: str) -> "klcontrol.StagHunt":
-    """Load a game, under a name that is safe to print."""
-    game = klcontrol.StagHunt.load(source)
+def loaded_game(source: str) -> Any:
+    """Load a game or problem, under a name that is safe to print. Each command checks its kind."""
+    from comparisons.problem_sources import load_problem
+
+    game = load_problem(source)
     game.name = plain(game.name)
     return game
 

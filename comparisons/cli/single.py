@@ -10,6 +10,7 @@ import klcontrol
 from comparisons.cli import options as takes
 from comparisons.cli.running import show, working
 from klcontrol.solvers.table import SOLVERS
+from policy_gradient.learners.table import METHODS
 
 
 def solve(
@@ -70,6 +71,7 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="Grade a CSV or NPZ log, and no policy.")
     ] = None,
     log: takes.Log = False,
+    logits: takes.Logits = False,
     diagnose: Annotated[
         bool, Option("--diagnose", help="Also show where the policy departs from p*.")
     ] = False,
@@ -88,8 +90,8 @@ def evaluate(
         limits: dict[str, Any] = {"memory_limit": memory_limit, "work_limit": work_limit}
         result: Any
         if trajectories is not None and policy is None:
-            if log or diagnose or samples is not None:
-                raise ValueError("--log, --diagnose and --samples go with --policy")
+            if log or logits or diagnose or samples is not None:
+                raise ValueError("--log, --logits, --diagnose and --samples go with --policy")
             result = comparisons.evaluate_log(trajectories, problem, lam, rng=rng, **limits)
         elif policy is not None and trajectories is None:
             from comparisons.methods import Budget, method_names, policy_maker
@@ -99,7 +101,7 @@ def evaluate(
             if policy in method_names() and not Path(policy).is_file():
                 graded, _ = policy_maker(policy, Budget(limits=Limits(**limits)))(problem, lam, rng)
             else:
-                graded = user_policy(policy, problem, log)
+                graded = user_policy(policy, problem, log, logits)
             grade = comparisons.diagnose if diagnose else comparisons.evaluate
             result = grade(graded, problem, lam, samples=samples, rng=rng, **limits)
         else:
@@ -111,7 +113,7 @@ def train(
     game: takes.Game,
     lam: takes.Lam,
     save: Annotated[Path | None, Option(metavar="FILE", help="Save the policy here.")] = None,
-    method: Annotated[str, Option(help="reinforce, ce or natural.")] = "natural",
+    method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "natural",
     control: takes.Control = "centralized",
     iterations: takes.Iterations = 100,
     rollouts: takes.Rollouts = 2000,

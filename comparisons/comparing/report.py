@@ -2,9 +2,11 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product
 
+import pandas as pd
 from matplotlib.artist import setp
 from matplotlib.figure import Figure
 
@@ -12,6 +14,7 @@ from comparisons.comparing.results import Comparison
 from comparisons.methods import LEARNER_NAMES
 from comparisons.plots.comparison import plot_comparison
 from comparisons.plots.grid import plot_trajectories
+from comparisons.plots.learning import plot_learning_curves
 from comparisons.plots.style import (
     BANDS,
     LINEAR_BELOW,
@@ -47,6 +50,8 @@ def write_report(comparison: Comparison, folder: RunFolder) -> None:
         Section("Summary", _summary(comparison)),
         Section("Distance from the optimum", _distances(comparison)),
     ]
+    if "step" in comparison.table:
+        sections.append(Section("Learning curves", _learning(comparison)))
     if game is not None:
         sections.append(Section("Regimes", _regimes(comparison, game)))
     title, lead = f"KL control on {_name(folder, game)}", _setting(comparison, folder, game)
@@ -74,24 +79,27 @@ def _setting(comparison: Comparison, folder: RunFolder, problem: StagHunt | None
     else:
         text = problem.description()
     span = f"{len(lams)} values of λ from {min(lams):g} to {max(lams):g}"
-    seeds = comparison.table.groupby(["method", "lam"], as_index=False).size()
+    seeds = comparison.final.groupby(["method", "lam"], as_index=False).size()
     everywhere = len(seeds) == len(lams) * comparison.table["method"].nunique()
     text += " Each method is graded at " if everywhere else " Methods are graded at some or all of "
     text += f"{span}." if len(lams) > 1 else f"λ = {lams[0]:g}."
     if trained := seeds["size"][seeds["method"].isin(LEARNER_NAMES)].tolist():
         text += (
-            f" Learners get {settings['iterations']:,} iterations of {settings['rollouts']:,} "
-            f"rollouts; seeds: {count_range(trained)}."
+            f" Built-in learners get {settings['iterations']:,} iterations of "
+            f"{settings['rollouts']:,} rollouts; seeds: {count_range(trained)}."
         )
+    own = {name for request in folder.requests for name in request.get("learners", ())}
+    if trained := seeds["size"][seeds["method"].isin(own)].tolist():
+        text += f" Your learners set their own budgets; seeds: {count_range(trained)}."
     return text
 
 
 def _summary(comparison: Comparison) -> Iterator[Block]:
-    table, lams = comparison.table, comparison.lams
+    table, lams = comparison.final, comparison.lams
     if comparison.transition:
         yield comparison.transition["text"]
-    if absent := comparison.absences():
-        yield Bullets(absent)
+    if cautions := comparison.cautions():
+        yield Bullets(cautions)
     if len(shares := regime_shares(table)):
         yield Table(shares, "Each method's regimes over all λ and seeds. " + _REGIMES)
     summary = summary_table(table, few_lams(lams))
@@ -99,6 +107,7 @@ def _summary(comparison: Comparison) -> Iterator[Block]:
         "Means over seeds. KL is in nats, over whole joint trajectories. The cost is "
         "C(p) = λ KL(p ‖ q) − E[reward]."
     )
+    meaning += " A learner counts by its last checkpoint." * ("step" in table)
     marks = [f"{line}." for line in legend(summary)]
     yield Table(summary, " ".join([meaning, *approximations(table), *marks]))
     if len(few_lams(lams)) < len(lams) <= _MOST_LAMS_LISTED:
@@ -113,7 +122,7 @@ def _summary(comparison: Comparison) -> Iterator[Block]:
 
 
 def _distances(comparison: Comparison) -> Iterator[Block]:
-    table = comparison.table
+    table = comparison.final
     if table["reverse_kl"].notna().any():
         caption = f"KL between each method's trajectories and p*'s. {BANDS} The axis is linear "
         caption += f"below {LINEAR_BELOW}; ∞ marks an infinite KL."
@@ -134,8 +143,38 @@ def _distances(comparison: Comparison) -> Iterator[Block]:
     yield Chart("cost", partial(_curves, comparison, "expected_cost", *timed), caption)
 
 
+def _learning(comparison: Comparison) -> Iterator[Block]:
+    table = comparison.table
+    lams = few_lams(sorted(set(table["lam"][table["step"].notna()])))
+    graded = table["reverse_kl"].notna().any()
+    measures = ("reverse_kl", "forward_kl") if graded else ("expected_cost",)
+    caption = (
+        "Each checkpoint against the steps of the game played in training. A step moves all agents "
+        "once, so a built-in learner's iteration is rollouts × horizon steps; your own learners' "
+        f"steps are as they state them. {BANDS} Dotted lines are methods without checkpoints."
+    )
+    if (table["method"].isin(LEARNER_NAMES) & table["step"].isna()).any():
+        caption += " --checkpoints N (checkpoints=N) gives the built-in learners curves too."
+    yield Chart("learning", partial(_learning_figure, table, lams, measures), caption)
+
+
+def _learning_figure(table: pd.DataFrame, lams: Sequence[float], measures: Sequence[str]) -> Figure:
+    # Values of λ stand side by side with a row for each measure, unless there is only one.
+    rows, columns = (len(measures), len(lams)) if len(lams) > 1 else (1, len(measures))
+    width, graded = PAGE_WIDTH if columns > 1 else 4.8, "reverse_kl" in measures
+    figure, axes = new_figure(rows, columns, height=2.1 * rows + 0.8, width=width)
+    for ax, (measure, lam) in zip(axes.flat, product(measures, lams), strict=True):
+        plot_learning_curves(table, measure, lam=lam, ax=ax)
+    if len(lams) > 1:
+        setp(axes[:, 1:], ylabel="")
+        setp(axes[:-1], xlabel="")
+        for row in axes if graded else ():
+            setp(row, ylim=max((ax.get_ylim() for ax in row), key=lambda ends: ends[1]))
+    return shared_legend(figure, 4 if columns > 1 else 3)
+
+
 def _regimes(comparison: Comparison, game: StagHunt) -> Iterator[Block]:
-    rules = " or ".join(comparison.table["regime_rule"].dropna().unique())
+    rules = " or ".join(comparison.final["regime_rule"].dropna().unique())
     yield Chart(
         "regimes",
         partial(_regime_figure, comparison),
@@ -169,7 +208,7 @@ def _curves(comparison: Comparison, *measures: str) -> Figure:
 
 
 def _regime_figure(comparison: Comparison) -> Figure:
-    groups = list(comparison.table.groupby("method", sort=False))
+    groups = list(comparison.final.groupby("method", sort=False))
     columns = min(len(groups), 3)
     rows = -(-len(groups) // columns)
     width = max(PAGE_WIDTH * columns / 3, 4.0)
@@ -198,7 +237,7 @@ def _trajectories(comparison: Comparison, game: StagHunt) -> Figure:
     tall = side * min(max(game.shape[0] / game.shape[1], 0.3), 1.5)
     width = max(side * columns, 3.2)
     figure, axes = new_figure(rows, columns, height=(tall + 0.3) * rows + 0.3, width=width)
-    first = comparison.table[comparison.table["seed"] == 0].set_index(["method", "lam"])
+    first = comparison.final.query("seed == 0").set_index(["method", "lam"])
     regimes, unconverged = first["regime"].to_dict(), first["converged"].fillna(True).eq(False)
     for m, method in enumerate(methods):
         line = axes[:, m] if across else axes[m]

@@ -1,12 +1,13 @@
 """What one call of ``compare`` asks for, checked before any long work, and its tasks."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
+from comparisons.comparing.own_learners import OwnLearner
 from comparisons.comparing.tasks import (
     TRANSITION,
     find_transition,
@@ -27,13 +28,14 @@ from comparisons.methods import (
     method_names,
 )
 from comparisons.policy_sources import fingerprint, source_name, user_policy
+from comparisons.run_folder import RunFolder
 from comparisons.sweep import root_seed, task_seed
 from comparisons.sweep.backends import Task
 from comparisons.text import plain
 from inference.support.arrays import Rng, checked_count
 from inference.support.errors import TooLargeError
 from klcontrol import Plan, Problem, StagHunt, TrajectoryDistribution
-from klcontrol.model.problem import listed_lams
+from klcontrol.model.problem import checked_problem, listed_lams
 from klcontrol.solvers.exact.planning import choose_plan
 from klcontrol.stag_hunt.regimes import MAX_JOINT_HUNTERS
 
@@ -42,7 +44,7 @@ MAX_ROWS = 10**6
 # These settings choose which rows there are, or describe the game. They change no row's meaning.
 GROWING = (
     "lam", "methods", "policies", "seeds", "floors", "memory_limit", "work_limit", "name", "agents",
-    "horizon",
+    "horizon", "learners", "checkpoints",
 )  # fmt: skip
 _WORK_OF_WIDE_SEARCH = 1e7  # for a dearer plan, the transition is sought only among the λ compared
 
@@ -53,7 +55,7 @@ def checked_lams(lam: float | Iterable[float] | None) -> tuple[float, ...]:
 
 
 class Request:
-    """A problem, and the methods and policies to grade on it. The arguments are ``compare``'s."""
+    """A problem, and what to grade on it. The arguments are ``compare``'s."""
 
     def __init__(
         self,
@@ -67,38 +69,52 @@ class Request:
         policies: Mapping[str, Any] | None = None,
         log: bool = False,
         control: str = "centralized",
+        learners: Mapping[str, Any] | None = None,
+        logits: bool = False,
     ) -> None:
         if not isinstance(problem, Problem):
             raise ValueError(f"the game must be a StagHunt or a Problem, got {problem!r:.80}")
+        checked_problem(problem, "compare")
         self.problem, self.budget, self.floors, self.root = problem, budget, floors, root_seed(rng)
         self.lams, self.seeds = checked_lams(lam), checked_count("seeds", seeds)
         self.pictured_lams = {min(self.lams), max(self.lams)}  # where trajectories are drawn
         if isinstance(methods, Mapping) or not isinstance(policies, Mapping | None):
             raise ValueError("give methods as a list, and your own as policies={name: policy}")
+        if not isinstance(learners := {} if learners is None else learners, Mapping):
+            raise ValueError("give your own learners as learners={name: fit}")
         methods = default_methods(problem) if methods is None else methods
         listed = methods.split(",") if isinstance(methods, str) else list(methods)
         self.methods = checked_methods([item for item in listed if isinstance(item, str)], control)
         own = [(source_name(item), item) for item in listed if not isinstance(item, str)]
         own += [(str(name), source) for name, source in (policies or {}).items()]
-        if not self.methods and not own:
-            raise ValueError("there is nothing to compare; give at least one method or policy")
-        if (rows := len(self.lams) * self.seeds * (len(self.methods) + len(own))) > MAX_ROWS:
+        if not (count := len(self.methods) + len(own) + len(learners)):
+            raise ValueError("there is nothing to compare; give a method, a policy or a learner")
+        trained = sum(method in LEARNER_NAMES for method in self.methods)
+        count += trained * (min(budget.checkpoints, budget.iterations) - 1)
+        if (rows := len(self.lams) * self.seeds * count) > MAX_ROWS:
             raise TooLargeError(
                 f"{rows:,} rows (methods × λ × seeds) pass the limit of {MAX_ROWS:,}"
             )
         self.policies: dict[str, TrajectoryDistribution] = {}
         self.fingerprints: dict[str, str] = {}
+        self.learners: dict[str, OwnLearner] = {}
+        reading = {"log": bool(log), "logits": bool(logits)}
         for name, source in own:
-            self._add_policy(name, source, log)
+            with self._adding("policy", name):
+                self.policies[name] = user_policy(source, problem, **reading)
+                self.fingerprints[name] = fingerprint(self.policies[name])
+        for name, source in learners.items():
+            with self._adding("learner", str(name)):
+                self.learners[str(name)] = OwnLearner(source, reading)
 
-    def _add_policy(self, name: str, source: Any, log: bool) -> None:
-        if name in self.policies or name in method_names() or not name.strip():
-            raise ValueError(f"each policy needs a name of its own, and {name!r} is not free")
+    @contextmanager
+    def _adding(self, kind: str, name: str) -> Iterator[None]:
+        if name in (*self.policies, *self.learners, *method_names()) or not name.strip():
+            raise ValueError(f"each {kind} needs a name of its own, and {name!r} is not free")
         try:
-            self.policies[name] = user_policy(source, self.problem, log)
-            self.fingerprints[name] = fingerprint(self.policies[name])
+            yield
         except ValueError as error:
-            raise ValueError(f"policy {plain(name)}: {error}") from error
+            raise ValueError(f"{kind} {plain(name)}: {error}") from error
 
     @cached_property
     def exact_plan(self) -> Plan | None:
@@ -121,6 +137,7 @@ class Request:
             "lam": self.lams,
             "methods": self.methods,
             "policies": self.fingerprints,
+            "learners": list(self.learners),
             "seeds": self.seeds,
             "rng": self.root,
             "floors": self.floors,
@@ -128,10 +145,26 @@ class Request:
             **limits,
         }
 
+    def objection(self, folder: RunFolder) -> str | None:
+        """Name rows in a folder that another learner or policy gave under one of these names."""
+        origins = dict.fromkeys(self.policies) | {n: own.origin for n, own in self.learners.items()}
+        for key, row in folder.finished().items() if origins else ():
+            name, *labels = key.rsplit("|", 2)
+            is_row = len(labels) == 2 and "expected_cost" in row
+            if is_row and origins.get(name, then := row.get("learner")) != then:
+                return _other_rows(name, then, origins[name])
+        return None
+
     def is_provisional(self, result: Mapping[str, Any]) -> bool:
         """Whether a saved result lacks something that another try, or more memory, may give."""
         if not result or "left_out" in result or "failed" in result.get("picture", ()):
             return True
+        wanted = min(self.budget.checkpoints, self.budget.iterations)
+        too_few = "train_rng" in result and len(result.get("earlier", ())) + 1 < wanted
+        return too_few or self.gains_optimum(result)
+
+    def gains_optimum(self, result: Mapping[str, Any]) -> bool:
+        """Whether a saved result was made without p*, which fits by now."""
         no_optimum = result.get("reverse_kl_kind") == UNAVAILABLE or "too_large" in result
         return no_optimum and self.exact_plan is not None
 
@@ -167,6 +200,16 @@ class Request:
             tasks[row_key(name, lam, 0)] = partial(score, pictured=drawn)
         return tasks
 
+    def learner_tasks(self, budget: Budget, reported: bool) -> dict[str, Task]:
+        """Return the tasks that train and score the user's own learners."""
+        tasks = dict[str, Task]()
+        for lam, name, seed in product(self.lams, self.learners, range(self.seeds)):
+            drawn = reported and lam in self.pictured_lams and seed == 0
+            rng, learner = task_seed(self.root, name, lam, seed), self.learners[name]
+            task = partial(learner.row, self.problem, lam, rng, budget, drawn)
+            tasks[row_key(name, lam, seed, self.learners)] = task
+        return tasks
+
     def warm_up(self, reported: bool) -> None:
         """Run the same methods briefly on a small game, which compiles their kernels."""
         # With many hunters, learning and scoring take other paths.
@@ -175,3 +218,15 @@ class Request:
         tiny = Request(game, 1.0, methods, 1, budget, self.floors, self.root)
         for task in tiny.tasks(budget, tiny.lams if reported else ()).values():
             task()
+
+
+def _other_rows(name: str, then: dict[str, Any] | None, now: dict[str, Any] | None) -> str:
+    if then is None or now is None:
+        return f"rows of a {'learner' if then else 'policy'} named {name!r} (a new name keeps both)"
+    if then["fingerprint"] == now["fingerprint"]:
+        return f"rows of the learner {name!r} whose numbers were read with another log or logits"
+    return (
+        f"rows of the learner {name!r} from before its code, or a value that it reads, changed. A "
+        "new name keeps both; if the change alters no result, set the function's attribute "
+        f"fingerprint = {then['fingerprint']!r} to go on"
+    )

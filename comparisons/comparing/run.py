@@ -10,15 +10,20 @@ from typing import Any
 
 import pandas as pd
 
+from comparisons.comparing.own_learners import NOT_ON_WORKERS
 from comparisons.comparing.request import GROWING, Request
 from comparisons.comparing.results import Comparison, check_has_rows, gathered, stored_comparison
 from comparisons.failures import failure_lines
 from comparisons.methods import Budget
-from comparisons.run_folder import TABLE, open_run, versions
-from comparisons.sweep import SweepOptions, attempt_sweep
+from comparisons.problem_sources import load_problem
+from comparisons.python_files import after_files, pickled_with_files
+from comparisons.run_folder import TABLE, RunFolder, open_run, versions
+from comparisons.sweep import Outcome, SweepOptions, attempt_sweep
+from comparisons.sweep.backends import Task
+from comparisons.text import plain
 from inference.support.arrays import Rng
 from inference.support.limits import Limits
-from klcontrol import Problem, StagHunt
+from klcontrol import Problem
 
 
 def compare(
@@ -28,12 +33,15 @@ def compare(
     seeds: int = 10,
     *,
     policies: Mapping[str, Any] | None = None,
+    learners: Mapping[str, Any] | None = None,
     log: bool = False,
+    logits: bool = False,
     control: str = "centralized",
     iterations: int = 100,
     rollouts: int = 2000,
     learning_rate: float | None = None,
     vision: int | tuple[int, int] = 2,
+    checkpoints: int = 1,
     samples: int | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
@@ -45,12 +53,12 @@ def compare(
     progress: bool = False,
     rng: Rng = 0,
 ) -> pd.DataFrame:
-    """Grade methods and your own policies against p*, at several λ and seeds.
+    """Grade methods, and your own policies and learners, against p*, at several λ and seeds.
 
     Parameters
     ----------
     game
-        A ``StagHunt`` or ``Problem``, a preset's name or a game file.
+        A ``StagHunt`` or ``Problem``, a preset's name, a game file or ``FILE.py:NAME``.
     lam
         One λ or several; by default 0.1, 0.2 … 2.0.
     methods
@@ -60,14 +68,21 @@ def compare(
     seeds
         How often each learner is trained at each λ. Other methods run once, and their row is
         repeated for every seed.
-    policies, log
-        Your own policies by name: callables, tables, built-in policies or their files. ``log``
-        declares that the callables and tables hold log-probabilities.
+    policies
+        Your own policies by name: callables, tables, built-in policies or their files.
+    learners
+        Your own learners by name: ``fit(game, lam, rng)``, or ``FILE.py:NAME``. Each is trained for
+        every λ and seed, with ``rng`` a whole number below 2³¹. It returns a policy, or
+        ``{step: policy}`` by the steps of the game that it had played.
+    log, logits
+        Whether your callables and tables, and your learners', hold log-probabilities, or logits.
     control
         The control of learners whose name does not say.
     iterations, rollouts, learning_rate, vision
         As in ``train``. The learning rate is for ``reinforce`` and ``ce`` only, and by default
         each learner has its own.
+    checkpoints
+        How many policies of each built-in learner are graded, evenly spaced over its training.
     samples, memory_limit, work_limit
         As in ``evaluate``.
     floors
@@ -75,7 +90,7 @@ def compare(
     out, overwrite
         A folder for ``results.csv`` and ``report.html``. Work is saved there as it finishes, and a
         later call runs only the rows that the folder lacks. A folder with another game, budget or
-        version is refused, unless ``overwrite``.
+        version, or with rows of a learner that has changed since, is refused, unless ``overwrite``.
     jobs, scheduler, progress
         Worker processes (by default one for each core), or a Dask scheduler's address; and
         whether to show progress.
@@ -88,16 +103,19 @@ def compare(
     pandas.DataFrame
         A row for each method, λ and seed of this call, with the fields of ``Score``. A method that
         cannot fit the game has no rows: it is named in a warning, and in ``attrs["left_out"]``.
-        Whatever raised is named in a warning too, and in ``attrs["failed"]``.
+        Whatever raised is named in a warning too, and in ``attrs["failed"]``. Checkpoints add a
+        row for each ``step``; the column ``final`` is then False for all but a run's last.
     """
     options = SweepOptions(jobs, scheduler, overwrite, progress)
     limits = Limits(memory_limit, work_limit)
-    problem = StagHunt.load(game) if isinstance(game, str | Path) else game
-    budget = Budget(iterations, rollouts, learning_rate, vision, samples, limits)
+    problem = load_problem(game) if isinstance(game, str | Path) else game
+    budget = Budget(iterations, rollouts, learning_rate, vision, samples, limits, checkpoints)
     floors = out is not None if floors is None else floors
-    request = Request(problem, lam, methods, seeds, budget, floors, rng, policies, log, control)
+    request = Request(
+        problem, lam, methods, seeds, budget, floors, rng, policies, log, control, learners, logits
+    )
     comparison = run_request(request, out, options)
-    for line in (*comparison.absences(), *failure_lines(comparison.failed)):
+    for line in (*comparison.cautions(), *failure_lines(comparison.failed)):
         warnings.warn(line, stacklevel=2)
     return comparison.annotated_table()
 
@@ -108,8 +126,11 @@ def run_request(request: Request, out: str | Path | None, options: SweepOptions)
     opened = (
         nullcontext()
         if out is None
-        else open_run(out, settings, overwrite=options.overwrite, growing=GROWING)
+        else open_run(
+            out, settings, overwrite=options.overwrite, growing=GROWING, objection=request.objection
+        )
     )
+    at_once = options.jobs is not None  # a deep learner's first run is too long for a trial
     with opened as folder:
         reported = folder is not None
         budget, options = _for_workers(request, replace(options, keep_going=True))
@@ -124,14 +145,16 @@ def run_request(request: Request, out: str | Path | None, options: SweepOptions)
         )
         lams = [lam for asked in folder.requests for lam in asked["lam"]] if folder else []
         ours = attempt_sweep(
-            request.tasks(budget, lams),
+            _portable(request.tasks(budget, lams), request.problem),
             folder,
             options,
             title="Comparing",
             warm_up=partial(request.warm_up, reported),
             provisional=request.is_provisional,
         )
-        results, failed = own.results | ours.results, own.failed | ours.failed
+        trained = _train_own(request, budget, folder, options, at_once)
+        results = own.results | ours.results | trained.results
+        failed = own.failed | ours.failed | trained.failed
         comparison = gathered([settings], results, failed, versions()["klcontrol"])
         check_has_rows(comparison)
         if folder is not None:
@@ -141,6 +164,33 @@ def run_request(request: Request, out: str | Path | None, options: SweepOptions)
             write_report(everything, folder)
             comparison.failed.update(folder.not_shown)
     return comparison
+
+
+def _portable(tasks: dict[str, Task], problem: Problem) -> dict[str, Task]:
+    """A problem may hold classes from a user's file, which a worker cannot import."""
+    _, files = pickled_with_files(type(problem), problem.rewards)
+    return {key: after_files(files, task) for key, task in tasks.items()}
+
+
+def _train_own(
+    request: Request, budget: Budget, folder: RunFolder | None, options: SweepOptions, at_once: bool
+) -> Outcome:
+    """Train the user's learners on workers, and here those that cannot run there."""
+    if not (tasks := _portable(request.learner_tasks(budget, bool(folder)), request.problem)):
+        return Outcome({}, {})
+    sweep = partial(attempt_sweep, title="Your learners", provisional=request.gains_optimum)
+    try:
+        results, failed = sweep(tasks, folder, options, trial=not at_once)
+        if kept := [key for key, reason in failed.items() if reason.startswith(NOT_ON_WORKERS)]:
+            for name, reason in {key.rsplit("|", 2)[0]: failed.pop(key) for key in kept}.items():
+                warnings.warn(f"{plain(name)} is trained in this process: {reason}", stacklevel=4)
+            here = replace(options, jobs=1, scheduler=None)
+            more = sweep({key: tasks[key] for key in kept}, folder, here)
+            results, failed = results | more.results, failed | more.failed
+    finally:
+        for learner in request.learners.values():
+            learner.remember()
+    return Outcome(results, failed)
 
 
 def _can_be_scored_again(request: Request, row: Mapping[str, Any]) -> bool:

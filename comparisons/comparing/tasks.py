@@ -4,10 +4,11 @@ Every release saves these tasks under the same keys.
 """
 
 import threading
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from comparisons.failures import reason_of
+from comparisons.failures import explained, reason_of
 from comparisons.floors.classes import CLASSES, floor
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.scoring import evaluate
@@ -24,9 +25,9 @@ _FLOOR_DECIMALS = 9  # later digits depend on the number of BLAS threads, which 
 _worker = threading.local()
 
 
-def row_key(method: str, lam: float, seed: int) -> str:
+def row_key(method: str, lam: float, seed: int, own_learners: Collection[str] = ()) -> str:
     """Name the task that gives a row. Only learners differ from seed to seed."""
-    return f"{method}|{lam!r}|{seed if method in LEARNER_NAMES else 0}"
+    return f"{method}|{lam!r}|{seed if method in LEARNER_NAMES or method in own_learners else 0}"
 
 
 def floor_key(policy_class: str, lam: float) -> str:
@@ -34,13 +35,14 @@ def floor_key(policy_class: str, lam: float) -> str:
     return f"floor|{policy_class}|{lam!r}"
 
 
-def task_name(key: str) -> str:
+def task_name(key: str, own_learners: Collection[str] = ()) -> str:
     """Put a key in words."""
     match key.rsplit("|", 2):
         case ["floor", policy_class, lam] if policy_class in CLASSES:
             return f"the {policy_class} floor at λ = {lam}"
         case [method, lam, seed]:
-            return f"{method} at λ = {lam}" + f", seed {seed}" * (method in LEARNER_NAMES)
+            trained = method in LEARNER_NAMES or method in own_learners
+            return f"{method} at λ = {lam}" + f", seed {seed}" * trained
     return "the search for p*'s change of regime" if key.startswith(TRANSITION) else key
 
 
@@ -66,13 +68,36 @@ def run_method(
     if method in LEARNER_NAMES and not is_stag_hunt(problem):
         return {"left_out": "the learners' features are made for a StagHunt"}
     make = policy_maker(method, budget)
+
+    def score(policy: TrajectoryDistribution, last: bool) -> dict[str, Any]:
+        return score_row(policy, problem, lam, seed, budget, pictured and last)
+
     try:
         with stopwatch() as seconds:
             policy, facts = make(problem, lam, seed)
-        row = score_row(policy, problem, lam, seed, budget, pictured=pictured)
+        checkpoints = facts.pop("checkpoints", None)
+        row = curve_row(checkpoints, score) if checkpoints else score(policy, True)
     except TooLargeError as error:
         return {"left_out": str(error)}
     return row | {"seconds": seconds()} | facts
+
+
+def curve_row(
+    checkpoints: Mapping[int, Any], score: Callable[[Any, bool], dict[str, Any]]
+) -> dict[str, Any]:
+    """Return the last checkpoint's row, with the others' under "earlier".
+
+    ``score`` takes a policy, and whether it is the last.
+    """
+    rows, steps = [], sorted(checkpoints)
+    for step in steps:
+        try:
+            rows.append(score(checkpoints[step], step == steps[-1]) | {"step": step})
+        except TooLargeError:
+            raise
+        except Exception as error:
+            raise ValueError(f"the checkpoint at step {step}: {explained(error)}") from None
+    return rows[-1] | {"earlier": rows[:-1]}
 
 
 def score_row(

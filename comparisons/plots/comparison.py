@@ -46,14 +46,13 @@ def plot_comparison(
     ``Score.summary()`` with the first two added. Where the table tells, sampled values are marked
     with rings, lower bounds with triangles and unconverged solvers with crosses. Broken lines show
     each class's policy of least forward KL: a floor under the forward KL, and no bound on the
-    reverse. On your own ``ax``, the lines are labelled and the legend is left to you.
+    reverse. On your own ``ax``, the lines are labelled and the legend is left to you. Of each
+    run's checkpoints, only the last in the table counts.
     """
-    if measure not in MEASURES:
-        raise ValueError(unknown("measure", measure, MEASURES))
-    table, standalone = pd.DataFrame(table).reset_index(drop=True), ax is None
-    if absent := [column for column in ("method", "lam", measure) if column not in table]:
-        raise ValueError(f"the table has no column {' or '.join(map(repr, absent))}")
-    table = table.astype({"method": str, "lam": float, measure: float})
+    table, standalone = checked_table(table, measure), ax is None
+    if "step" in table:
+        runs = table.groupby([name for name in ("method", "lam", "seed") if name in table])
+        table = table[~(table["step"] < runs["step"].transform("max"))]
     ax, colors = axes_or_new(ax), method_colors(list(table["method"].unique()))
     known = table[table[measure].notna()].groupby("method", sort=False)
     for method, rows in known:
@@ -63,8 +62,24 @@ def plot_comparison(
     if {"floor_class", f"floor_{measure}"} <= set(table):
         _plot_floors(ax, table, f"floor_{measure}")
     for method, rows in known:
-        _mark_inexact(ax, rows, measure, colors[str(method)])
+        mark_inexact(ax, rows, measure, colors[str(method)])
     lam_axis(ax, table["lam"])
+    return finished(ax, measure, standalone)
+
+
+def checked_table(table: pd.DataFrame, measure: str, *needed: str) -> pd.DataFrame:
+    """Return a copy of a table in which ``measure`` can be plotted."""
+    if measure not in MEASURES:
+        raise ValueError(unknown("measure", measure, MEASURES))
+    table = pd.DataFrame(table).reset_index(drop=True)
+    if absent := [name for name in ("method", "lam", measure, *needed) if name not in table]:
+        raise ValueError(f"the table has no column {' or '.join(map(repr, absent))}")
+    numbers = [name for name in ("lam", "step", measure) if name in table]
+    return table.astype({"method": str} | dict.fromkeys(numbers, float))
+
+
+def finished(ax: Axes, measure: str, legend: bool) -> Axes:
+    """Label and scale the y axis for a measure."""
     ax.set_ylabel(MEASURES[measure])
     if measure.endswith("_kl"):
         kl_axis(ax)
@@ -72,7 +87,7 @@ def plot_comparison(
         ax.set_ylim(-0.03, 1.03)
     elif measure == "seconds":
         ax.set_yscale("log")
-    if standalone and ax.lines:
+    if legend and ax.lines:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
@@ -86,19 +101,20 @@ def _plot_floors(ax: Axes, table: pd.DataFrame, column: str) -> None:
         ax.plot(floors.index, floors, color=INK, label=label, linestyle=dashes, **look)
 
 
-def _mark_inexact(ax: Axes, rows: pd.DataFrame, measure: str, color: str) -> None:
+def mark_inexact(ax: Axes, rows: pd.DataFrame, measure: str, color: str, x: str = "lam") -> None:
+    """Mark the means that are sampled, only bounds, or from a solver that did not converge."""
     if measure == "seconds":
         return
     told = rows.reindex(columns=["exact", "converged", f"{measure}_kind", f"{measure}_se"])
     denied = told[["exact", "converged"]].astype("boolean").eq(False).fillna(False)
-    kind, mean = told[f"{measure}_kind"], rows.groupby("lam")[measure].mean()
+    kind, mean = told[f"{measure}_kind"], rows.groupby(x)[measure].mean()
     sampled = denied["exact"] | (told[f"{measure}_se"].astype(float) > 0)
     sampled = kind.isin(["estimate"]) | (kind.isna() & sampled)
-    bound = kind.isin(["lower bound"]).groupby(rows["lam"]).any()
+    bound = kind.isin(["lower bound"]).groupby(rows[x]).any()
     marks = (
-        ("sampled estimate", "o", 3.2, sampled.groupby(rows["lam"]).any() & ~bound),
+        ("sampled estimate", "o", 3.2, sampled.groupby(rows[x]).any() & ~bound),
         ("lower bound", "^", 5, bound),
-        ("not converged", "x", 7, denied["converged"].groupby(rows["lam"]).any()),
+        ("not converged", "x", 7, denied["converged"].groupby(rows[x]).any()),
     )
     for label, marker, size, chosen in marks:
         if len(points := mean[chosen.astype(bool) & np.isfinite(mean)]):

@@ -7,6 +7,7 @@ beside what it ran. Another CPU rounds differently, so the folder records each o
 
 import hashlib
 import json
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -81,7 +82,7 @@ def task_seed(root: int, *labels: str | float) -> int:
 
 def task_stem(key: str) -> str:
     """Return a key without what follows a ``#``, which tells a task from its smaller forerunner."""
-    return key.partition("#")[0]
+    return re.sub(r"#[^|]*$", "", key)  # one before a | is part of a name
 
 
 @contextmanager
@@ -143,8 +144,12 @@ def attempt_sweep(
     title: str,
     warm_up: Task | None = None,
     provisional: Callable[[Any], bool] = lambda result: False,
+    trial: bool = True,
 ) -> Outcome:
-    """``run_sweep``, which also runs a task again if its saved result is ``provisional``."""
+    """``run_sweep``, which also runs a task again if its saved result is ``provisional``.
+
+    Without a ``trial`` of the tasks' pace, local workers start at once.
+    """
     results = folder.finished() if folder else {}
     failed = folder.failed if folder else {}
     waiting = {
@@ -166,7 +171,8 @@ def attempt_sweep(
     if waiting:
         with ExitStack() as stack:
             if options.scheduler is None:
-                finished = _on_this_machine(waiting, options.workers)
+                jobs = min(options.workers, len(waiting))
+                finished = (_on_this_machine if trial or jobs == 1 else on_cores)(waiting, jobs)
             else:
                 client = stack.enter_context(cluster_client(options.scheduler))
                 if not client.nthreads():
