@@ -11,9 +11,12 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from comparisons.logs.reading import read_log
-from comparisons.plots.grid import hunter_colors, plot_game
+from comparisons.plots.boards import board_of
+from comparisons.plots.boards.base import agent_colors
+from comparisons.plots.boards.graph import Layout
+from comparisons.plots.grid import draw_starts
 from comparisons.plots.style import new_figure
-from klcontrol import StagHunt
+from klcontrol import Problem
 
 _FRAMES_PER_STEP, _MOST_FRAMES, _PAUSE_FRAMES = 5, 120, 6  # smooth, and yet a small GIF
 _MILLISECONDS_PER_FRAME = 100
@@ -30,24 +33,26 @@ class HuntAnimation(FuncAnimation):
         return f'<img alt="the hunt" src="data:image/gif;base64,{encoded}">'
 
 
-def animate_hunt(game: StagHunt, path: ArrayLike, *, ax: Axes | None = None) -> HuntAnimation:
-    """Animate one trajectory (T+1, M, 2), such as ``solution.sample(1)[0]``.
+def animate_hunt(
+    game: Problem, path: ArrayLike, *, layout: Layout | None = None, ax: Axes | None = None
+) -> HuntAnimation:
+    """Animate one trajectory of a game or any other problem, such as ``solution.sample(1)[0]``.
 
-    A horizon past 120 steps is shown at 120 evenly spaced times.
+    A horizon past 120 steps is shown at 120 evenly spaced times. ``layout`` is that of
+    ``plot_game``.
     """
-    cells = read_log([path], game).paths[0]
-    states = game.to_states(cells)
+    board, states = board_of(game, layout), game.to_states(read_log([path], game).paths[0])
     earned = np.cumsum(
-        [0.0, *(game.payoffs.total(t, states[t, None])[0] for t in range(1, len(cells)))]
+        [0.0, *(game.payoffs.total(t, states[t, None])[0] for t in range(1, len(states)))]
     )
-    side = 3.4 if max(game.shape) <= 10 else 5.5
+    side = 3.4 if max(board.size) <= 10 else 5.5
     axes: Any = new_figure(height=side + 0.2, width=side)[1][0, 0] if ax is None else ax
-    plot_game(game, ax=axes)
-    # Hunters are spread round their cell's centre, so that those who share it stay apart.
+    draw_starts(board, axes)
+    # Agents are spread round their state's point, so that those who share it stay apart.
     angles = 2 * np.pi * np.arange(game.n_agents) / game.n_agents
-    points = cells[..., ::-1] + 0.14 * np.stack([np.cos(angles), np.sin(angles)], axis=-1)
-    size = np.clip(170 / max(game.shape), 5, 14) ** 2
-    dots = axes.scatter(*points[0].T, size, hunter_colors(game), edgecolors="white", zorder=6)
+    points = board.points(states) + 0.14 * np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+    size = np.clip(170 / max(board.size), 5, 14) ** 2
+    dots = axes.scatter(*points[0].T, size, agent_colors(game), edgecolors="white", zorder=6)
     title = axes.set_title("t = 0")
 
     def draw(time: float) -> list[Any]:

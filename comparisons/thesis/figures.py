@@ -9,8 +9,9 @@ from matplotlib.artist import setp
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from comparisons.plots.boards.base import agent_colors
 from comparisons.plots.comparison import MEASURES
-from comparisons.plots.grid import hunter_colors, plot_game, plot_trajectories
+from comparisons.plots.grid import plot_game, plot_trajectories
 from comparisons.plots.style import (
     BLUE,
     GREEN,
@@ -80,7 +81,7 @@ def vision_figure() -> Figure:
     game, (tall, wide) = thesis_game("end"), VISION
     figure, axes = new_figure(height=2.6, width=3.2)
     ax = plot_game(game, ax=axes[0, 0])
-    for (row, column), color in zip(game.hunters, hunter_colors(game), strict=True):
+    for (row, column), color in zip(game.hunters, agent_colors(game), strict=True):
         corner, size = (column - wide - 0.5, row - tall - 0.5), (2 * wide + 1, 2 * tall + 1)
         ax.add_patch(Rectangle(corner, *size, facecolor=(color, 0.1), edgecolor=color, lw=1.2))
     return shared_legend(figure)
