@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from klcontrol.policies.protocol import TrajectoryDistribution as TrajectoryDistribution
     from klcontrol.solvers.bounds.bounding import bounds as bounds
     from klcontrol.solvers.exact.plan import Plan as Plan
-    from klcontrol.solvers.exact.planning import plan as plan
+    from klcontrol.solvers.exact.solving import plan as plan
     from klcontrol.solvers.solution import Solution as Solution
     from klcontrol.solvers.solving import solve as solve
     from klcontrol.stag_hunt.critical import CriticalLambda as CriticalLambda

@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from inference.support.arrays import Floats, Ints, checked_count, is_whole, offsets, read_only
+from inference.support.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    checked_count,
+    is_whole,
+    offsets,
+    read_only,
+)
 from inference.support.inputs import listed
 from klcontrol.model.dynamics import Dynamics
+from klcontrol.model.payoffs import Payoffs
 from klcontrol.model.terms import Numbers, Terms
 
 FINITE, FIRST_EXIT, DISCOUNTED, AVERAGE = "finite horizon", "first exit", "discounted", "average"
@@ -80,6 +89,41 @@ def absorbing(dynamics: Dynamics, exits: tuple[Ints, ...]) -> Dynamics:
     widths, targets, log_passive = map(np.concatenate, zip(*blocks, strict=True))
     first_row = offsets([len(block[0]) for block in blocks])[which]
     return Dynamics(first_row, dynamics.n_states, offsets(widths), targets, log_passive)
+
+
+def exited(exits: tuple[Ints, ...], states: Ints) -> Bools:
+    """Which agents are on an exit, in states (..., agent)."""
+    there = np.zeros(states.shape, np.bool_)
+    for agent, own in enumerate(exits):
+        there[..., agent] = np.isin(states[..., agent], own)
+    return there
+
+
+def ended(exits: tuple[Ints, ...], states: Ints) -> Bools:
+    """Whether the episode is over, in states (..., agent). Without exits it never is."""
+    awaited = [agent for agent, own in enumerate(exits) if len(own)]
+    return np.asarray(exited(exits, states)[..., awaited].all(axis=-1) & bool(awaited))
+
+
+def forfeited(payoffs: Payoffs, exits: tuple[Ints, ...], states: Ints) -> Floats:
+    """What the agents on exits would earn among themselves in a step from states (batch, agent)."""
+    lost, out = np.zeros(len(states)), exited(exits, states)
+    if not len(rows := np.flatnonzero(out.any(axis=1))):
+        return lost
+    states, out, agents = states[rows], out[rows], np.arange(states.shape[1])
+    own = payoffs.by_states.own_rewards(EVERY_STEP, agents, states)
+    own += payoffs.move_rewards(EVERY_STEP, agents, states, states)
+    paid = np.where(out, own, 0.0).sum(axis=1)
+    for table in payoffs.tables:
+        entries = table.values[0][tuple(states[:, table.agents].T)]
+        paid += np.where(out[:, table.agents].all(axis=1), entries, 0.0)
+    quorums = payoffs.quorums
+    for k in np.flatnonzero(np.isin(quorums.state, np.concatenate(exits))):
+        heads = (out & (states == quorums.state[k]))[:, quorums.members[quorums.team[k]]].sum(1)
+        times = (heads >= quorums.size[k]) * (heads if quorums.each[k] else 1)
+        paid += times * quorums.reward[EVERY_STEP, k]
+    lost[rows] = np.where(paid > -np.inf, paid, 0.0)  # what is forbidden stays so
+    return lost
 
 
 class EndlessTerms(Terms):

@@ -31,7 +31,10 @@ CERTIFIED, UNCERTIFIED = "joint move", "joint move, not certified"
 MAX_HORIZON = 10_000
 MAX_AGENTS = 100_000
 LAM_RANGE = (1e-6, 1e9)
-NO_FEASIBLE_PATH = "the problem has no feasible path: every path enters a forbidden state"
+NO_FEASIBLE_PATH = (
+    "the problem has no feasible path: every path enters a forbidden state, makes a forbidden move "
+    "or collides"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +107,8 @@ class Problem:
         The number of steps, T, or ``math.inf``. An endless problem's cost is the total up to the
         ``exits``, the total under a ``discount``, or with neither the average of a step.
     rewards
-        ``StateReward``, ``Forbidden``, ``QuorumReward`` and ``TableReward`` terms, which add up.
+        ``StateReward``, ``Forbidden``, ``QuorumReward``, ``TableReward``, ``MoveReward`` and
+        ``NoCollisions`` terms, which add up.
     exits
         The states in which an agent stops, or ``{agent: states}``. It then stays and earns nothing
         more, and the episode ends when every agent that has exits has reached one.
@@ -270,12 +274,24 @@ class Problem:
             f"{(*batch, self.n_agents)}; got shape {np.shape(moves)}"
         )
 
-    def reward(self, t: int, states: ArrayLike) -> Floats:
-        """Return the reward of each row of state numbers (batch, agent) at time ``t``."""
+    def reward(self, t: int, states: ArrayLike, before: ArrayLike | None = None) -> Floats:
+        """Return the reward of each row of state numbers (batch, agent) at time ``t``.
+
+        A problem with a ``MoveReward``, or that forbids swaps, needs the states ``before`` the
+        step too. Without them, an agent on an exit is taken to have just arrived.
+        """
         if checked_count("t", t, 0) > self.horizon:
             raise ValueError(f"t runs from 0 to {self.horizon}, got {t}")
+        given = self._state_numbers(states)
+        earlier = None if before is None else self._state_numbers(before)
+        if earlier is not None and earlier.shape != given.shape:
+            raise ValueError(f"before must have the shape {given.shape}, got {earlier.shape}")
         t = min(t, horizons.EVERY_STEP) if self.endless else t
-        return self.payoffs.total(t, self._state_numbers(states))
+        paid = self.payoffs.total(t, given, earlier)
+        if earlier is None or not self.exits or not t:
+            return paid
+        forfeit = horizons.forfeited(self.payoffs, self.exits, earlier)
+        return np.where(horizons.ended(self.exits, earlier), 0.0, paid - forfeit)
 
     def end_events(self, states: Ints) -> dict[str, Bools]:
         """By name, what a log reports the chance of, in final states (batch, agent)."""
@@ -297,8 +313,7 @@ class Problem:
         """Return plain values that tell this problem from any other, for a run folder."""
         import joblib
 
-        payoffs = self.payoffs
-        parts = (self.dynamics, *payoffs.own, *payoffs.tables, payoffs.quorums)
+        parts = (self.dynamics, *self.payoffs.terms)
         arrays = [np.array(array) for part in parts for array in part]
         rules = [self._rules] if any(self._rules) else []
         return f"problem {joblib.hash([self.horizon, self.starts.tolist(), arrays, *rules])}"

@@ -1,4 +1,4 @@
-"""``plan``: price the junction tree beside the joint recursion, and take the cheaper."""
+"""Price the junction tree beside the joint recursion, and take the cheaper."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 from inference.support.arrays import Ints
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
-from klcontrol.model.problem import Problem, checked_problem
+from klcontrol.model.problem import Problem
 from klcontrol.model.reach import explore
 from klcontrol.solvers.exact.joint.plan import JointPlan
 from klcontrol.solvers.exact.plan import Plan
@@ -52,14 +52,3 @@ def _no_tree_can_win(joint: JointPlan) -> bool:
         meetings &= places[:, agent] < layers[:, agent, None]
     steps = np.count_nonzero(meetings.any(axis=1))
     return bool(2 * steps >= len(layers) and meetings.sum() >= math.log(space.counts[-1], 3) + 2)
-
-
-def plan(
-    problem: Problem, *, memory_limit: float | str | None = None, work_limit: float | None = None
-) -> Plan:
-    """Return the plan for the exact solution, without solving, also when it does not fit.
-
-    ``memory_limit`` is in bytes, or a text such as ``"4 GB"``; by default, half the free memory.
-    ``work_limit`` is the most work in one pass; by default 3e10, which is about a minute.
-    """
-    return choose_plan(checked_problem(problem), Limits(memory_limit, work_limit))
