@@ -168,6 +168,7 @@ def _learning_figure(table: pd.DataFrame, lams: Sequence[float], measures: Seque
     if len(lams) > 1:
         setp(axes[:, 1:], ylabel="")
         setp(axes[:-1], xlabel="")
+        setp(axes[1:], title="")
         for row in axes if graded else ():
             setp(row, ylim=max((ax.get_ylim() for ax in row), key=lambda ends: ends[1]))
     return shared_legend(figure, 4 if columns > 1 else 3)

@@ -25,14 +25,21 @@ def plot_learning_curves(
     steps, each seed counts by its latest. A method without checkpoints is a dotted level. Marks,
     colours and the legend are those of ``plot_comparison``.
     """
-    table, standalone = checked_table(table, measure, "seed", "step"), ax is None
+    table, standalone = checked_table(table, measure, "seed"), ax is None
+    if "step" not in table:
+        raise ValueError(
+            "the table has no checkpoints; give compare checkpoints=10, or a learner that returns "
+            "{step: policy}"
+        )
     colors, lams = method_colors(list(table["method"].unique())), sorted(set(table["lam"]))
     matching = lams if lam is None else [one for one in lams if np.isclose(one, lam, 1e-12, 0)]
     if len(matching) != 1:
         listed = ", ".join(f"{one:g}" for one in lams)
         raise ValueError(f"lam must be one of the table's values of λ ({listed}), got {lam!r}")
     table = table[(table["lam"] == matching[0]) & table[measure].notna()]
-    ax, steps = axes_or_new(ax), table["step"].dropna()
+    if (steps := table["step"].dropna()).empty:
+        raise ValueError(f"no checkpoint has a {measure} at λ = {matching[0]:g}")
+    ax = axes_or_new(ax)
     for method, rows in table.groupby("method", sort=False):
         color, label = colors[str(method)], label_text(method)
         if len(curve := rows.dropna(subset="step")):
