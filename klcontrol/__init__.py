@@ -25,9 +25,12 @@ if TYPE_CHECKING:
     from klcontrol.model.rewards import StateReward as StateReward
     from klcontrol.model.rewards import TableReward as TableReward
     from klcontrol.policies.adapters import as_policy as as_policy
+    from klcontrol.policies.autoregressive import autoregressive_policy as autoregressive_policy
     from klcontrol.policies.chains import passive_policy as passive_policy
+    from klcontrol.policies.distribution import TrajectoryDistribution as TrajectoryDistribution
+    from klcontrol.policies.history import history_policy as history_policy
+    from klcontrol.policies.mixtures import mixture as mixture
     from klcontrol.policies.protocol import Policy as Policy
-    from klcontrol.policies.protocol import TrajectoryDistribution as TrajectoryDistribution
     from klcontrol.solvers.bounds.bounding import bounds as bounds
     from klcontrol.solvers.exact.plan import Plan as Plan
     from klcontrol.solvers.exact.solving import plan as plan

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from comparisons.grading.methods.by_paths import score_listing, split_by_steps
 from comparisons.grading.methods.by_samples import SampledScoring
 from comparisons.grading.methods.by_states import beats_sampling, score_by_states
+from comparisons.grading.methods.trajectories import Listing, all_trajectories
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import Score, Visits
 from comparisons.grading.scoring import as_score, checked_inputs
@@ -16,12 +18,14 @@ from inference.support.arrays import Floats, Ints, Rng, checked_count
 from inference.support.errors import ZeroWeightError
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
-from klcontrol.policies.protocol import Policy, is_markov
+from klcontrol.policies.autoregressive import AutoregressivePolicy
+from klcontrol.policies.protocol import Policy, TrajectoryDistribution, drawn, is_markov
 from klcontrol.solvers.exact.policy import OptimalPolicy
 from klcontrol.solvers.solution import Solution
 
 _STYLE: Any = {"index": False, "float_format": "{:.4g}".format}
 _DIRECTIONS = ("reverse", "forward")
+_DRAWN_MOVES = 2000  # behind a marginal that would take a sum over joint moves
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,10 +38,12 @@ class Diagnosis:
         Each step's part of both KLs. Steps after an infinite one may be NaN.
     states
         The joint states that contribute most to each direction, with their chance under the
-        distribution that the KL averages over, and their part of it.
+        distribution that the KL averages over, and their part of it. For a policy with a memory,
+        that is summed over the ways there, and ``past`` is the way that contributes most.
     moves
         For each of those states, every agent's move probabilities under the policy and under p*.
-        If they agree, the fault is in how the agents coordinate.
+        If they agree, the fault is in how the agents coordinate. With a memory, they are those
+        after the ``past`` of the state's first row.
     """
 
     score: Score
@@ -85,12 +91,13 @@ class _Tally:
     def __init__(self, horizon: int, top: int) -> None:
         self.by_time = {direction: np.zeros(horizon) for direction in _DIRECTIONS}
         self.largest: dict[str, dict[tuple[int, ...], Floats]] = {d: {} for d in _DIRECTIONS}
+        self.worst: dict[tuple[Any, ...], tuple[float, Ints]] = {}  # of the paths to a state
         self._top = top
 
     def __call__(self, visits: Visits) -> None:
         self.by_time[visits.direction][visits.t] += visits.divergences.sum()
         states, shares, parts = visits.states, visits.shares, visits.divergences
-        if np.ptp(shares) == 0:  # a sample, which may hold a state many times
+        if np.ptp(shares) == 0 or visits.paths is not None:  # a state may be there many times
             states, which = np.unique(states, axis=0, return_inverse=True)
             shares, parts = (np.bincount(which.ravel(), v).astype(float) for v in (shares, parts))
         found = self.largest[visits.direction]
@@ -99,6 +106,15 @@ class _Tally:
         for row in rows[np.argsort(-parts[rows], kind="stable")[: self._top]]:
             key = (visits.t, *states[row].tolist())
             found[key] = found.get(key, 0.0) + np.array([shares[row], parts[row]])
+            if visits.paths is not None:
+                there = which.ravel() == row
+                self._keep((visits.direction, *key), visits.paths[there], visits.divergences[there])
+
+    def _keep(self, key: tuple[Any, ...], paths: Ints, parts: Floats) -> None:
+        paths, which = np.unique(paths, axis=0, return_inverse=True)
+        sums = np.bincount(which.ravel(), parts)
+        if key not in self.worst or sums.max() > self.worst[key][0]:
+            self.worst[key] = float(sums.max()), paths[sums.argmax()]
 
     def top(self, direction: str) -> list[tuple[tuple[int, ...], Floats]]:
         return sorted(self.largest[direction].items(), key=lambda item: -item[1][1])[: self._top]
@@ -123,14 +139,19 @@ def diagnose(
     The other arguments are those of ``evaluate``.
     """
     generator, distribution = checked_inputs(policy, problem, log, logits, samples, rng)
-    if not is_markov(distribution):
+    tally = _Tally(problem.horizon, checked_count("top", top))
+    listing = None if is_markov(distribution) else all_trajectories(distribution)
+    if listing is None and not isinstance(distribution, Policy):
         raise ValueError(
             "a diagnosis needs move probabilities in each state; this policy has only whole paths, "
-            "or a memory"
+            "and they are too many to list"
         )
-    tally = _Tally(problem.horizon, checked_count("top", top))
     reference = reference_for(problem, lam, Limits(memory_limit, work_limit), reference)
-    if beats_sampling(distribution, optimum := reference.required().policy):
+    optimum = reference.required().policy
+    if listing:
+        measures = score_listing(listing, reference)
+        split_by_steps(listing, optimum, tally)
+    elif is_markov(distribution) and beats_sampling(distribution, optimum):
         measures = score_by_states(distribution, optimum, tally)
     else:
         measures = SampledScoring(distribution, reference, generator, tally).measures(samples)
@@ -143,13 +164,18 @@ def diagnose(
     states, moves = [], {}
     for direction in _DIRECTIONS:
         for (t, *state), (share, part) in tally.top(direction):
-            states.append((direction, t, problem.describe(np.array(state)), share, max(part, 0.0)))
+            where = np.array(state)
+            path = tally.worst.get((direction, t, *state), (0.0, where[None]))[1]
+            past = [problem.describe(path[:-1])] if tally.worst else []
+            states.append((direction, t, problem.describe(where), share, max(part, 0.0), *past))
             if (t, *state) not in moves:
-                moves[t, *state] = _moves_there(distribution, optimum, t, np.array(state))
+                own = _marginals(listing or distribution, t, path, not measures.samples, generator)
+                moves[t, *state] = _moves_there(own, optimum, t, where)
+    columns = ["direction", "t", "state", "probability", "kl", *(["past"] if tally.worst else [])]
     return Diagnosis(
         as_score(measures, distribution, reference),
         by_time,
-        pd.DataFrame(states, columns=["direction", "t", "state", "probability", "kl"]),
+        pd.DataFrame(states, columns=columns),
         pd.DataFrame(
             [row for rows in moves.values() for row in rows],
             columns=["t", "state", problem.agent_noun, "move", "policy", "optimal"],
@@ -157,11 +183,30 @@ def diagnose(
     )
 
 
+def _marginals(
+    policy: TrajectoryDistribution | Listing,
+    t: int,
+    path: Ints,
+    exact: bool,
+    rng: np.random.Generator,
+) -> Floats:
+    """Each agent's move probabilities at the end of ``path``, (agent, move)."""
+    if isinstance(policy, Listing):
+        return policy.marginals_after(path)
+    assert isinstance(policy, Policy)
+    if is_markov(policy) and (exact or not isinstance(policy, AutoregressivePolicy)):
+        return np.asarray(np.exp(policy.move_marginals(t, path[-1:])[0]))
+    # The mean of an agent's conditionals, over the draws of those before it.
+    count = 1 if policy.independent else min(_DRAWN_MOVES, policy.affordable_samples)
+    paths, choose = np.tile(path, (count, 1, 1)), drawn(rng.random((count, path.shape[1])))
+    step = policy.advance(t, paths[:, -1], choose, policy.memory_after(paths))
+    return np.asarray(np.exp(step.details).mean(axis=0))
+
+
 def _moves_there(
-    policy: Policy, optimum: OptimalPolicy, t: int, state: Ints
+    ours: Floats, optimum: OptimalPolicy, t: int, state: Ints
 ) -> list[tuple[Any, ...]]:
     problem = optimum.problem
-    ours = np.exp(policy.move_marginals(t, state[None])[0])
     try:
         best = np.exp(optimum.move_marginals(t, state[None])[0])
     except ZeroWeightError:  # a dead end, where p* has no move

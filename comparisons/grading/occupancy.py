@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from comparisons.grading.methods.by_states import joint_states_fit, joint_terms, score_by_states
+from comparisons.grading.methods.trajectories import trajectories_of
 from comparisons.grading.reference import Reference, reference_for, solution_of
 from comparisons.grading.score import Visits
 from comparisons.grading.scoring import checked_inputs
@@ -73,6 +74,10 @@ def occupancy_of(
     if is_markov(played) and quick and joint_states_fit(best.policy):
         count = 0
         _propagate(played, best.policy, marginals)
+    elif listing := trajectories_of(played):
+        count = 0
+        for t, marginal in enumerate(marginals):
+            _add(marginal, listing.paths[:, t], np.exp(listing.log_p)[:, None])
     else:
         count = samples or played.affordable_samples
         with progress("Sampling", count) as advance:

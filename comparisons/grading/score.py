@@ -70,6 +70,7 @@ class Visits(NamedTuple):
     states: Ints
     shares: Floats
     divergences: Floats
+    paths: Ints | None = None  # (state, time, agent): the way to each, if the policy remembers it
 
 
 Observer: TypeAlias = Callable[[Visits], None]

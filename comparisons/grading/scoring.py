@@ -1,6 +1,8 @@
 """``evaluate``: grade a policy against p*, exactly wherever that can be done."""
 
-from typing import Any
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, overload
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from comparisons.grading.methods.by_own_moves import (
     own_moves_suffice,
     score_by_own_moves,
 )
-from comparisons.grading.methods.by_paths import paths_fit, score_by_paths
+from comparisons.grading.methods.by_paths import score_by_paths
 from comparisons.grading.methods.by_samples import SampledScoring
 from comparisons.grading.methods.by_states import (
     beats_sampling,
@@ -29,9 +31,10 @@ from comparisons.grading.score import (
     as_fields,
     exact_measures,
 )
-from comparisons.policy_sources import user_policy
+from comparisons.policy_sources import load_source, user_policy
 from inference.support.arrays import Rng, checked_count
 from inference.support.errors import TooLargeError
+from inference.support.inputs import listed
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem, checked_problem
 from klcontrol.policies.chains import ChainPolicy
@@ -44,20 +47,26 @@ _FEWEST_SAMPLES = 10  # fewer give no usable standard error
 _QUICK_TERMS = 2e6  # up to here, even p* itself is scored like any other policy
 
 
+@overload
+def evaluate(policy: Any, problem: Problem, lam: float, **options: Any) -> Score: ...
+@overload
 def evaluate(
+    policy: Any, problem: Iterable[Problem], lam: float, **options: Any
+) -> list[Score]: ...
+def evaluate(  # type: ignore[misc]
     policy: Any,
-    problem: Problem,
+    problem: Problem | Iterable[Problem],
     lam: float,
     *,
     log: bool = False,
     logits: bool = False,
     samples: int | None = None,
     exact: bool | None = None,
-    reference: Solution | Reference | None = None,
+    reference: Solution | Reference | Iterable[Solution | Reference | None] | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
-) -> Score:
+) -> Score | list[Score]:
     """Grade a policy against the optimum p* at temperature λ.
 
     Parameters
@@ -66,26 +75,67 @@ def evaluate(
         A callable ``policy(t, positions)``, a table, a ``TrajectoryDistribution``, a solution or
         a fit (see ``klcontrol.as_policy``); or a file: ``FILE.py:NAME``, a ``.npy`` table or a
         saved policy.
+    problem
+        A game, or a list of games, which gives a list of scores in that order.
     log, logits
         Whether a callable or a table gives log-probabilities, or logits.
     samples
         The trajectories to draw in each direction if the score is sampled; 10,000 by default, and
-        fewer for ``bp-coordinated``.
+        fewer for ``bp-coordinated`` and for an autoregressive policy of over ten agents.
     exact
         By default a score is exact where that is affordable. True insists on it however long it
         takes, and False always samples.
     reference
         ``solve(problem, lam)``, if you have it. In a loop it saves solving for p* on every call.
+        For a list of games, a list with one for each.
     memory_limit, work_limit
         For p*, as in ``klcontrol.plan``. Past them the KLs are left empty, with the reason.
     """
-    generator, distribution = checked_inputs(policy, problem, log, logits, samples, rng)
-    reference = reference_for(problem, lam, Limits(memory_limit, work_limit), reference)
+    limits, generator = Limits(memory_limit, work_limit), np.random.default_rng(rng)
+    loaded = load_source(policy) if isinstance(policy, str | Path) else policy
+
+    def score(game: Any, given: Any) -> Score:
+        distribution = checked_inputs(loaded, game, log, logits, samples, generator)[1]
+        best = reference_for(game, lam, limits, given)
+        return _scored(loaded, distribution, best, samples, exact, generator)
+
+    if isinstance(problem, str) or not np.iterable(problem):
+        return score(problem, reference)
+    scores: list[Score] = []
+    for game, given in _paired(problem, reference, lam, limits):
+        try:
+            scores.append(score(game, given))
+        except ValueError as error:
+            raise type(error)(f"game {len(scores)} of the list: {error}") from error
+    return scores
+
+
+def _paired(problems: Any, references: Any, lam: float, limits: Limits) -> list[tuple[Any, Any]]:
+    """Check a list of games and their references, before the first is scored."""
+    games = [checked_problem(game) for game in listed("the games", problems)]
+    if not games:
+        raise ValueError("the list of games is empty")
+    given = [None] * len(games) if references is None else references
+    if not np.iterable(given) or len(given := listed("reference", given)) != len(games):
+        raise ValueError(f"{len(games)} games need a list of as many references, in their order")
+    pairs = zip(games, given, strict=True)
+    return [(game, own and reference_for(game, lam, limits, own)) for game, own in pairs]
+
+
+def _scored(
+    policy: Any,
+    distribution: TrajectoryDistribution,
+    reference: Reference,
+    samples: int | None,
+    exact: bool | None,
+    generator: np.random.Generator,
+) -> Score:
     measures = _exactly(distribution, reference, bool(exact)) if exact or exact is None else None
     if measures is None and exact:
         raise TooLargeError(
-            "an exact score needs the joint states to fit in memory, or each "
-            f"{problem.agent_noun} to follow a chain of its own; leave out exact=True to sample"
+            "an exact score needs the joint states to fit in memory, few enough trajectories, or "
+            f"each {reference.problem.agent_noun} to follow a chain of its own; leave out "
+            "exact=True to sample"
         )
     if measures is None:
         measures = SampledScoring(distribution, reference, generator).measures(samples)
@@ -110,20 +160,19 @@ def _exactly(policy: TrajectoryDistribution, reference: Reference, insist: bool)
     if is_markov(policy) and isinstance(policy, ChainPolicy):
         return score_by_chains(policy, reference)
     problem, lam, optimum = reference.problem, reference.lam, reference.solution
-    if optimum is None:
-        return None
-    if not is_markov(policy):
-        return score_by_paths(policy, optimum) if paths_fit(problem) else None
+    if optimum is None or not is_markov(policy):
+        return score_by_paths(policy, reference, insist)
     is_best = isinstance(policy, OptimalPolicy) and (policy.problem, policy.lam) == (problem, lam)
     if is_best and joint_terms(optimum.policy) > _QUICK_TERMS:
         stag = Measure(optimum.stag_probability, optimum.stag_probability_se)
         return exact_measures(lam, (0, 0), optimum.expected_reward, optimum.control_cost, stag, [])
     fits = insist and joint_states_fit(optimum.policy, at_any_price=True)
     if own_moves_suffice(policy, optimum.policy):
-        fits = fits or beats_sampling(policy, optimum.policy, PUSH_PRICE)
-        return score_by_own_moves(policy, optimum) if fits else None
-    fits = fits or beats_sampling(policy, optimum.policy)
-    return score_by_states(policy, optimum.policy) if fits else None
+        if fits or beats_sampling(policy, optimum.policy, PUSH_PRICE):
+            return score_by_own_moves(policy, optimum)
+    elif fits or beats_sampling(policy, optimum.policy):
+        return score_by_states(policy, optimum.policy)
+    return score_by_paths(policy, reference, insist)
 
 
 def as_score(

@@ -1,19 +1,15 @@
 """``as_policy``: whatever a user has for a policy, as a distribution over trajectories."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from klcontrol.model.problem import Problem, checked_problem
 from klcontrol.policies.protocol import TrajectoryDistribution
-from klcontrol.policies.users.callables import CallablePolicy
-from klcontrol.policies.users.checks import SUM_TOLERANCE as SUM_TOLERANCE
-from klcontrol.policies.users.checks import merge_blocked as merge_blocked
-from klcontrol.policies.users.outputs import Scale, scale_of
-from klcontrol.policies.users.outputs import move_names as move_names
-from klcontrol.policies.users.outputs import plain_numbers as plain_numbers
+from klcontrol.policies.users.callables import CallablePolicy, FunctionPolicy
+from klcontrol.policies.users.outputs import Scale, move_names, plain_numbers, scale_of
 from klcontrol.policies.users.tables import tabulated
 
 
@@ -25,6 +21,29 @@ class Unbound(ABC):
         """Play ``problem``. ``scale`` holds unless the policy was made with one of its own."""
 
 
+def declared(log: bool, logits: bool) -> Scale | None:
+    """The scale that an adapter's flags give it, if any."""
+    return scale_of(log, logits) if log or logits else None
+
+
+class UnboundFunction(Unbound):
+    """A user's function, and the ``kind`` of policy that its ``adapter`` makes of it."""
+
+    def __init__(
+        self, adapter: str, kind: type[FunctionPolicy], f: Callable[..., Any], scale: Scale | None
+    ) -> None:
+        if not callable(f) or isinstance(f, TrajectoryDistribution):
+            raise ValueError(f"{adapter} takes a function, got {f!r:.80}")
+        self._adapter, self._kind, self._function, self._scale = adapter, kind, f, scale
+        self.__name__ = getattr(f, "__name__", type(f).__name__)
+
+    def bind(self, problem: Problem, scale: Scale, vet: bool) -> TrajectoryDistribution:
+        return self._kind(self._function, problem, self._scale or scale, vet)
+
+    def __repr__(self) -> str:
+        return f"{self._adapter}({self.__name__})"
+
+
 def as_policy(
     policy: Any, problem: Problem, log: bool = False, *, logits: bool = False
 ) -> TrajectoryDistribution:
@@ -33,11 +52,12 @@ def as_policy(
     Parameters
     ----------
     policy
-        A built-in policy; a solution or a fit, for its ``policy``; a callable
-        ``policy(t, positions)``; or an array. With ``cell`` for the axes of one agent's state, an
-        array is (M, cell, move), (cell × M, M, move) or (cell × M, move ** M), with or without
-        a leading time axis. It may be empty in states that the policy never reaches. A callable
-        is refused if its answer depends on chance, on earlier calls or on the rest of the batch.
+        A built-in policy; a solution or a fit, for its ``policy``; what ``history_policy``,
+        ``autoregressive_policy`` or ``mixture`` returns; a callable ``policy(t, positions)``; or an
+        array. With ``cell`` for the axes of one agent's state, an array is (M, cell, move),
+        (cell × M, M, move) or (cell × M, move ** M), with or without a leading time axis. It may be
+        empty in states that the policy never reaches. A callable is refused if its answer depends
+        on chance, on earlier calls or on the rest of the batch.
     log, logits
         Whether a callable or an array gives log-probabilities, or logits: those plus any constant
         for each row. A distribution object and whole-number moves need neither.
@@ -53,8 +73,6 @@ def adapted(
     policy = inner if isinstance(inner, TrajectoryDistribution) else policy
     if isinstance(policy, TrajectoryDistribution):
         return policy.for_problem(problem)
-    if hasattr(policy, "for_problem"):  # an ``observation_policy`` without a game of its own
-        policy = policy.for_problem(problem)
     scale = scale_of(log, logits)
     if isinstance(policy, Unbound):
         return policy.bind(problem, scale, vet)

@@ -60,7 +60,10 @@ class ChainPolicy(Policy):
         return self._flow[1]
 
     def weight_probabilities(self, encoding: Encoding) -> tuple[Floats, Bools]:
-        """The chance of each weight of an encoding from the same start, and whether it has any."""
+        """The chance of each weight of an encoding from the same start, and whether it has any.
+
+        The weights that keep agents apart, which come last, are left out.
+        """
         reach, counting, (nodes, edges, support) = self.reach, encoding.counting, self._flow
         visited = np.bincount(reach.target, support, len(nodes)) > 0
         site_start, at_sites = offsets(counting.site_size), encoding.site_nodes
@@ -87,7 +90,7 @@ class ChainPolicy(Policy):
                 Role.LINK: [of_links],
                 Role.TABLE: [reduce(np.outer, own).ravel() for own in axes],
             }
-            return np.concatenate([part for role in Role for part in blocks[role]])
+            return np.concatenate([part for role in blocks for part in blocks[role]])
 
         return by_weight(edges, nodes, links), by_weight(support, visited, possible)
 

@@ -16,7 +16,7 @@ from inference.support.arrays import Floats, Ints, batches
 from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem
 from klcontrol.model.reach import Reach
-from klcontrol.policies.move_search import Found, best_listed, best_move, tied
+from klcontrol.policies.move_search import Found, best_listed, best_move, likeliest_moves, tied
 from klcontrol.policies.protocol import (
     Policy,
     TrajectoryDistribution,
@@ -26,12 +26,15 @@ from klcontrol.policies.protocol import (
     own_moves,
 )
 from klcontrol.policies.rollout import Decision, paths_of, roll_out
+from klcontrol.policies.turns import preferring
 
-_MAX_LISTED_MOVES = 2**25  # paths × steps × agents; some seconds of log_prob
+MAX_LISTED_MOVES = 2**25  # paths × steps × agents; some seconds of log_prob
 
 # What the search for one joint move may spend, before it settles for an uncertified one.
 _MAX_DECISIONS = 2000  # calls of a policy that is asked agent by agent
 _MAX_MIXTURE_BOUNDS = 5000  # bounds on a mixture, which are cheaper
+_BRANCHES = 40_000  # shared among the agents, for a policy that answers many at once
+_FEWEST_BRANCHES = 128  # all those of four hunters
 
 
 class GreedyPaths(NamedTuple):
@@ -46,7 +49,8 @@ def greedy_paths(policy: TrajectoryDistribution, ranks: Ints) -> GreedyPaths:
     if own_way := getattr(policy, "greedy_paths", None):
         return cast(GreedyPaths, own_way(ranks))
     if not isinstance(policy, Policy) or not (policy.independent or is_markov(policy)):
-        return _follow_listed(policy, ranks)
+        quick = isinstance(policy, Policy) and policy.quick_turns
+        return follow_turns(cast(Policy, policy), ranks) if quick else _follow_listed(policy, ranks)
     if not policy.independent:
         # Unless a policy decides in its own way, each decision builds the whole table anyway.
         search = from_table if type(policy).decide is Policy.decide else from_conditionals
@@ -84,6 +88,29 @@ def follow_states(
     return _follow(problem, ranks, act, None)
 
 
+def follow_turns(policy: Policy, ranks: Ints) -> GreedyPaths:
+    """Follow a policy that is asked agent by agent. Probes on one path share a search."""
+    problem = policy.problem
+    width = max(_BRANCHES // problem.n_agents * policy.quick_turns, _FEWEST_BRANCHES)
+
+    def act(t: int, states: Ints, kept: tuple[Ints, Any]) -> Decision[bool]:
+        paths, memory = np.concatenate([kept[0], states[:, None]], axis=1), kept[1]
+        turn, moves = policy.turn(t, paths, memory), np.empty_like(states)
+        searches, certified = dict[bytes, tuple[Ints, Floats, bool]](), []
+        for probe, own in enumerate(ranks):
+            key = paths[probe].tobytes()
+            found = searches.get(key) or likeliest_moves(turn, probe, own, width)
+            if found[2] or tied(found[1]).sum() == 1:  # else other ranks keep other branches
+                searches[key] = found
+            moves[probe] = best_listed(*found[:2], own)
+            certified.append(found[2])
+        if not is_markov(policy):
+            memory = policy.advance(t, states, given(moves), memory).memory
+        return Decision(moves, certified[0], (paths, memory))
+
+    return _follow(problem, ranks, act, (np.empty((len(ranks), 0, problem.n_agents), int), None))
+
+
 def from_table(policy: Policy, t: int, state: Ints, ranks: Ints) -> Found:
     table = policy.log_moves(t, state[None])[0]
     best = np.flatnonzero(tied(table))
@@ -94,12 +121,8 @@ def from_table(policy: Policy, t: int, state: Ints, ranks: Ints) -> Found:
 def from_conditionals(policy: Policy, t: int, state: Ints, ranks: Ints) -> Found:
     @cache
     def bounds(first: tuple[int, ...]) -> Floats:
-        def choose(log_probs: Floats, rows: slice, agents: slice) -> Ints:
-            known = np.array([[*first, *[-1] * (len(state) - len(first))]])
-            wanted = given(known)(log_probs, rows, agents)
-            return np.where(wanted < 0, log_probs.argmax(axis=-1), wanted)
-
-        moves, log_probs = policy.decide(t, state[None], choose)
+        known = np.array([[*first, *[-1] * (len(state) - len(first))]])
+        moves, log_probs = policy.decide(t, state[None], preferring(known))
         return np.asarray(
             of_moves(log_probs, moves)[0, : len(first)].sum() + log_probs[0, len(first)]
         )
@@ -213,7 +236,7 @@ def own_paths(problem: Problem) -> list[Ints]:
             targets, log_passive = problem.passive.moves(states)
             rows, moves = np.nonzero(log_passive[:, agent] > -np.inf)
             paths[agent] = np.column_stack([own[rows], targets[rows, agent, moves]])
-            if math.prod(map(len, paths)) * problem.horizon * len(paths) > _MAX_LISTED_MOVES:
+            if math.prod(map(len, paths)) * problem.horizon * len(paths) > MAX_LISTED_MOVES:
                 return []
     return paths
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints
+from klcontrol.policies.turns import Turn
 
 TIE = 1e-9  # equal probabilities that were summed in different orders differ by less
 
@@ -34,6 +35,27 @@ def best_listed(moves: Ints, log_probs: Floats, ranks: Ints) -> Ints:
     """The most probable of the joint ``moves`` (candidate, agent)."""
     best = moves[tied(log_probs)]
     return np.asarray(best[np.lexsort(ranks[np.arange(len(ranks)), best].T[::-1])[0]])
+
+
+def likeliest_moves(turn: Turn, row: int, ranks: Ints, width: int) -> tuple[Ints, Floats, bool]:
+    """Search a row breadth first, for a policy that is best asked about many branches at once.
+
+    At each agent, the ``width`` branches with the highest bounds are kept. Returns the joint moves
+    (candidate, agent) that are left, their log-probabilities, and whether the best is among them.
+    """
+    rows, totals, made, dropped = np.array([row]), np.zeros(1), np.empty((1, 0), np.int64), -np.inf
+    for agent, order in enumerate(np.argsort(ranks)):
+        sums = (totals[:, None] + turn.log_probs[rows][:, order]).ravel()
+        bounds = sums + turn.ceilings()[rows][:, order].ravel()
+        # Branches stay in the order of their ranks, so that of those that tie, the first are kept.
+        by_bound = np.argsort(np.round((bounds.max() - bounds) / TIE), kind="stable")
+        dropped = max(dropped, bounds[by_bound[width:]].max(initial=-np.inf))
+        kept = np.sort(by_bound[: min(width, np.count_nonzero(sums > -np.inf))])
+        parents, moves, totals = kept // len(order), order[kept % len(order)], sums[kept]
+        made = np.column_stack([made[parents], moves])
+        if agent + 1 < len(ranks):
+            turn, rows = turn.then(rows[parents], moves), np.arange(len(kept))
+    return made, totals, bool(dropped < totals.max() - TIE)
 
 
 def best_move(bounds: Bounds, ranks: Ints, budget: float, agents: Ints | None = None) -> Found:

@@ -1,122 +1,43 @@
-"""Distributions over trajectories, and policies: those that can be asked one step at a time.
+"""Policies: the distributions over trajectories that can be asked one step at a time.
 
 Methods that take ``positions`` or ``paths`` are for users and check their input. Those that take
 ``states`` work on state numbers and in log-probabilities.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from itertools import accumulate
-from typing import Any, Self, TypeAlias, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from inference.support.arrays import Floats, Ints, Rng, batches, checked_count, log_of
 from inference.support.errors import TooLargeError
-from inference.support.limits import Limits
-from inference.support.logspace import log_softmax, log_sum
+from inference.support.logspace import log_sum
 from klcontrol.model.problem import Problem
+from klcontrol.policies.distribution import TrajectoryDistribution as TrajectoryDistribution
 from klcontrol.policies.rollout import Decision, Transition, paths_of, roll_out
+from klcontrol.policies.turns import Choose as Choose
+from klcontrol.policies.turns import IndependentTurn, JointTurn, RedecidedTurn, Turn, take_turns
+from klcontrol.policies.turns import draw as draw
+from klcontrol.policies.turns import drawn as drawn
+from klcontrol.policies.turns import given as given
+from klcontrol.policies.turns import of_moves as of_moves
 
-# Picks moves (batch, agents) from log-probabilities (batch, agents, move), given which rows of the
-# batch and which agents those are.
-Choose: TypeAlias = Callable[[Floats, slice, slice], Ints]
-
+MEMORY_NEEDED = (
+    "this policy has a memory, so the time and the positions do not fix its moves; give act or "
+    "conditionals the earlier positions as past=, or use sample and log_prob"
+)
 MAX_JOINT_MOVES = 5**10  # ten hunters, whose table takes 78 MB for one state
 _TINY = 1e-290  # a smaller sum of probabilities may have lost terms to underflow
 _EVERY = slice(None)
-
-
-def given(moves: Ints) -> Choose:
-    """Choose these moves, (batch, agent)."""
-    return lambda log_probs, rows, agents: moves[rows, agents]
-
-
-def drawn(uniforms: Floats) -> Choose:
-    """Choose at random, spending one uniform number (batch, agent) on each choice."""
-    return lambda log_probs, rows, agents: draw(log_probs, uniforms[rows, agents])
-
-
-def draw(log_probs: Floats, uniforms: Floats) -> Ints:
-    """Draw an index along the last axis by inverting the cumulative distribution."""
-    # Column by column, because numpy is slow along a short last axis.
-    cumulative = list(accumulate(np.moveaxis(np.exp(log_probs), -1, 0)))
-    threshold = uniforms * cumulative.pop()
-    drawn = np.zeros(threshold.shape, np.int64)
-    for so_far in cumulative:
-        drawn += so_far <= threshold
-    return drawn
-
-
-def of_moves(table: np.ndarray, moves: Ints) -> np.ndarray:
-    """Pick from (..., move) the entry of each of ``moves`` (...)."""
-    return table.take(np.arange(0, table.size, table.shape[-1]).reshape(moves.shape) + moves)
 
 
 def own_moves(problem: Problem, joint_moves: ArrayLike) -> Ints:
     """Split joint moves (...) into each agent's, (..., agent)."""
     places = problem.n_moves ** np.arange(problem.n_agents)[::-1]
     return np.asarray(joint_moves, np.int64)[..., None] // places % problem.n_moves
-
-
-class TrajectoryDistribution(ABC):
-    """A distribution over a problem's joint trajectories. This is what gets scored."""
-
-    problem: Problem
-    affordable_samples = 10_000  # how many trajectories scoring draws by default
-
-    @cached_property
-    def limits(self) -> Limits:
-        """What samples and tables may take. A solution's policy has those of its solver."""
-        return Limits()
-
-    @abstractmethod
-    def sample_states(self, n: int, rng: np.random.Generator) -> Ints:
-        """Draw paths of states, (n, T+1, agent)."""
-
-    @abstractmethod
-    def log_prob_states(self, paths: Ints) -> Floats:
-        """Log-probability of paths of states (n, T+1, agent) that are possible under q."""
-
-    def sample_with_log_prob(self, n: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
-        """Draw paths of states, with their log-probabilities."""
-        paths = self.sample_states(n, rng)
-        return paths, self.log_prob_states(paths)
-
-    def for_problem(self, problem: Problem) -> Self:
-        """Return this distribution as it plays ``problem``, or say why it does not fit."""
-        if not self.problem.same_dynamics(problem):
-            raise ValueError(
-                f"the policy was made for {self.problem!r}, whose starts, horizon or dynamics "
-                f"differ from those of {problem!r}"
-            )
-        return self
-
-    def sample(self, n: int, *, rng: Rng = None) -> Ints:
-        """Draw ``n`` trajectories: (n, T+1, M, 2) cells in a stag hunt, else (n, T+1, M) states."""
-        problem = self.problem
-        size = 32 * checked_count("n", n, 0) * (problem.horizon + 1) * problem.n_agents
-        self.limits.check(size, f"{n:,} trajectories", "draw fewer at once")
-        return problem.to_positions(self.sample_states(n, np.random.default_rng(rng)))
-
-    def log_prob(self, paths: ArrayLike) -> Floats:
-        """Return each trajectory's log-probability; -inf for one that cannot happen."""
-        problem = self.problem
-        states = problem.to_states(paths)
-        if states.shape[-2:-1] != (problem.horizon + 1,):
-            raise ValueError(
-                f"a trajectory has {problem.horizon + 1} time steps, the start included; "
-                f"got shape {np.shape(paths)}"
-            )
-        flat = states.reshape(-1, *states.shape[-2:])
-        legal = problem.passive.log_prob(flat) > -np.inf
-        log_probs = np.full(len(flat), -np.inf)
-        if legal.any():
-            log_probs[legal] = self.log_prob_states(flat[legal])
-        return log_probs.reshape(states.shape[:-2])[()]
 
 
 class Policy(TrajectoryDistribution):
@@ -153,6 +74,17 @@ class Policy(TrajectoryDistribution):
             )
         return int(n_moves**n_agents)
 
+    @property
+    def quick_turns(self) -> bool:
+        """Whether all agents' turns together take about as long as one step, and not each."""
+        return is_markov(self) and (self.independent or type(self).decide is Policy.decide)
+
+    @property
+    def step_width(self) -> int:
+        """How many numbers a step holds for one state."""
+        own = self.problem.n_agents * self.problem.n_moves
+        return self.table_width if self.quick_turns else own
+
     def no_moves(self) -> Floats:
         """``log_moves`` of an empty batch, which users' code is spared."""
         own = (self.problem.n_agents, self.problem.n_moves)
@@ -182,24 +114,39 @@ class Policy(TrajectoryDistribution):
         Returns the moves (batch, agent), and each agent's log-probabilities given the choices of
         the agents before it, (batch, agent, move).
         """
-        n_moves = self.problem.n_moves
-        moves, log_probs = np.empty(states.shape, np.int64), np.empty((*states.shape, n_moves))
-        for rows in batches(len(states), self.table_width):
-            table = self.log_moves(t, states[rows])
-            if self.independent:
-                log_probs[rows], moves[rows] = table, choose(table, rows, _EVERY)
-                continue
-            for agent in range(states.shape[1]):
-                one = slice(agent, agent + 1)
-                table = table.reshape(len(table), n_moves, -1)
-                log_probs[rows, agent] = log_softmax(log_sum(table))
-                moves[rows, one] = choose(log_probs[rows, one], rows, one)
-                table = table[np.arange(len(table)), moves[rows, agent]]
-        return moves, log_probs
+        return decided(self, len(states), lambda rows: self.log_moves(t, states[rows]), choose)
 
     def advance(self, t: int, states: Ints, choose: Choose, memory: Any) -> Decision[Floats]:
         """``decide`` within a rollout. ``memory`` starts as None; a Markov policy leaves it so."""
         return Decision(*self.decide(t, states, choose))
+
+    def memory_after(self, paths: Ints) -> Any:
+        """What ``advance`` remembers on coming to the last states of ``paths``, from time 0."""
+        memory = None
+        for t in range(0 if is_markov(self) else paths.shape[1] - 1):
+            moves = self.problem.passive.moves_between(paths[:, t], paths[:, t + 1])[0]
+            memory = self.advance(t, paths[:, t], given(moves), memory).memory
+        return memory
+
+    def turn(self, t: int, paths: Ints, memory: Any = None, guess: Ints | None = None) -> Turn:
+        """The first agent's turn at the end of ``paths`` (batch, time, agent).
+
+        ``advance``'s memory there, or a guess at the moves that will be chosen, may save work.
+        """
+        if self.quick_turns:
+            return self._turn_in(self.log_moves(t, paths[:, -1]))
+
+        def decide(rows: Ints, choose: Choose) -> tuple[Ints, Floats]:
+            return self.advance(t, paths[rows, -1], choose, self.memory_after(paths[rows]))[:2]
+
+        return RedecidedTurn.first(
+            decide, np.full_like(paths[:, -1], -1) if guess is None else guess
+        )
+
+    def _turn_in(self, table: Floats) -> Turn:
+        if self.independent:
+            return IndependentTurn(table, np.arange(len(table)))
+        return JointTurn(table, self.problem.n_moves)
 
     def play(self, n: int, chooser: Callable[[int], Choose]) -> Iterator[Transition[Floats]]:
         """Roll out ``n`` episodes, choosing by ``chooser(t)``. The details are ``decide``'s."""
@@ -238,13 +185,37 @@ class Policy(TrajectoryDistribution):
         self._check_size(states, 24 * self.problem.n_agents * self.problem.n_moves)
         return states, given.shape[:-1]
 
+    def _query_state(self, t: int, positions: ArrayLike) -> tuple[Ints, tuple[int, ...]]:
+        if not is_markov(self):
+            raise ValueError(MEMORY_NEEDED)
+        return self.query(t, positions)
+
+    def _recalled(
+        self, t: int, states: Ints, batch: tuple[int, ...], past: ArrayLike | None
+    ) -> Any:
+        """Check a user's ``past``, and return the memory that it leaves."""
+        if is_markov(self) or t == 0 or not len(states):
+            return None
+        if past is None:
+            raise ValueError(MEMORY_NEEDED)
+        earlier, n_agents = self.problem.to_states(past), self.problem.n_agents
+        if earlier.shape != (*batch, t, n_agents):
+            raise ValueError(
+                f"past must hold the positions at the {t} times before t={t}, after the batch's "
+                f"axes {batch}; got shape {np.shape(past)}"
+            )
+        paths = np.concatenate([earlier.reshape(-1, t, n_agents), states[:, None]], axis=1)
+        if not self.problem.passive.moves_between(paths[:, :-1], paths[:, 1:])[1].all():
+            raise ValueError("past and positions must form a path, with one move at each step")
+        return self.memory_after(paths)
+
     def _check_size(self, states: Ints, bytes_each: float) -> None:
         what = f"the moves of {len(states):,} states"
         self.limits.check(len(states) * bytes_each, what, "ask for fewer at once")
 
     def __call__(self, t: int, positions: ArrayLike, *, log: bool = False) -> Floats:
         """Return move probabilities, or with ``log`` their logarithms, shaped as ``log_moves``."""
-        states, batch = self.query(t, positions)
+        states, batch = self._query_state(t, positions)
         self._check_size(states, 24 * self.table_width)
         table = self.log_moves(t, states)
         table = table.reshape(*batch, *table.shape[1:])
@@ -252,33 +223,53 @@ class Policy(TrajectoryDistribution):
 
     def marginals(self, t: int, positions: ArrayLike) -> Floats:
         """Return each agent's own move probabilities, (batch, agent, move), for any number."""
-        states, batch = self.query(t, positions)
+        states, batch = self._query_state(t, positions)
         own = self.move_marginals(t, states) if len(states) else np.empty(0)
         return np.exp(own).reshape(*batch, states.shape[1], self.problem.n_moves)
 
-    def act(self, t: int, positions: ArrayLike, *, rng: Rng = None) -> Ints:
-        """Draw a joint move, (batch, agent). This works for any number of agents."""
-        states, batch = self.query(t, positions)
-        moves, _ = self.decide(t, states, drawn(np.random.default_rng(rng).random(states.shape)))
-        return moves.reshape(*batch, states.shape[1])
+    def act(
+        self, t: int, positions: ArrayLike, *, past: ArrayLike | None = None, rng: Rng = None
+    ) -> Ints:
+        """Draw a joint move, (batch, agent). This works for any number of agents.
 
-    def conditionals(self, t: int, positions: ArrayLike, moves: ArrayLike) -> Floats:
-        """Return each agent's move log-probabilities given the ``moves`` of the agents before it.
-
-        ``moves`` is (batch, agent), the result (batch, agent, move).
+        A policy with a memory needs the ``past``: the positions at times 0 … t-1, (batch, t, ...).
         """
         states, batch = self.query(t, positions)
-        chosen, n_moves = np.asarray(moves), self.problem.n_moves
-        if chosen.shape != (*batch, states.shape[1]) or not np.isin(chosen, range(n_moves)).all():
-            raise ValueError(
-                f"moves must be numbers from 0 to {n_moves - 1} in shape "
-                f"{(*batch, states.shape[1])}, got shape {chosen.shape}"
-            )
-        _, log_probs = self.decide(t, states, given(chosen.reshape(states.shape).astype(np.int64)))
-        return log_probs.reshape(*chosen.shape, n_moves)
+        choose = drawn(np.random.default_rng(rng).random(states.shape))
+        step = self.advance(t, states, choose, self._recalled(t, states, batch, past))
+        if (step.details[:, 0] == -np.inf).all(axis=-1).any():
+            raise ValueError("the policy never takes this path, so it has no move after it")
+        return step.moves.reshape(*batch, states.shape[1])
+
+    def conditionals(
+        self, t: int, positions: ArrayLike, moves: ArrayLike, *, past: ArrayLike | None = None
+    ) -> Floats:
+        """Return each agent's move log-probabilities given the ``moves`` of the agents before it.
+
+        ``moves`` is (batch, agent), the result (batch, agent, move). ``past`` is as in ``act``.
+        """
+        states, batch = self.query(t, positions)
+        choose = given(self.problem.checked_moves(states, moves, batch))
+        step = self.advance(t, states, choose, self._recalled(t, states, batch, past))
+        return step.details.reshape(*batch, states.shape[1], self.problem.n_moves)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.problem!r})"
+
+
+def decided(
+    policy: Policy, count: int, table_of: Callable[[slice], Floats], choose: Choose
+) -> tuple[Ints, Floats]:
+    """``Policy.decide`` for ``count`` rows, from their tables in the shape of ``log_moves``."""
+    n_agents, n_moves = policy.problem.n_agents, policy.problem.n_moves
+    moves, log_probs = np.empty((count, n_agents), np.int64), np.empty((count, n_agents, n_moves))
+    for rows in batches(count, policy.table_width):
+        table = table_of(rows)
+        if policy.independent:
+            log_probs[rows], moves[rows] = table, choose(table, rows, _EVERY)
+        else:
+            take_turns(JointTurn(table, n_moves), choose, rows, moves, log_probs)
+    return moves, log_probs
 
 
 def is_markov(policy: TrajectoryDistribution) -> TypeGuard[Policy]:

@@ -15,9 +15,9 @@ from klcontrol.model.joint_states import JointSpace, joint_sums
 from klcontrol.model.problem import Problem
 from klcontrol.policies.chains import ChainPolicy, PassivePolicy
 from klcontrol.policies.protocol import Policy
+from klcontrol.policies.users.callables import STATE_ENTRIES
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
-STATE_ENTRIES = 256  # what a network may hold for a state; it also keeps Ctrl-C prompt
 _NARROWER = 4  # reading along the moves pays where it leaves this much less of a table
 
 

@@ -11,11 +11,11 @@ each sample allows. The plain terms of the others are pooled with it.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from comparisons.grading.methods.answers import STATE_ENTRIES
 from comparisons.grading.methods.estimates import (
     SURPRISE,
     log_ratio_at_stake,
@@ -36,15 +36,18 @@ from comparisons.grading.reference import Reference
 from comparisons.grading.score import ESTIMATE, MISSING, Measure, Measures, Observer, Visits
 from inference.support.arrays import Bools, Floats, Ints, batches, weighted
 from inference.support.progress import progress
+from klcontrol.policies.mixtures import MixturePolicy
 from klcontrol.policies.protocol import (
     Choose,
     Policy,
     TrajectoryDistribution,
     drawn,
     given,
+    is_markov,
     of_moves,
 )
 from klcontrol.policies.rollout import Transition
+from klcontrol.policies.users.callables import STATE_ENTRIES
 from klcontrol.solvers.exact.catches import share_with_error
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
@@ -63,6 +66,12 @@ class _Sample(NamedTuple):
     summed: Floats
 
 
+def plays_whole_paths(policy: TrajectoryDistribution) -> bool:
+    """Whether it has no steps, or steps that are far dearer than its whole paths."""
+    slow = isinstance(policy, MixturePolicy) and not policy.quick_turns
+    return slow or not isinstance(policy, Policy)
+
+
 class SampledScoring:
     """One policy's scoring. With ``observe``, every step's summed terms are reported to it."""
 
@@ -76,6 +85,7 @@ class SampledScoring:
         self.policy, self.reference, self.rng, self.observe = policy, reference, rng, observe
         self.problem = reference.problem
         self._notes: dict[str, str] = {}
+        self._advance: Callable[[float], None] = lambda steps: None
         self._has_zeros = False  # it rules out legal moves, so perhaps an unseen one that p* makes
 
     def measures(self, samples: int | None) -> Measures:
@@ -83,6 +93,11 @@ class SampledScoring:
         directions = 2 if self.reference.solution else 1
         with progress("Sampling", directions * samples * self.problem.horizon) as self._advance:
             return self._measures(samples)
+
+    def missed_move(self) -> str | None:
+        """The note on a move that the policy never makes, if a few of p*'s paths show one."""
+        self._draw("forward", _PILOT_ROWS, np.zeros(0))
+        return self._notes.get("forward")
 
     def _measures(self, samples: int) -> Measures:
         problem, lam, optimum = self.problem, self.reference.lam, self.reference.solution
@@ -138,8 +153,8 @@ class SampledScoring:
             f"The reverse KL is infinite: the policy can go from {problem.describe(path[-2])} at "
             f"t={t} to {problem.describe(path[-1])}, which is forbidden."
         )
-        if self.observe:
-            self.observe(Visits("reverse", t, path[-2:-1], np.zeros(1), np.full(1, np.inf)))
+        entry = Visits("reverse", t, path[-2:-1], np.zeros(1), np.full(1, np.inf))
+        self._report(entry, path[None, :-1])
 
     def _affordable(self, samples: int) -> int:
         """How many trajectories get summed terms."""
@@ -172,8 +187,6 @@ class SampledScoring:
             count = rows.stop - rows.start
             summed = np.zeros(min(count, max(0, self._n_summed - rows.start)))
             paths, log_p = self._draw(direction, count, summed)
-            if not isinstance(self.policy, Policy):
-                self._advance(count * problem.horizon)
             caught = np.asarray(problem.payoffs.met(paths[:, -1]).any(axis=1))
             log_ratios = log_p - problem.passive.log_prob(paths)
             parts.append(_Sample(log_ratios, problem.payoffs.of_paths(paths), caught, summed))
@@ -181,18 +194,29 @@ class SampledScoring:
 
     def _draw(self, direction: str, count: int, summed: Floats) -> tuple[Ints, Floats]:
         """Return paths and their log p, and add the first ones' terms to ``summed``."""
-        policy, problem, forward = self.policy, self.problem, direction == "forward"
-        if forward:
+        policy, problem, whole = self.policy, self.problem, plays_whole_paths(self.policy)
+        if direction == "forward":
             paths = self.reference.required().policy.sample_states(count, self.rng)
-            if not isinstance(policy, Policy):
-                return paths, policy.log_prob_states(paths)
-        elif isinstance(policy, Policy):
-            paths = np.tile(problem.starts, (count, problem.horizon + 1, 1))
+            log_p = policy.log_prob_states(paths) if whole else None
+        elif whole:
+            paths, log_p = policy.sample_with_log_prob(count, self.rng)
         else:
-            return policy.sample_with_log_prob(count, self.rng)
+            paths, log_p = np.tile(problem.starts, (count, problem.horizon + 1, 1)), None
+        if log_p is None:
+            return paths, self._play(direction, paths, summed, direction == "forward")
+        if len(summed):
+            self._play(direction, paths[: len(summed)], summed, True)
+        self._advance((count - len(summed)) * problem.horizon)
+        return paths, log_p
+
+    def _play(self, direction: str, paths: Ints, summed: Floats, follow: bool) -> Floats:
+        """``follow`` the paths step by step, or else draw them in place. Returns their log p."""
+        policy, problem = self.policy, self.problem
+        forward, count = direction == "forward", len(paths)
+        assert isinstance(policy, Policy)
 
         def chooser(t: int) -> Choose:
-            if forward:
+            if follow:
                 return given(problem.passive.moves_between(paths[:, t], paths[:, t + 1])[0])
             return drawn(self.rng.random((count, problem.n_agents)))
 
@@ -209,9 +233,14 @@ class SampledScoring:
                 summed += (sums := self._compare(direction, step, slice(len(summed))))
                 if self.observe:
                     shares = np.full(len(sums), 1 / self._n_summed)
-                    self.observe(Visits(direction, t, states[: len(sums)], shares, sums * shares))
+                    seen = Visits(direction, t, states[: len(sums)], shares, sums * shares)
+                    self._report(seen, paths[: len(sums), : t + 1])
             self._advance(count)
-        return paths, log_p
+        return log_p
+
+    def _report(self, visits: Visits, paths: Ints) -> None:
+        if self.observe:
+            self.observe(visits if is_markov(self.policy) else visits._replace(paths=paths))
 
     def _check_zeros(self, step: Transition[Floats], never: Bools) -> None:
         """See whether p* makes a move that the policy rules out: those drawn first, then others."""

@@ -26,11 +26,12 @@ from inference.support.arrays import Bools, Floats, Ints, weighted
 from inference.support.compiled import kernel
 from inference.support.logspace import exp_in_place
 from inference.support.progress import progress
+from klcontrol.policies.autoregressive import AutoregressivePolicy
 from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
 MAX_STEP_TERMS = 2.5e8  # four hunters on 5×5
-MAX_TOTAL_TERMS = 1.5e9  # up to here, any policy is scored exactly
+MAX_TOTAL_TERMS = 1.5e9  # up to here, a policy with one answer a state is scored exactly
 _MOVE_PRICE = 5  # of comparing p with p* on a joint move
 
 
@@ -67,7 +68,8 @@ def beats_sampling(policy: Policy, optimum: OptimalPolicy, move_price: float = _
         return False
     steps = 2.0 * policy.affordable_samples * optimum.problem.horizon
     allowed = max(AFFORDABLE_WORK, sampling_work(policy, steps))
-    return joint_states_fit(optimum) or pass_work(policy, optimum.space, move_price) <= allowed
+    few = joint_states_fit(optimum) and not isinstance(policy, AutoregressivePolicy)
+    return few or pass_work(policy, optimum.space, move_price) <= allowed
 
 
 def score_by_states(

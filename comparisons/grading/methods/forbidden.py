@@ -76,7 +76,8 @@ def forbidden_path(policy: TrajectoryDistribution, problem: Problem, goals: Goal
     entered = np.zeros(paths.shape[:2], np.bool_)
     for step in mover.play(len(paths), toward_goals):
         paths[:, step.t + 1] = step.next_states
-        entered[:, step.t + 1] = problem.payoffs.total(step.t + 1, step.next_states) == -np.inf
+        reward = problem.payoffs.total(step.t + 1, step.next_states, step.states)
+        entered[:, step.t + 1] = reward == -np.inf
         if mover is policy and entered[:, step.t + 1].any():
             break  # the policy need not be defined from there on
     if mover is not policy:

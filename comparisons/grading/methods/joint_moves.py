@@ -10,7 +10,8 @@ from inference.support.arrays import Bools, Floats, Ints
 from inference.support.compiled import in_threads, kernel, subkernel, thread_count
 from inference.support.logspace import exp_in_place
 from klcontrol.model.joint_states import JointSpace
-from klcontrol.policies.protocol import Policy
+from klcontrol.policies.autoregressive import AutoregressivePolicy
+from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy
 
 # Work is priced in rough nanoseconds, but from sizes alone, so that no result depends on a clock.
 AFFORDABLE_WORK = 5e9
@@ -49,14 +50,19 @@ def pass_work(
     width = float(degrees.sum() if policy.independent else degrees.prod())
     if not reads_narrowly(policy, anywhere) or space.problem.n_moves < 2 * degrees.max():
         width = policy.table_width
-    each = _STATE_PRICE + _ENTRY_PRICE * width + move_price * degrees.prod()
+    questions = 1 + degrees.cumprod()[:-1].sum() * isinstance(policy, AutoregressivePolicy)
+    each = _STATE_PRICE * questions + _ENTRY_PRICE * width + move_price * degrees.prod()
     return float(counts.sum() * each + _STEP_PRICE * len(counts))
 
 
 def sampling_work(policy: Policy, steps: float) -> float:
     """The work of so many steps of single episodes."""
-    draws = _DRAW_PRICE * policy.problem.n_agents * policy.problem.n_moves
-    return steps * (_STATE_PRICE + _ENTRY_PRICE * policy.table_width + draws)
+    n_agents, n_moves = policy.problem.n_agents, policy.problem.n_moves
+    questions = n_agents if isinstance(policy, AutoregressivePolicy) else 1
+    tabled = questions == 1 and n_moves ** min(n_agents, 64) <= MAX_JOINT_MOVES
+    width = policy.table_width if tabled else policy.step_width
+    draws = _DRAW_PRICE * n_agents * n_moves
+    return steps * (_STATE_PRICE * questions + _ENTRY_PRICE * width + draws)
 
 
 def shares_for(space: JointSpace, t: int) -> int:

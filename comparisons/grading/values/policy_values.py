@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from comparisons.grading.methods.answers import STATE_ENTRIES
+from comparisons.grading.methods.by_samples import plays_whole_paths
 from comparisons.grading.methods.chain_flow import follow_chains
 from comparisons.grading.methods.estimates import log_ratio_at_stake, mean_of
 from comparisons.grading.methods.forbidden import forbids_states
 from comparisons.grading.methods.joint_moves import AFFORDABLE_WORK, sampling_work
+from comparisons.grading.methods.trajectories import MAX_PATHS, path_allowance, possible_paths
 from comparisons.grading.scoring import checked_inputs
 from comparisons.grading.values.joint_values import joint_value_work, joint_values
 from comparisons.grading.values.value_array import Values
@@ -23,11 +24,13 @@ from inference.support.arrays import Floats, Ints, Rng, batches, row_keys
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
 from inference.support.progress import progress
+from klcontrol.model.dynamics import Passive
 from klcontrol.model.joint_states import JointSpace
 from klcontrol.model.problem import Problem, checked_lam
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.policies.protocol import Policy, drawn, is_markov, of_moves
 from klcontrol.policies.rollout import Decision, roll_out
+from klcontrol.policies.users.callables import STATE_ENTRIES
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
 _FULLY_SAMPLED_STATES = 10  # a larger batch shares out their episodes
@@ -105,17 +108,40 @@ def policy_value(
         if way := _cheapest_way(played, problem, lam, t, states[live], limits, allowed):
             values[live] = way.run()
             return Values(values[which])
+    if (exact or exact is None) and not is_markov(played):
+        found = _over_paths(played, problem, lam, states, bool(exact))
+        if found is not None:
+            return Values(found[which])
     if exact:
         raise TooLargeError(
-            "exact values need a policy without a memory, and the joint states to fit the limits "
-            f"or each {problem.agent_noun} to follow a chain of its own; leave out exact=True to "
-            "sample"
+            f"exact values need the joint states to fit the limits, or each {problem.agent_noun} "
+            "to follow a chain of its own, or with a memory few enough trajectories; leave "
+            "out exact=True to sample"
         )
     count = samples or usual
     values[live], se[live] = _sampled(played, problem, lam, t, states[live], count, generator)
     safe = isinstance(played, OptimalPolicy) and played.problem == problem
     note = _UNSEEN_ENTRY if forbids_states(problem) and not safe else ""
     return Values(values[which], se[which], count, note)
+
+
+def _over_paths(
+    policy: Policy, problem: Problem, lam: float, starts: Ints, insist: bool
+) -> Floats | None:
+    """The values at time 0, from all the paths that the policy can take; None if too many."""
+    most, values = path_allowance(policy, insist), np.empty(len(starts))
+    most = most if insist else min(most, MAX_PATHS * _FULLY_SAMPLED_STATES // len(starts))
+    for row, start in enumerate(starts):
+        if (found := possible_paths(policy, start, most)) is None:
+            return None
+        returns = _returns(problem, lam, *found)
+        values[row] = -np.inf if returns.min() == -np.inf else np.exp(found[1]) @ returns
+    return values
+
+
+def _returns(problem: Problem, lam: float, paths: Ints, log_p: Floats) -> Floats:
+    log_q = Passive(problem.dynamics, paths[0, 0]).log_prob(paths)
+    return problem.payoffs.of_paths(paths) - lam * (log_p - log_q)
 
 
 def _cheapest_way(
@@ -199,16 +225,20 @@ def _sampled(
         return policy.advance(t, here, drawn(rng.random(here.shape)), memory)
 
     def returns(starts: Ints) -> Floats:
+        if plays_whole_paths(policy) and (starts == problem.starts).all():
+            advance(len(starts) * problem.horizon)
+            return _returns(problem, lam, *policy.sample_with_log_prob(len(starts), rng))
         total = np.zeros(len(starts))
         for step in roll_out(problem, len(starts), act, None, now, starts):
             log_q = of_moves(problem.passive.log_moves(step.states), step.moves)
-            total += problem.payoffs.total(step.t + 1, step.next_states)
+            total += problem.payoffs.total(step.t + 1, step.next_states, step.states)
             total -= lam * (of_moves(step.details, step.moves) - log_q).sum(axis=1)
             advance(len(starts))
         return total
 
     means, scale = [], lam * log_ratio_at_stake(problem, lam)
-    entries = max(STATE_ENTRIES, 4 * problem.n_agents * problem.n_moves)
+    remembered = 0 if is_markov(policy) else problem.horizon
+    entries = max(STATE_ENTRIES, problem.n_agents * (4 * problem.n_moves + remembered))
     with progress("Sampling", len(states) * count * (problem.horizon - now)) as advance:
         for rows in batches(len(states), count * entries):
             some = states[rows]

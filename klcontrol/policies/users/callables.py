@@ -1,12 +1,14 @@
 """Users' functions as policies: asked, read, checked, and refused if they do not repeat."""
 
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from inference.support.arrays import Floats, Ints
+from inference.support.arrays import Floats, Ints, batches
 from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy, own_moves
 from klcontrol.policies.rollout import Decision, roll_out
@@ -14,6 +16,7 @@ from klcontrol.policies.users.checks import Asked, Reply
 from klcontrol.policies.users.outputs import Logits, Scale, move_names, plain_output
 from klcontrol.policies.users.repeatability import EPISODES, Answer, Repeater
 
+STATE_ENTRIES = 256  # what a network may hold for a state; it also keeps Ctrl-C prompt
 _SPOT_CHECKED_BATCH = 8  # smaller ones are no wider a test than the episodes were
 
 # Given the time and the questions, picks a column in each row of the answer, (batch, agent or 1).
@@ -63,8 +66,7 @@ class FunctionPolicy(Policy):
             thresholds = (shares * counts[..., -1]).astype(np.int32)
             return np.asarray((counts > thresholds[..., None]).argmax(-1))
 
-        for _ in roll_out(self.problem, EPISODES, lambda *step: self._trial_step(*step, pick)):
-            pass
+        deque(roll_out(self.problem, EPISODES, partial(self._trial_step, pick=pick)), maxlen=0)
         return answers
 
     def _ask(self, t: int, questions: Ints) -> Reply:
@@ -112,6 +114,10 @@ class FunctionPolicy(Policy):
         if some:
             Repeater(self._ask, self._where).check_rows(some)
         return table
+
+    def _in_batches(self, t: int, questions: Ints, states_each: int = 1) -> Floats:
+        parts = batches(len(questions), STATE_ENTRIES * states_each)
+        return np.concatenate([self._log_probs(t, questions[rows]) for rows in parts])
 
 
 class CallablePolicy(FunctionPolicy):

@@ -49,9 +49,9 @@ def test_its_scores_agree_with_enumeration():
     for name, value in truth.items():
         assert getattr(exact, name) == pytest.approx(value, abs=1e-9)
         assert abs(getattr(sampled, name) - value) < 4 * getattr(sampled, f"{name}_se") < 0.2
-    assert occupancy_of(Habitual(GAME), GAME, 2.0, samples=10).samples == 10
-    with pytest.raises(ValueError, match="a memory"):
-        diagnose(Habitual(GAME), GAME, 2.0)
+    assert occupancy_of(Habitual(GAME), GAME, 2.0).samples == 0
+    parts = diagnose(Habitual(GAME), GAME, 2.0).by_time.sum()
+    assert {name: parts[name] for name in truth} == pytest.approx(truth)
 
 
 def test_its_way_into_a_forbidden_state_is_found():

@@ -172,7 +172,7 @@ def test_values_are_plain_to_numpy_and_keep_their_label():
 
 def test_what_has_no_value_is_refused():
     start = policy_value(Habitual(GAME), GAME, 2.0, 0, GAME.hunters, rng=0)
-    assert abs(start + evaluate(Habitual(GAME), GAME, 2.0).expected_cost) < 4 * start.se
+    assert float(start) == pytest.approx(-evaluate(Habitual(GAME), GAME, 2.0).expected_cost)
     with pytest.raises(ValueError, match="has a memory"):
         policy_value(Habitual(GAME), GAME, 2.0, 1, GAME.hunters)
     with pytest.raises(ValueError, match="only paths"):

@@ -95,13 +95,13 @@ def test_five_hunters_follow_the_joint_move_however_they_are_asked(seed, lam):
 
 @pytest.mark.parametrize("joint", [False, True])
 def test_a_callable_of_five_hunters_follows_its_joint_move(joint):
-    from klcontrol.policies.adapters import CallablePolicy
+    from klcontrol.policies.adapters import as_policy
 
     for seed in range(5):
         game = random_game(seed, hunters=5)
         everything, function = enumerate_game(game), random_policy(seed, game, joint)
         expected = greedy_path(everything, everything.log_policy(function))
-        assert_follows(CallablePolicy(function, game, False), expected)
+        assert_follows(as_policy(function, game), expected)
         assert evaluate(function, game, 1.0).regime_rule == "joint move"
 
 
