@@ -70,7 +70,7 @@ def read_log(
     """
     checked_problem(problem, "a log")
     given, limits = (log_prob, probabilities), Limits()
-    if hasattr(source, "unwrapped"):
+    if hasattr(type(source), "unwrapped"):
         if not hasattr(source.unwrapped, "log"):
             raise ValueError(
                 f"a {type(source).__name__} keeps no log; pass the klcontrol environment within it"

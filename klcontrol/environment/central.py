@@ -71,7 +71,7 @@ class CentralStagHunt(OneHunt, Env[Observation, Any]):
             raise RuntimeError("no episode is running; call reset() first")
         if self.joint:
             action = split_moves(self.game, plain_numbers(action, "the action"))
-        team, paid, ended = self._advance(self._checked_moves(action, (self.game.n_agents,)))
+        team, paid, ended = self._advance(self._checked_moves(action))
         self._running = not ended.item()
         info = self._info(team_reward=team.item())
         return self._observation(), paid.item(), ended.item(), False, info

@@ -11,6 +11,7 @@ import numpy as np
 from inference.support.arrays import Bools, Floats, Ints, is_whole
 from inference.support.errors import unknown
 from inference.support.limits import Limits
+from inference.support.logspace import log_softmax
 from klcontrol.environment.extra import from_the_extra
 from klcontrol.environment.games import (
     Games,
@@ -21,7 +22,7 @@ from klcontrol.environment.games import (
 )
 from klcontrol.environment.recording import Recorder, Recording
 from klcontrol.model.problem import checked_lam
-from klcontrol.policies.users.outputs import plain_numbers
+from klcontrol.policies.users.outputs import Logits, plain_numbers, plain_output
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
 from klcontrol.stag_hunt.views import PLANES, Observation, View
@@ -97,13 +98,20 @@ class Hunts:
     def record_probabilities(self, probabilities: Any) -> None:
         """Log what the next step's actions are drawn from, so that the log gives a reverse KL.
 
-        They are (M, 5), or (n, M, 5) in a vector environment.
+        They are (M, 5), or (n, M, 5) in a vector environment; or a distribution of that shape.
         """
-        table, shape = plain_numbers(probabilities, "probabilities", MOVES), self._states.shape
-        wanted = (*shape[len(self._t) == 1 and table.ndim < 3 :], len(MOVES))
+        given = plain_output(probabilities, "probabilities", MOVES)
+        table = (
+            np.exp(log_softmax(given.logits.astype(float))) if isinstance(given, Logits) else given
+        )
+        wanted = (*self._action_shape, len(MOVES))
         if table.shape != wanted:
             raise ValueError(f"probabilities must have shape {wanted}, got {table.shape}")
         self._recording().note(self._t, table)
+
+    @property
+    def _action_shape(self) -> tuple[int, ...]:
+        return self._states.shape
 
     def _recording(self) -> Recorder:
         if self._recorder is None:
@@ -184,8 +192,8 @@ class Hunts:
             self._recorder.arrive(t, self._playing, self._states, ended)
         return team, paid, ended
 
-    def _checked_moves(self, actions: Any, shape: tuple[int, ...]) -> Ints:
-        moves = plain_numbers(actions, "actions")
+    def _checked_moves(self, actions: Any) -> Ints:
+        moves, shape = plain_numbers(actions, "actions"), self._action_shape
         if moves.shape != shape or moves.dtype.kind not in "iu":
             raise ValueError(
                 f"actions must be whole numbers in shape {shape}, got {moves.dtype} in shape "
@@ -270,6 +278,10 @@ class OneHunt(Hunts):
     def positions(self) -> Ints:
         """The hunters' cells, (hunter, 2)."""
         return self._cells(0)
+
+    @property
+    def _action_shape(self) -> tuple[int, ...]:
+        return self._states.shape[1:]
 
     def state(self) -> Ints:
         """Return ``[t, row 0, column 0, row 1, column 1, ...]``."""

@@ -86,7 +86,7 @@ class VectorStagHunt(Hunts, VectorEnv[Observation, Any, Any]):
         """Move every hunter of every game. The info holds ``team_reward``, (n,)."""
         if not self._started:
             raise RuntimeError("no episode is running; call reset() first")
-        moves, over = self._checked_moves(actions, self._states.shape), self._t == self._horizons
+        moves, over = self._checked_moves(actions), self._t == self._horizons
         if not (restarting := np.count_nonzero(over)):
             team, paid, ended = self._advance(moves)
         elif restarting < self.num_envs:

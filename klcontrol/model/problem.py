@@ -301,6 +301,12 @@ class Problem:
         """Label a ``TrajectoryDistribution``, if this kind of problem has regimes."""
         return None
 
+    def observations(self, paths: Ints, kind: str | None, grid: Sequence[int] | None) -> Any:
+        """What a learner is shown of paths of states (batch, time, agent) that begin at t = 0."""
+        if kind is not None or grid is not None:
+            raise ValueError("observation and grid are for stag hunts; a Problem shows its states")
+        return self.to_positions(paths)
+
     def move_name(self, move: int) -> str:
         """Name a move for messages and tables."""
         return f"move {move}"

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,8 +14,9 @@ from inference.approximate.loopy import check_settings
 from inference.support.arrays import Floats, Ints, Rng, checked_count, read_only
 from inference.support.display import Summarised
 from inference.support.limits import Limits
-from klcontrol.model.problem import Problem, Regime, regime_text
-from klcontrol.policies.protocol import TrajectoryDistribution
+from klcontrol.model.problem import Problem, Regime, checked_problem, regime_text
+from klcontrol.policies.protocol import Policy, TrajectoryDistribution
+from klcontrol.solvers.demonstrations import Demonstrations, demonstrate
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,23 @@ class Solution(Summarised, ABC):
     def q_values(self, t: int, positions: ArrayLike, moves: ArrayLike) -> Floats:
         """Return the reward on arrival plus the value there, (batch,), of moves (batch, agent)."""
         raise ValueError(f"method {self.method!r} has no values; use method 'exact'")
+
+    def demonstrations(
+        self,
+        n: int,
+        *,
+        observation: str | None = None,
+        grid: Sequence[int] | None = None,
+        rng: Rng = None,
+    ) -> Demonstrations:
+        """Play ``n`` episodes of p*: observations, moves, their probabilities, rewards and values.
+
+        In a stag hunt, ``observation`` and ``grid`` are as in ``StagHuntEnv``.
+        """
+        checked_problem(self.problem, "demonstrations")
+        if not (self.exact and isinstance(best := self.policy, Policy)):
+            raise ValueError(f"method {self.method!r} does not give p*'s moves; use method 'exact'")
+        return demonstrate(best, self.lam, n, observation, grid, rng)
 
     def most_probable_path(self) -> Ints:
         """Return a whole trajectory that p* gives the most probability: (T+1, M, 2) or (T+1, M)."""

@@ -19,6 +19,7 @@ from klcontrol.stag_hunt.files import CELL_AXES, checked_keys, find_game, read_k
 from klcontrol.stag_hunt.grid import MOVES, grid_walk
 from klcontrol.stag_hunt.pictures import html_picture, rgb_picture
 from klcontrol.stag_hunt.regimes import hunt_regime
+from klcontrol.stag_hunt.views import View
 
 Cells: TypeAlias = Iterable[Sequence[int]] | Ints
 
@@ -236,6 +237,9 @@ class StagHunt(Problem):
     def pixels(self, positions: Ints) -> NDArray[np.uint8]:
         """Return a picture (height, width, 3) with the hunters on these cells (hunter, 2)."""
         return rgb_picture(self._keys, positions)
+
+    def observations(self, paths: Ints, kind: str | None, grid: Sequence[int] | None) -> Any:
+        return View([self], kind or "dict", grid).of_paths(paths)
 
     def move_name(self, move: int) -> str:
         return MOVES[move]

@@ -59,39 +59,42 @@ class View:
         self.legal = is_legal.view(np.int8).reshape(-1, len(MOVES))
         cells = [np.indices(game.shape, np.int32).reshape(2, -1).T for game in games]
         self._hunters: NDArray[Any] = np.arange(self.n_hunters)
+        clocks: list[NDArray[Any]] = [np.arange(horizon + 1) for horizon in self.horizons]
         self.shape: tuple[int, ...] = (_HEAD + 2 * self.n_hunters,)
         if kind == "flat":
             cells = [_centred(c, np.array(g.shape) - 1) for c, g in zip(cells, games, strict=True)]
             self._hunters = _centred(self._hunters, self.n_hunters - 1)
+            clocks = [_centred(t, t[-1]) for t in clocks]
             self.shape = (self.shape[0] + len(MOVES),)
         elif kind == "planes":
             self.shape = (len(PLANES), *self.grid)
+            # p* depends on the steps that are left, and changes most when they are few.
+            clocks = [1 / (1 + t[::-1]) for t in clocks]
             self._scenery = np.stack([_scenery(game, self.grid) for game in games])
-        self.cells = np.ascontiguousarray(np.concatenate(cells))
+        self._cells = np.ascontiguousarray(np.concatenate(cells))
+        self._clocks, self._first_time = np.concatenate(clocks), offsets(self.horizons + 1)
         self.size = self.n_hunters * math.prod(self.shape)  # numbers in one joint state
 
     def __call__(self, t: Ints, games: Ints, states: Ints) -> Observation:
         """Observe ``states`` (batch, hunter) at times ``t`` of ``games``, both (batch,)."""
+        clock = t if self.kind == "dict" else self._clocks.take(self._first_time.take(games) + t)
         if self.kind == "planes":
-            return self._planes(t, games, states)
-        if self.kind == "flat":
-            flat = np.empty((*states.shape, *self.shape), np.float32)
-            clock = _centred(t, self.horizons.take(games))
-            _fill_vectors(clock, self._hunters, self.cells, states, flat)
-            flat[..., -len(MOVES) :] = self.legal.take(states, axis=0)
-            return flat
-        vectors = np.empty((*states.shape, *self.shape), np.int64)
-        _fill_vectors(t, self._hunters, self.cells, states, vectors)
-        return {"observation": vectors, "action_mask": self.legal.take(states, axis=0)}
+            return self._planes(clock, games, states)
+        vectors = np.empty((*states.shape, *self.shape), clock.dtype)
+        _fill_vectors(clock, self._hunters, self._cells, states, vectors)
+        masks = self.legal.take(states, axis=0)
+        if self.kind == "dict":
+            return {"observation": vectors, "action_mask": masks}
+        vectors[..., -len(MOVES) :] = masks
+        return vectors
 
-    def _planes(self, t: Ints, games: Ints, states: Ints) -> NDArray[np.float32]:
-        cells = self.cells.take(states, axis=0)
+    def _planes(self, clock: NDArray[Any], games: Ints, states: Ints) -> NDArray[np.float32]:
+        cells = self._cells.take(states, axis=0)
         row, hunter = np.arange(len(states))[:, None], self._hunters
         place = cells[..., 0], cells[..., 1]
         shared = self._scenery.take(games, axis=0)
         np.add.at(shared[:, PLANES.index("other hunters")], (row, *place), np.float32(1))
-        # p* depends on the steps that are left, and changes most when they are few.
-        shared[:, PLANES.index("time")] = 1 / (1 + self.horizons.take(games) - t)[:, None, None]
+        shared[:, PLANES.index("time")] = clock[:, None, None]
         planes = shared[:, None].repeat(self.n_hunters, axis=1)
         planes[row, hunter, PLANES.index("own cell"), *place] = 1
         planes[row, hunter, PLANES.index("other hunters"), *place] -= 1
@@ -100,7 +103,7 @@ class View:
     def of_paths(self, paths: Ints, since: int = 0) -> Observation:
         """Observe paths (batch, time, hunter) of the first game, which begin at ``since``."""
         t = np.tile(since + np.arange(paths.shape[1]), len(paths))
-        seen = self(t, np.zeros_like(t), paths.reshape(-1, self.n_hunters))
+        seen = self(t, np.zeros_like(t), paths.reshape(-1, self.n_hunters).copy())
         return mapped(seen, lambda array: array.reshape(*paths.shape, *array.shape[2:]))
 
 
