@@ -14,6 +14,7 @@ from inference.support.arrays import Bools, Ints, checked_count, offsets
 from inference.support.compiled import kernel
 from inference.support.errors import unknown
 from inference.support.inputs import listed
+from inference.support.limits import Limits
 from klcontrol.model.dynamics import Dynamics
 from klcontrol.stag_hunt.grid import MOVES
 
@@ -70,6 +71,8 @@ class View:
             self.shape = (len(PLANES), *self.grid)
             # p* depends on the steps that are left, and changes most when they are few.
             clocks = [1 / (1 + t[::-1]) for t in clocks]
+            size = 8.0 * len(games) * math.prod(self.shape)
+            Limits().check(size, "the planes", "use fewer games or a smaller grid")
             self._scenery = np.stack([_scenery(game, self.grid) for game in games])
         self._cells = np.ascontiguousarray(np.concatenate(cells))
         self._clocks, self._first_time = np.concatenate(clocks), offsets(self.horizons + 1)
