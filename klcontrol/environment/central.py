@@ -61,7 +61,7 @@ class CentralStagHunt(OneHunt, Env[Observation, Any]):
         """Start an episode; see ``StagHuntEnv.reset``."""
         asked = self._asked_games(options)
         super().reset(seed=seed)
-        self._start(slice(None), asked, self.np_random)
+        self._start(slice(None), asked)
         self._running = True
         return self._observation(), self._info()
 

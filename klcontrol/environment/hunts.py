@@ -38,6 +38,8 @@ _PETTINGZOO_PROBE = {"options": 1}  # its API tests pass this, to see that reset
 class Hunts:
     """What the three environments share. ``StagHuntEnv`` describes the arguments."""
 
+    np_random: Any  # each library has its own way to seed it
+
     def __init__(
         self,
         game: Games,
@@ -148,12 +150,12 @@ class Hunts:
             raise ValueError(f"the option 'game' needs {len(self._t)} games, got {len(places)}")
         return places
 
-    def _start(self, rows: slice | Bools, asked: list[int] | None, rng: Any) -> None:
-        """Begin an episode in these rows. With several games and none asked for, ``rng`` draws."""
+    def _start(self, rows: slice | Bools, asked: list[int] | None) -> None:
+        """Begin an episode in these rows, in the games asked for or in drawn ones."""
         if len(self.games) > 1:
             self._playing = self._playing.copy()  # infos hold the old one
             self._playing[rows] = (
-                rng.integers(len(self.games), size=len(self._t[rows]))
+                self.np_random.integers(len(self.games), size=len(self._t[rows]))
                 if asked is None
                 else np.array(asked)[rows]
             )

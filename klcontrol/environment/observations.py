@@ -18,7 +18,7 @@ from klcontrol.policies.protocol import TrajectoryDistribution
 from klcontrol.policies.users.outputs import Logits, Scale, plain_output, stacked
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
-from klcontrol.stag_hunt.views import Observation, View, check_kind, joined, mapped
+from klcontrol.stag_hunt.views import Observation, View, check_kind, joined, mapped, rows_of
 
 Function: TypeAlias = Callable[[Any], Any]
 _Output: TypeAlias = np.ndarray | Logits
@@ -102,15 +102,19 @@ class ObservationPolicy(Unbound):
         function = answer
         return adapted(function, problem, scale == "log", vet=vet)
 
+    @property
+    def _game(self) -> StagHunt:
+        if self.game is None:
+            raise ValueError("this policy has no game yet; use klcontrol.as_policy(policy, game)")
+        return self.game
+
     @cached_property
     def _view(self) -> View:
-        return View([checked_game(self.game)], self.observation, self.grid)
+        return View([self._game], self.observation, self.grid)
 
     def __call__(self, t: int, positions: ArrayLike) -> Any:
         """Return the functions' answers for all hunters. With ``history``, give paths."""
-        if self.game is None:
-            raise ValueError("this policy has no game yet; use klcontrol.as_policy(policy, game)")
-        given, n_hunters = self.game.to_states(positions), self.game.n_agents
+        given, n_hunters = self._game.to_states(positions), self._game.n_agents
         steps = t + 1 if self.history else 1
         if self.history and given.shape[-2:-1] != (steps,):
             raise ValueError(f"a history at t={t} has {steps} steps; got {np.shape(positions)}")
@@ -125,59 +129,67 @@ class ObservationPolicy(Unbound):
 
     def _answers(self, t: int, seen: Observation, states: Ints) -> _Output:
         """For each row of states: moves (M,), or a table (M, 5) or (5**M,)."""
-        game, n_moves, axis = checked_game(self.game), len(MOVES), 1 + self.history
-        n_hunters, functions = game.n_agents, self.functions
-
-        def ask(function: Any, who: str, arrange: Any, shapes: list[tuple[int, ...]]) -> _Output:
-            name, own = f"the answer of {who} at t={t}", mapped(seen, arrange)
-            if self.batched:
-                output = plain_output(function(own), name, MOVES)
-            else:
-                rows = (mapped(own, itemgetter(row)) for row in range(len(states)))
-                output = stacked(
-                    [plain_output(function(row), name, MOVES) for row in rows], name, 0
-                )
-            shape, is_move = _numbers(output).shape, _numbers(output).dtype.kind in "iu"
-            moves = [(), (n_hunters,)][: 1 + self.central] if is_move else []
-            if shape[:1] != (len(states),) or shape[1:] not in shapes + moves:
-                wanted = " or ".join(str((len(states),) * self.batched + s) for s in shapes)
-                raise ValueError(
-                    f"at t={t} in {game.describe(states[0])}, the function for {who} must return "
-                    f"move probabilities of shape {wanted}, or moves of an integer type; got "
-                    f"shape {shape[not self.batched :]}"
-                )
-            return output
-
+        game, axis = self._game, 1 + self.history  # the hunters' axis
         if self.central:
-            tables = [(n_hunters, n_moves), (n_hunters * n_moves,), (n_moves**n_hunters,)]
-            output = ask(functions, "the team", partial(joined, axis=axis), tables)
-            numbers = _numbers(output)
-            if numbers.ndim == 1:
-                numbers = split_moves(game, numbers)
-            elif numbers.shape[1:] == tables[1]:
-                numbers = numbers.reshape(-1, *tables[0])
+            together = mapped(seen, partial(joined, axis=axis))
+            output = self._ask(self.functions, None, together, t, states)
         else:
-            each = functions if isinstance(functions, tuple) else [functions] * n_hunters
-            outputs = [
-                ask(own, f"hunter {k}", itemgetter((*[slice(None)] * axis, k)), [(n_moves,)])
-                for k, own in enumerate(each)
-            ]
-            numbers = _numbers(output := stacked(outputs, f"the answer at t={t}", 1))
+            shared = callable(self.functions)
+            functions: Any = [self.functions] * game.n_agents if shared else self.functions
+            by_hunter = rows_of(mapped(seen, lambda array: np.rollaxis(array, axis)))
+            pairs = enumerate(zip(functions, by_hunter, strict=True))
+            outputs = [self._ask(function, k, own, t, states) for k, (function, own) in pairs]
+            output = stacked(outputs, f"the answer at t={t}", 1)
+        numbers = _numbers(output)
         if numbers.shape == states.shape:
             return numbers
+        if numbers.ndim == 1:
+            return split_moves(game, numbers)
+        if numbers[0].size == game.n_agents * len(MOVES):
+            numbers = numbers.reshape(*states.shape, len(MOVES))
         if not (self.logits or isinstance(output, Logits)):
             if self.masked:
                 raise ValueError("masked=True needs logits=True, or a distribution for an answer")
-            return numbers.astype(np.float64)
+            return numbers.astype(np.float64, copy=False)
         if self.masked:
             blocked = game.passive.log_moves(states) == -np.inf
-            numbers = np.where(
-                blocked if numbers.ndim == 3 else joint_sums(blocked), -np.inf, numbers
-            )
+            blocked = blocked if numbers.ndim == 3 else joint_sums(blocked)
+            numbers = np.where(blocked, -np.inf, numbers)
         return Logits(numbers)
+
+    def _ask(
+        self, function: Any, hunter: int | None, seen: Observation, t: int, states: Ints
+    ) -> _Output:
+        """One function's answers for all rows: a hunter's, or with None the whole team's."""
+        who = "the team" if hunter is None else f"hunter {hunter}"
+        name, n_hunters, n_moves = f"the answer of {who} at t={t}", states.shape[1], len(MOVES)
+        if self.batched:
+            output = _kept(function(seen), name)
+        else:
+            output = stacked([_kept(function(row), name) for row in rows_of(seen)], name, 0)
+        tables: list[tuple[int, ...]] = [(n_moves,)]
+        moves: list[tuple[int, ...]] = [()]
+        if hunter is None:
+            tables = [(n_hunters, n_moves), (n_hunters * n_moves,), (n_moves**n_hunters,)]
+            moves = [(), (n_hunters,)]
+        shape, is_whole = _numbers(output).shape, _numbers(output).dtype.kind in "iu"
+        if shape[:1] != (len(states),) or shape[1:] not in tables + moves * is_whole:
+            wanted = " or ".join(str(states.shape[: self.batched] + own) for own in tables)
+            raise ValueError(
+                f"at t={t} in {self._game.describe(states[0])}, the function for {who} must "
+                f"return move probabilities of shape {wanted}, or moves of an integer type; got "
+                f"shape {shape[not self.batched :]}"
+            )
+        return output
 
     def __repr__(self) -> str:
         return f"observation_policy({self.functions!r:.80}, observation={self.observation!r})"
+
+
+def _kept(answer: Any, name: str) -> _Output:
+    """Read an answer into a copy, since a function may fill the same buffer again."""
+    output = plain_output(answer, name, MOVES)
+    return Logits(output.logits.copy()) if isinstance(output, Logits) else output.copy()
 
 
 def _numbers(output: _Output) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from inference.support.arrays import Rng
 from klcontrol.environment.extra import from_the_extra
 from klcontrol.environment.games import Games
 from klcontrol.environment.hunts import RENDER_MODES, OneHunt
@@ -75,7 +76,7 @@ class StagHuntEnv(OneHunt, ParallelEnv):  # type: ignore[misc]
         super().__init__(game, 1, observation, grid, rewards, lam, masked, record, render_mode)
         self.possible_agents = [f"hunter_{hunter}" for hunter in range(self.game.n_agents)]
         self.agents: list[str] = []
-        self._rng: np.random.Generator | None = None  # made at reset, so that copies differ
+        self._rng: Rng = None
         last_cell = [size - 1 for size in self.grid]
         highest = [self._view.horizons.max(), *last_cell * self.game.n_agents]
         self.state_space = spaces.Box(0, np.array(highest), dtype=np.int64)
@@ -83,6 +84,12 @@ class StagHuntEnv(OneHunt, ParallelEnv):  # type: ignore[misc]
         self.action_spaces: dict[str, spaces.Discrete[np.int64]] = {
             agent: spaces.Discrete(len(MOVES)) for agent in self.possible_agents
         }
+
+    @property
+    def np_random(self) -> np.random.Generator:
+        """What draws the games. It is made on first use, so that copies of a new env differ."""
+        self._rng = np.random.default_rng(self._rng)
+        return self._rng
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         return self.observation_spaces[agent]
@@ -102,10 +109,9 @@ class StagHuntEnv(OneHunt, ParallelEnv):  # type: ignore[misc]
             seeds = np.random.SeedSequence(seed).generate_state(self.game.n_agents).tolist()
             for space, own_seed in zip(self.action_spaces.values(), seeds, strict=True):
                 space.seed(own_seed)
-        if len(self.games) > 1:
-            self._rng = np.random.default_rng(self._rng if seed is None else seed)
+            self._rng = seed
         self.agents = list(self.possible_agents)
-        self._start(slice(None), asked, self._rng)
+        self._start(slice(None), asked)
         return self._observations(), self._infos(self._info())
 
     def step(

@@ -78,7 +78,7 @@ class VectorStagHunt(Hunts, VectorEnv[Observation, Any, Any]):
         super().reset(seed=seed)
         if seed is not None:
             self.action_space.seed(int(self.np_random.integers(2**63)))
-        self._start(rows, asked, self.np_random)
+        self._start(rows, asked)
         self._started = True
         return self._observe(), self._infos()
 
@@ -92,11 +92,11 @@ class VectorStagHunt(Hunts, VectorEnv[Observation, Any, Any]):
         elif restarting < self.num_envs:
             team, paid, ended = self._advance(np.where(over[:, None], MOVES.index("stay"), moves))
             team[over] = paid[over] = 0.0
-            self._start(over, None, self.np_random)
+            self._start(over, None)
         else:
             team, ended = np.zeros(self.num_envs), ~over
             paid = np.zeros(moves.shape) if self.reward_mode == "individual" else team
-            self._start(slice(None), None, self.np_random)
+            self._start(slice(None), None)
         infos = self._infos(team_reward=team.copy())
         return self._observe(), paid, ended, np.zeros(self.num_envs, np.bool_), infos
 

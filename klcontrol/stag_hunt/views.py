@@ -4,7 +4,7 @@ The cells of all games are numbered in one run, game after game, so a batch may 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -58,12 +58,10 @@ class View:
         self.grid = _checked_grid(grid, games)
         is_legal = np.concatenate([game.dynamics.log_passive > -np.inf for game in games])
         self.legal = is_legal.view(np.int8).reshape(-1, len(MOVES))
-        cells = [np.indices(game.shape, np.int32).reshape(2, -1).T for game in games]
         self._hunters: NDArray[Any] = np.arange(self.n_hunters)
         clocks: list[NDArray[Any]] = [np.arange(horizon + 1) for horizon in self.horizons]
         self.shape: tuple[int, ...] = (_HEAD + 2 * self.n_hunters,)
         if kind == "flat":
-            cells = [_centred(c, np.array(g.shape) - 1) for c, g in zip(cells, games, strict=True)]
             self._hunters = _centred(self._hunters, self.n_hunters - 1)
             clocks = [_centred(t, t[-1]) for t in clocks]
             self.shape = (self.shape[0] + len(MOVES),)
@@ -74,7 +72,7 @@ class View:
             size = 8.0 * len(games) * math.prod(self.shape)
             Limits().check(size, "the planes", "use fewer games or a smaller grid")
             self._scenery = np.stack([_scenery(game, self.grid) for game in games])
-        self._cells = np.ascontiguousarray(np.concatenate(cells))
+        self._cells = np.concatenate([_cells(game.shape, kind == "flat") for game in games])
         self._clocks, self._first_time = np.concatenate(clocks), offsets(self.horizons + 1)
         self.size = self.n_hunters * math.prod(self.shape)  # numbers in one joint state
 
@@ -117,6 +115,14 @@ def check_kind(kind: str, grid: Sequence[int] | None) -> None:
         raise ValueError("grid is the size of the planes; it needs observation='planes'")
 
 
+def rows_of(seen: Observation) -> Iterable[Observation]:
+    """Split an observation along its first axis."""
+    if not isinstance(seen, dict):
+        return seen
+    pairs = zip(seen["observation"], seen["action_mask"], strict=True)
+    return ({"observation": vector, "action_mask": mask} for vector, mask in pairs)
+
+
 def joined(array: NDArray[Any], axis: int) -> NDArray[Any]:
     """What a central controller sees: the hunters' arrays, along ``axis``, end to end."""
     return array.reshape(*array.shape[:axis], -1, *array.shape[axis + 2 :])
@@ -132,6 +138,14 @@ def mapped(seen: Observation, function: Any) -> Observation:
 def _centred(values: Any, highest: Any) -> NDArray[np.float32]:
     """Map 0 … highest onto -1 … 1."""
     return np.asarray((2 * values - highest) / np.maximum(highest, 1), np.float32)
+
+
+def _cells(shape: tuple[int, int], centred: bool) -> NDArray[Any]:
+    """The row and the column of each cell."""
+    rows, columns = (_centred(np.arange(n), n - 1) if centred else np.arange(n) for n in shape)
+    cells = np.empty((*shape, 2), np.float32 if centred else np.int32)
+    cells[..., 0], cells[..., 1] = rows[:, None], columns
+    return cells.reshape(-1, 2)
 
 
 def _checked_grid(grid: Sequence[int] | None, games: Sequence[Layout]) -> tuple[int, ...]:

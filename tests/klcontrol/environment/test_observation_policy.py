@@ -62,12 +62,18 @@ def test_every_form_of_answer_is_the_same_policy(batched):
         policy = observation_policy(answer, observation="flat", batched=batched, **options)
         return as_policy(policy, DUO, **scale or {})(1, [DUO.hunters, [(0, 0), (4, 2)]])
 
-    expected = table(lambda z: softmax(z, axis=-1))
+    def in_one_buffer(z):
+        buffer = buffers.setdefault(z.shape, z)
+        buffer[:] = z
+        return buffer
+
+    expected, buffers = table(lambda z: softmax(z, axis=-1)), {}
     for found in (
         table(lambda z: z, logits=True),
         table(lambda z: z, {"logits": True}),
         table(lambda z: log_softmax(z, axis=-1), {"log": True}),
         table(lambda z: SimpleNamespace(logits=z)),
+        table(in_one_buffer, logits=True),
     ):
         np.testing.assert_allclose(found, expected)
     assert (

@@ -84,7 +84,7 @@ def test_each_row_of_a_vector_plays_as_its_game_does_alone(seed, observation, re
         assert not truncated.any()
         for row, loop in enumerate(loops):
             if not loop.agents:
-                assert not (ended[row] or paid[row].any() or infos["team_reward"][row])
+                assert (ended[row], paid[row].any(), infos["team_reward"][row]) == (False, False, 0)
                 loops[row] = None
                 continue
             own_seen, own_paid, *_ = loop.step(dict(zip(loop.agents, actions[row], strict=True)))
