@@ -72,7 +72,7 @@ class Hunts:
         self._starts = np.stack([game.starts for game in games]) + view.first_cell[:-1, None]
         self._paid_from = np.where([game.cost == "end" for game in games], view.horizons, 1)
         self._t, self._playing = np.zeros(n, np.int64), np.zeros(n, np.int64)
-        self._states = self._starts[self._playing]
+        self._states: Ints = self._starts[self._playing]
         self._horizons, self._first_paid = (
             view.horizons[self._playing],
             self._paid_from[self._playing],
@@ -229,7 +229,7 @@ class Hunts:
                 "the term λ log q is set for a learner that applies no action masks; make the "
                 "environment with masked=True"
             )
-        return self._view.legal.take(self._states, axis=0).view(np.bool_)
+        return np.asarray(self._view.legal.take(self._states, axis=0), np.bool_)
 
     def _observe(self) -> Observation:
         return self._view(self._t, self._playing, self._states)
@@ -254,7 +254,7 @@ class Hunts:
         return spaces.Dict({"observation": box(0, np.array(vector), np.int64), "action_mask": mask})
 
     def _cells(self, row: int) -> Ints:
-        place = self._playing[row]
+        place = int(self._playing[row])
         return self.games[place].to_positions(self._states[row] - self._view.first_cell[place])
 
     def _picture(self, row: int) -> Any:
@@ -274,7 +274,7 @@ class OneHunt(Hunts):
     @property
     def game(self) -> StagHunt:
         """The game that is being played."""
-        return self.games[self._playing[0]]
+        return self.games[int(self._playing[0])]
 
     @property
     def positions(self) -> Ints:

@@ -150,7 +150,7 @@ class ObservationPolicy(Unbound):
         if not (self.logits or isinstance(output, Logits)):
             if self.masked:
                 raise ValueError("masked=True needs logits=True, or a distribution for an answer")
-            return numbers.astype(np.float64, copy=False)
+            return numbers
         if self.masked:
             blocked = game.passive.log_moves(states) == -np.inf
             blocked = blocked if numbers.ndim == 3 else joint_sums(blocked)
@@ -163,33 +163,31 @@ class ObservationPolicy(Unbound):
         """One function's answers for all rows: a hunter's, or with None the whole team's."""
         who = "the team" if hunter is None else f"hunter {hunter}"
         name, n_hunters, n_moves = f"the answer of {who} at t={t}", states.shape[1], len(MOVES)
-        if self.batched:
-            output = _kept(function(seen), name)
-        else:
-            output = stacked([_kept(function(row), name) for row in rows_of(seen)], name, 0)
-        tables: list[tuple[int, ...]] = [(n_moves,)]
-        moves: list[tuple[int, ...]] = [()]
+        batch = states.shape[: self.batched]
+        tables, moves = [(*batch, n_moves)], [batch]
         if hunter is None:
-            tables = [(n_hunters, n_moves), (n_hunters * n_moves,), (n_moves**n_hunters,)]
-            moves = [(), (n_hunters,)]
-        shape, is_whole = _numbers(output).shape, _numbers(output).dtype.kind in "iu"
-        if shape[:1] != (len(states),) or shape[1:] not in tables + moves * is_whole:
-            wanted = " or ".join(str(states.shape[: self.batched] + own) for own in tables)
-            raise ValueError(
-                f"at t={t} in {self._game.describe(states[0])}, the function for {who} must "
-                f"return move probabilities of shape {wanted}, or moves of an integer type; got "
-                f"shape {shape[not self.batched :]}"
-            )
-        return output
+            rows = [(n_hunters, n_moves), (n_hunters * n_moves,), (n_moves**n_hunters,)]
+            tables, moves = [(*batch, *row) for row in rows], [batch, (*batch, n_hunters)]
+        calls: Any = [(slice(None), seen)] if self.batched else enumerate(rows_of(seen))
+        answers, form = np.empty(0), None
+        for place, own in calls:
+            numbers = _numbers(output := plain_output(function(own), name, MOVES))
+            is_move = numbers.shape in moves and numbers.dtype.kind in "iu"
+            if form is None and (is_move or numbers.shape in tables):
+                form, shape = (type(output), numbers.shape, is_move), numbers.shape[len(batch) :]
+                answers = np.empty((len(states), *shape), np.int64 if is_move else np.float64)
+            if form != (type(output), numbers.shape, is_move):
+                state = self._game.describe(states[place].reshape(-1, n_hunters)[0])
+                raise ValueError(
+                    f"at t={t} in {state}, the function for {who} must return move probabilities "
+                    f"of shape {' or '.join(map(str, tables))} or integer moves, in one form "
+                    f"throughout; got shape {numbers.shape}"
+                )
+            answers[place] = numbers
+        return Logits(answers) if isinstance(output, Logits) else answers
 
     def __repr__(self) -> str:
         return f"observation_policy({self.functions!r:.80}, observation={self.observation!r})"
-
-
-def _kept(answer: Any, name: str) -> _Output:
-    """Read an answer into a copy, since a function may fill the same buffer again."""
-    output = plain_output(answer, name, MOVES)
-    return Logits(output.logits.copy()) if isinstance(output, Logits) else output.copy()
 
 
 def _numbers(output: _Output) -> np.ndarray:
