@@ -11,6 +11,7 @@ from inference.support.errors import check_limit
 from klcontrol.environment.extra import from_the_extra
 from klcontrol.environment.games import Games, split_moves
 from klcontrol.environment.hunts import RENDER_MODES, OneHunt
+from klcontrol.environment.spaces import space_of
 from klcontrol.policies.protocol import MAX_JOINT_MOVES
 from klcontrol.policies.users.outputs import plain_numbers
 from klcontrol.stag_hunt.grid import MOVES
@@ -49,7 +50,7 @@ class CentralStagHunt(OneHunt, Env[Observation, Any]):
     ) -> None:
         super().__init__(game, 1, observation, grid, "team", lam, masked, record, render_mode)
         self.joint, self._running, n_hunters = joint, False, self.game.n_agents
-        self.observation_space = self._space(lambda bounds: np.concatenate([bounds] * n_hunters))
+        self.observation_space = space_of(self._view, lambda own: np.concatenate([own] * n_hunters))
         self.action_space = spaces.MultiDiscrete([len(MOVES)] * n_hunters)
         if joint:
             check_limit("joint moves", len(MOVES) ** n_hunters, MAX_JOINT_MOVES, "use joint=False")

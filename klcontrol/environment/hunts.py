@@ -12,7 +12,6 @@ from inference.support.arrays import Bools, Floats, Ints, is_whole
 from inference.support.errors import unknown
 from inference.support.limits import Limits
 from inference.support.logspace import log_softmax
-from klcontrol.environment.extra import from_the_extra
 from klcontrol.environment.games import (
     Games,
     checked_game,
@@ -25,10 +24,7 @@ from klcontrol.model.problem import checked_lam
 from klcontrol.policies.users.outputs import Logits, plain_numbers, plain_output
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
-from klcontrol.stag_hunt.views import PLANES, Observation, View
-
-with from_the_extra():
-    from gymnasium import spaces
+from klcontrol.stag_hunt.views import Observation, View
 
 RENDER_MODES = ["rgb_array", "ansi", "human"]
 _REWARDS = ("team", "individual")
@@ -233,25 +229,6 @@ class Hunts:
 
     def _observe(self) -> Observation:
         return self._view(self._t, self._playing, self._states)
-
-    def _space(self, arrange: Any) -> spaces.Space[Any]:
-        """The space of an observation. ``arrange`` lays out one hunter's bounds as in it."""
-        view = self._view
-
-        def box(low: int, high: Any, dtype: Any) -> spaces.Box:
-            highest = np.array(arrange(high), dtype)
-            return spaces.Box(np.full_like(highest, low), highest, dtype=dtype)
-
-        if view.kind == "flat":
-            return box(-1, np.ones(view.shape), np.float32)
-        if view.kind == "planes":
-            high = np.ones(view.shape)
-            high[PLANES.index("other hunters")] = max(view.n_hunters - 1, 1)
-            return box(0, high, np.float32)
-        last_cell = [size - 1 for size in view.grid]
-        vector = [view.horizons.max(), view.n_hunters - 1, *last_cell * (view.n_hunters + 1)]
-        mask = box(0, np.ones(len(MOVES)), np.int8)
-        return spaces.Dict({"observation": box(0, np.array(vector), np.int64), "action_mask": mask})
 
     def _cells(self, row: int) -> Ints:
         place = int(self._playing[row])

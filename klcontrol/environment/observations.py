@@ -14,6 +14,7 @@ from klcontrol.environment.games import checked_game, split_moves
 from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem
 from klcontrol.policies.adapters import Unbound, adapted
+from klcontrol.policies.history import history_policy
 from klcontrol.policies.protocol import TrajectoryDistribution
 from klcontrol.policies.users.outputs import Logits, Scale, plain_output, stacked
 from klcontrol.stag_hunt.game import StagHunt
@@ -99,7 +100,7 @@ class ObservationPolicy(Unbound):
     def bind(self, problem: Problem, scale: Scale, vet: bool) -> TrajectoryDistribution:
         logits = self.logits or scale == "logits" or (self.masked and scale == "log")
         answer = replace(self, logits=logits).playing(problem).__call__
-        function = answer
+        function = history_policy(answer) if self.history else answer
         return adapted(function, problem, scale == "log", vet=vet)
 
     @property

@@ -10,6 +10,7 @@ from inference.support.arrays import Rng
 from klcontrol.environment.extra import from_the_extra
 from klcontrol.environment.games import Games
 from klcontrol.environment.hunts import RENDER_MODES, OneHunt
+from klcontrol.environment.spaces import space_of
 from klcontrol.stag_hunt.grid import MOVES
 from klcontrol.stag_hunt.views import Observation
 
@@ -80,7 +81,9 @@ class StagHuntEnv(OneHunt, ParallelEnv):  # type: ignore[misc]
         last_cell = [size - 1 for size in self.grid]
         highest = [self._view.horizons.max(), *last_cell * self.game.n_agents]
         self.state_space = spaces.Box(0, np.array(highest), dtype=np.int64)
-        self.observation_spaces = dict.fromkeys(self.possible_agents, self._space(np.asarray))
+        self.observation_spaces = dict.fromkeys(
+            self.possible_agents, space_of(self._view, np.asarray)
+        )
         self.action_spaces: dict[str, spaces.Discrete[np.int64]] = {
             agent: spaces.Discrete(len(MOVES)) for agent in self.possible_agents
         }

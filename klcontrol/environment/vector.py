@@ -9,6 +9,7 @@ from inference.support.arrays import Bools, Floats, Ints, checked_count, read_on
 from klcontrol.environment.extra import from_the_extra
 from klcontrol.environment.games import Games
 from klcontrol.environment.hunts import RENDER_MODES, Hunts
+from klcontrol.environment.spaces import space_of
 from klcontrol.stag_hunt.grid import MOVES
 from klcontrol.stag_hunt.views import Observation
 
@@ -48,7 +49,9 @@ class VectorStagHunt(Hunts, VectorEnv[Observation, Any, Any]):
         self.num_envs = n = checked_count("n", n)
         super().__init__(game, n, observation, grid, rewards, lam, masked, record, render_mode)
         n_hunters = self._view.n_hunters
-        self.single_observation_space = self._space(lambda bounds: np.stack([bounds] * n_hunters))
+        self.single_observation_space = space_of(
+            self._view, lambda own: np.stack([own] * n_hunters)
+        )
         self.single_action_space = spaces.MultiDiscrete([len(MOVES)] * n_hunters)
         self.observation_space = batch_space(self.single_observation_space, n)
         self.action_space = batch_space(self.single_action_space, n)
