@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from inference.support.arrays import Ints, batches
+from inference.support.arrays import Ints, batches, checked_count
 from klcontrol.environment.games import checked_game, split_moves
 from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem
@@ -69,7 +69,7 @@ def observation_policy(
     if central and not callable(functions):
         raise ValueError("a central controller is one function, not a list")
     policy = ObservationPolicy(
-        functions, observation, grid, batched, logits, masked, history, central
+        functions, observation, grid, bool(batched), logits, masked, bool(history), central
     )
     return policy if game is None else policy.playing(game)
 
@@ -116,6 +116,8 @@ class ObservationPolicy(Unbound):
     def __call__(self, t: int, positions: ArrayLike) -> Any:
         """Return the functions' answers for all hunters. With ``history``, give paths."""
         given, n_hunters = self._game.to_states(positions), self._game.n_agents
+        if checked_count("t", t, 0) > self._game.horizon:
+            raise ValueError(f"t runs from 0 to {self._game.horizon}, got {t}")
         steps = t + 1 if self.history else 1
         if self.history and given.shape[-2:-1] != (steps,):
             raise ValueError(f"a history at t={t} has {steps} steps; got {np.shape(positions)}")
