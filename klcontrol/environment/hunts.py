@@ -199,7 +199,7 @@ class Hunts:
             )
         moves = moves.astype(np.int64, order="C", copy=False).reshape(self._states.shape)
         if (unsigned := moves.view(np.uint64)).max() >= len(MOVES):
-            row, hunter = divmod(int(unsigned.argmax()), moves.shape[1])
+            row, hunter = divmod(int(unsigned.argmax()), shape[-1])
             self._refuse_action(hunter, int(moves[row, hunter]))
         return moves
 
