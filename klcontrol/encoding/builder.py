@@ -1,7 +1,8 @@
 """A problem as a compact factor graph whose distribution is p*.
 
 Variables, in order: an agent's node for each layer of ``Reach``; the row of the batch of starts;
-the sites; the head counts (see ``counting``).
+the sites (see ``counting``); the crossings (see ``collisions``); the head counts; whether a spot is
+taken.
 
 Factors come in blocks, one for each ``Role``.
 
@@ -12,7 +13,7 @@ import math
 from collections.abc import Hashable
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,10 @@ from inference.graph import FactorGraph
 from inference.packed import Packed
 from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
 from inference.support.limits import Limits
+from klcontrol.encoding.blocks import Block
+from klcontrol.encoding.collisions import Contests
 from klcontrol.encoding.counting import count_heads
-from klcontrol.model.problem import Problem, check_reward_scale, checked_lam
+from klcontrol.model.problem import Problem, check_reward_scale, checked_lam, checked_problem
 from klcontrol.model.reach import Reach, explore
 
 
@@ -32,18 +35,8 @@ class Role(IntEnum):
     SITE = 1  # on a position and its site: 1 where they agree
     LINK = 2  # of a count chain
     TABLE = 3  # on the positions that a shared table reads
-
-
-class _Block(NamedTuple):
-    """The factors of one role, laid out as in ``Packed``. A dense block has no ``entries``."""
-
-    layer: Ints
-    term: Ints
-    arities: Ints
-    sizes: Ints
-    scopes: Ints
-    entries: Ints
-    reward: Floats  # none for the moves, whose many weights are written in place
+    PAIR = 4  # on two agents' sites or crossings: 0 where they collide
+    CLAIM = 5  # of a claim chain
 
 
 class Encoding:
@@ -58,21 +51,46 @@ class Encoding:
     role, layer, term
         For each factor: its ``Role``; its agent and time, as a layer of ``reach`` (for a table,
         its first agent's); and the number of the quorum or table that it pays, or -1.
+    seen_layer, passed_layer
+        The layer of each site and crossing, and of each variable that chains pass on.
+    chained
+        Whether claim chains keep the agents apart, rather than pair tables. By default they do if
+        they take fewer weights.
     """
 
-    def __init__(self, reach: Reach, agent_rank: Ints | None = None) -> None:
+    def __init__(
+        self, reach: Reach, agent_rank: Ints | None = None, chained: bool | None = None
+    ) -> None:
         self.problem, self.reach = reach.problem, reach
         self.agent_rank = np.arange(self.problem.n_agents) if agent_rank is None else agent_rank
-        self.counting = counting = count_heads(reach, self.agent_rank)
+        self.contests = contests = Contests(reach) if self.problem.payoffs.separations else None
+        contested = contests.nodes if contests else None
+        self.counting = counting = count_heads(reach, self.agent_rank, contested)
         self.link_layer = counting.site_layer[counting.site]
         self.batch_variable, self.first_site = reach.n_layers, reach.n_layers + 1
-        self.first_count = self.first_site + len(counting.site_layer)
-        counts = counting.size_after[~counting.is_last]
+        self.seen_layer, seen = counting.site_layer, counting.site_size
+        self.passed_layer = self.link_layer[~counting.is_last]
+        counts, self.chained = counting.size_after[~counting.is_last], False
+        if contests:
+            self.seen_layer = np.append(self.seen_layer, contests.crossing_layer)
+            seen = np.append(seen, contests.crossing_size)
+        self.first_count = self.first_site + len(seen)
 
-        blocks = self._moves(), self._sites(), self._links(), self._tables()  # as in Role
+        blocks = [self._moves(), self._sites(), self._links(), self._tables()]
+        roles = [Role.MOVE, Role.SITE, Role.LINK, Role.TABLE]
+        if contests:
+            self._claims = claims = contests.claims(counting, self.agent_rank)
+            self.chained = claims.prefers_chains if chained is None else chained
+            roles.append(Role.CLAIM if self.chained else Role.PAIR)
+            if self.chained:
+                blocks.append(claims.chains(self.first_site, self.first_count + len(counts)))
+                self.passed_layer = np.append(self.passed_layer, claims.layer[~claims.is_last])
+                counts = np.append(counts, np.full(len(self.passed_layer) - len(counts), 2))
+            else:
+                blocks.append(claims.pair_tables(self.first_site))
         lengths = [len(block.layer) for block in blocks]
-        whole = _Block._make(map(np.concatenate, zip(*blocks, strict=True)))
-        self.role = np.arange(len(Role)).repeat(lengths)
+        whole = Block._make(map(np.concatenate, zip(*blocks, strict=True)))
+        self.role = np.array(roles).repeat(lengths)
         self.layer, self.term = whole.layer, whole.term
         self.first_link = sum(lengths[: Role.LINK])
 
@@ -82,9 +100,9 @@ class Encoding:
         _add_own_rewards(reach, self.reward)
         forbidden = self.reward == -np.inf
         base[forbidden], self.reward[forbidden] = -np.inf, 0.0
-        sparse = np.array([len(block.entries) > 0 for block in blocks])[self.role]
+        sparse = np.array([len(block.entries) > 0 for block in blocks]).repeat(lengths)
         self.graph = Packed(
-            np.concatenate([reach.sizes, [len(reach.starts)], counting.site_size, counts]),
+            np.concatenate([reach.sizes, [len(reach.starts)], seen, counts]),
             scope_start=offsets(whole.arities),
             scopes=whole.scopes,
             weight_start=weight_start,
@@ -94,22 +112,34 @@ class Encoding:
             entry_states=whole.entries,
         )
 
-    def _moves(self) -> _Block:
+    def _moves(self) -> Block:
         reach, layers = self.reach, np.arange(self.reach.n_layers)
         before = np.where(layers % reach.steps, layers - 1, self.batch_variable)
         pairs = _pairs(layers, before, layers, reach.edge_start[1:] - reach.edge_start[:-1])
-        return _Block(*pairs, reach.ends.ravel(), np.zeros(0))
+        block = Block(*pairs, reach.ends.ravel(), np.zeros(0))
+        if not self.contests:
+            return block
+        held, crossing = np.ones((len(layers), 3), np.bool_), np.full(len(layers), -1)
+        crossed = self.contests.crossing_layer
+        crossing[crossed] = np.arange(self.first_count - len(crossed), self.first_count)
+        held[:, 2] = crossing >= 0
+        entries = np.column_stack([reach.ends, self.contests.edge_crossing])
+        return block._replace(
+            arities=held.sum(axis=1),
+            scopes=np.column_stack([before, layers, crossing])[held],
+            entries=entries[held.repeat(block.sizes, axis=0)],
+        )
 
-    def _sites(self) -> _Block:
+    def _sites(self) -> Block:
         layers = self.counting.site_layer
         sizes = self.reach.sizes[layers]
         entries = np.empty((len(self.site_nodes), 2), np.int32)
         entries[:, 0] = ranges(0 * sizes, sizes)
         entries[:, 1] = self.counting.node_site[self.site_nodes]
-        pairs = _pairs(layers, layers, np.arange(self.first_site, self.first_count), sizes)
-        return _Block(*pairs, entries.ravel(), np.zeros(len(entries)))
+        pairs = _pairs(layers, layers, self.first_site + np.arange(len(layers)), sizes)
+        return Block(*pairs, entries.ravel(), np.zeros(len(entries)))
 
-    def _links(self) -> _Block:
+    def _links(self) -> Block:
         counting = self.counting
         after = self.first_count + (~counting.is_last).cumsum() - 1
         scopes = np.array([after - ~counting.is_last, self.first_site + counting.site, after]).T
@@ -117,9 +147,9 @@ class Encoding:
         held = np.array([~counting.is_first, np.ones(len(after), bool), ~counting.is_last]).T
         factors = self.link_layer, counting.quorum, held.sum(axis=1), counting.n_entries
         entries = counting.entries[held.repeat(counting.n_entries, axis=0)]
-        return _Block(*factors, scopes[held], entries, counting.reward)
+        return Block(*factors, scopes[held], entries, counting.reward)
 
-    def _tables(self) -> _Block:
+    def _tables(self) -> Block:
         """Each shared table, cut down to the reachable states, at each time that it scores."""
         reach, tables = self.reach, self.problem.payoffs.tables
         scored = [
@@ -137,7 +167,7 @@ class Encoding:
             rewards.append(values[row[t]][np.ix_(*states)].ravel())
             factors[:, k] = layers[0], term, len(layers), len(rewards[-1])
         scopes = np.array([layer for _, _, layers in scored for layer in layers], np.int64)
-        return _Block._make((*factors, scopes, np.zeros(0, np.int32), np.concatenate(rewards)))
+        return Block._make((*factors, scopes, np.zeros(0, np.int32), np.concatenate(rewards)))
 
     def factors(self, role: Role) -> Ints:
         """The factors of one role."""
@@ -183,11 +213,18 @@ class Encoding:
         links = zip(
             counting.quorum[inner].tolist(), agents_and_times(self.link_layer[inner]), strict=True
         )
+        crossings, taken = agents_and_times(self.seen_layer[len(counting.site_layer) :]), []
+        if self.chained:
+            claims, passed = self._claims, ~self._claims.is_last
+            owners = agents_and_times(claims.layer[passed])
+            taken = list(zip(claims.spot[passed].tolist(), owners, strict=True))
         return [
             *(("x", *pair) for pair in agents_and_times(np.arange(reach.n_layers))),
             ("start",),
             *(("site", *pair) for pair in agents_and_times(counting.site_layer)),
+            *(("crossing", *pair) for pair in crossings),
             *(("count", quorum, t, agent) for quorum, (agent, t) in links),
+            *(("taken", spot, t, agent) for spot, (agent, t) in taken),
         ]
 
 
@@ -200,8 +237,8 @@ def _pairs(
 
 
 def _add_own_rewards(reach: Reach, of_edges: Floats) -> None:
-    """Write on each edge what its agent earns on arrival. Only scored steps are looked at."""
-    payoffs = reach.problem.payoffs
+    """Write on each edge what its agent earns by it. Only scored steps are looked at."""
+    payoffs = reach.problem.payoffs.by_states
     agents, times = reach.agent_and_time(np.arange(reach.n_layers))
     layers = np.flatnonzero(sum((table.row[times] >= 0 for table in payoffs.own), 0 * times))
     sizes, counts = reach.sizes[layers], np.diff(reach.edge_start)[layers]
@@ -209,6 +246,8 @@ def _add_own_rewards(reach: Reach, of_edges: Floats) -> None:
     earned = payoffs.own_rewards(times[layers].repeat(sizes), agents[layers].repeat(sizes), states)
     edges = ranges(reach.edge_start[layers], counts)
     of_edges[edges] = earned[offsets(sizes)[:-1].repeat(counts) + reach.ends[edges, 1]]
+    if reach.problem.payoffs.moves:
+        of_edges[: len(reach.move)] += reach.move_rewards()
 
 
 def named_graph(encoding: Encoding, lam: float) -> FactorGraph:
@@ -228,9 +267,13 @@ def factor_graph(problem: Problem, lam: float) -> FactorGraph:
     """Return the factor graph whose distribution is p* and whose total weight is Z.
 
     Its variables are ``("x", agent, t)``, over the positions that the agent can reach;
-    ``("site", agent, t)``, which quorum's state the agent is in, or 0; ``("count", quorum, t,
-    agent)``, the heads up to that agent, capped at the quorum; and ``("start",)``, of one state.
+    ``("site", agent, t)``, which of the states that a quorum or a collision looks at the agent is
+    in, or 0; ``("count", quorum, t, agent)``, the heads up to that agent, capped at the quorum; and
+    ``("start",)``, of one state. ``NoCollisions`` may add ``("crossing", agent, t)``, between which
+    two states it moved, or 0, and ``("taken", spot, t, agent)``, whether an agent up to that one is
+    in some state or on some crossing.
     """
+    problem = checked_problem(problem, "a factor graph")
     lam = checked_lam(lam)
     return named_graph(Encoding(explore(problem, Limits())), lam)
 
@@ -251,6 +294,10 @@ def time_layout(graph: FactorGraph) -> dict[Any, tuple[float, float]]:
                 places[name] = (t, 1), agent + 0.4
             case ("count", quorum, t, agent):
                 places[name] = (t, 2 + quorum), agent + 0.4
+            case ("crossing", agent, t):
+                places[name] = (t, -1), agent + 0.4
+            case ("taken", spot, t, agent):
+                places[name] = (t, len(names) + spot), agent + 0.4
             case ("start",):
                 places[name] = (0, 0), max(n[1] for n in names if n[0] == "x") / 2
             case _:

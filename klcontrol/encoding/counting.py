@@ -34,8 +34,11 @@ class Counting(NamedTuple):
     completes: Bools
 
 
-def count_heads(reach: Reach, agent_rank: Ints) -> Counting:
-    """Lay out the count chains. Each visits its agents in the order of ``agent_rank``."""
+def count_heads(reach: Reach, agent_rank: Ints, contested: Ints | None = None) -> Counting:
+    """Lay out the count chains. Each visits its agents in the order of ``agent_rank``.
+
+    The nodes that are ``contested`` get a value of their site too.
+    """
     quorums = reach.problem.payoffs.quorums
     node, quorum = quorums.on(reach.state)
     layer = reach.node_layer[node]
@@ -52,7 +55,7 @@ def count_heads(reach: Reach, agent_rank: Ints) -> Counting:
     node, quorum, layer, time = node[order], quorum[order], layer[order], time[order]
 
     node_site = np.zeros(len(reach.state), np.int32)
-    node_site[node] = 1
+    node_site[node if contested is None else np.append(node, contested)] = 1
     marked = np.flatnonzero(node_site)
     per_layer = np.bincount(reach.node_layer[marked], minlength=reach.n_layers)
     site_layer = np.flatnonzero(per_layer)

@@ -18,6 +18,11 @@ class MoveTable(NamedTuple):
     values: Floats
     keys: Ints  # of ``move_keys``, in rising order; the last is past every move
 
+    @property
+    def ends(self) -> Ints:
+        """The states that the listed moves leave and enter, (2, move)."""
+        return np.array(np.divmod(self.keys[:-1], 1 << 32))
+
     def paid(self, times: Ints, sources: Ints, targets: Ints) -> Floats:
         """What one of its agents earns by moves that arrive at these times."""
         keys, rows = move_keys(sources, targets), self.row[times]

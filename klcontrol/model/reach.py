@@ -89,6 +89,17 @@ class Reach:
         )
         return self.per_edge(before) + self.ends[:, 0]
 
+    @property
+    def source_state(self) -> Ints:
+        """The state that each edge leaves."""
+        return np.asarray(np.append(self.state, self.starts.T)[self.source])
+
+    def move_rewards(self) -> Floats:
+        """What the move tables pay for each edge."""
+        agents, times = map(self.per_edge, self.agent_and_time(np.arange(self.n_layers)))
+        ends = self.source_state, self.state[self.target]
+        return self.problem.payoffs.move_rewards(times, agents, *ends)
+
     @cached_property
     def fans(self) -> Ints:
         """Where each run of edges with one source starts, and where the last one ends."""

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.support.arrays import Ints
+from klcontrol.model.move_terms import MoveTable, Separation
 from klcontrol.model.problem import Problem
 from klcontrol.model.terms import Table
 
@@ -19,7 +20,7 @@ Hashes: TypeAlias = NDArray[np.uint64]
 
 
 class Ranks(NamedTuple):
-    """The place of each agent, quorum reward and reward table in the order."""
+    """The place of each agent, each quorum, and each table and then separation, in the order."""
 
     agents: Ints
     quorums: Ints
@@ -31,22 +32,27 @@ def canonical_ranks(problem: Problem) -> Ranks:
     payoffs = problem.payoffs
     quorums, names = payoffs.quorums, _state_names(problem)
     starts, states = names[problem.starts], names[quorums.state]
-    plain = len(quorums.members) == 1 and not payoffs.tables and _distinct(states)
+    plain = len(quorums.members) == 1 and _distinct(states)
+    plain &= not (payoffs.tables or payoffs.separations)
     if plain and _distinct(starts):
         return Ranks(_ranks(starts), _ranks(states), starts[:0])
     own = _own_colours(problem, names)
     if plain:
         return Ranks(_ranks(own, starts), _ranks(states), starts[:0])
 
-    # A *term* is a quorum or a shared table, and a *role* is how it reads one of its agents.
+    # A *term* is a quorum, shared table or separation, and a *role* is how it reads an agent.
     times = np.arange(problem.horizon + 1)[:, None]
     paid = _hash(times, quorums.scored, quorums.reward).sum(axis=0)
     of_quorums = _hash(states, quorums.size, quorums.each, paid)
     quorum, member = np.nonzero(quorums.members[quorums.team])
-    tables = list(enumerate(payoffs.tables, len(states)))
+    roles = [_roles(table, names) for table in payoffs.tables]
+    for members, scored, swaps in payoffs.separations:
+        roles.append(_hash(times[scored], np.array([swaps])).sum().repeat(len(members)))
+    shared: list[Table | Separation] = [*payoffs.tables, *payoffs.separations]
+    tables = list(enumerate(shared, len(states)))
     term = np.concatenate([quorum, *(np.full(len(table.agents), k) for k, table in tables)])
     agent = np.concatenate([member, *(table.agents for _, table in tables)])
-    role = np.concatenate([of_quorums[quorum], *(_roles(table, names) for _, table in tables)])
+    role = np.concatenate([of_quorums[quorum], *roles])
 
     colours = _hash(starts, own)
     while True:
@@ -81,18 +87,25 @@ def _own_colours(problem: Problem, names: Ints) -> Hashes:
         sources = names[: len(bounds) - 1].repeat(np.diff(bounds))
         moves = _hash(sources, names[dynamics.targets[entries]], dynamics.log_passive[entries])
         colours[which == kind] = moves.sum()
-    for table in problem.payoffs.own:
+    for table in problem.payoffs.by_states.own:
         if len(table.agents) < problem.n_agents:
             colours[table.agents] += _roles(table, names)
+    for tolls in problem.payoffs.moves:
+        paid = _hash(tolls.values[:, :-1], _when(tolls)[:, None], *names[tolls.ends])
+        colours[tolls.agents] += paid.sum()
     return colours
+
+
+def _when(table: Table | MoveTable) -> Hashes:
+    """A hash of the times at which each row of a table is paid."""
+    scored = np.flatnonzero(table.row >= 0)
+    return _sums(table.row[scored], _hash(scored), len(table.values))
 
 
 def _roles(table: Table, names: Ints) -> Hashes:
     """A hash for each state axis of a table, whatever the order of those axes."""
-    scored = np.flatnonzero(table.row >= 0)
-    when = _sums(table.row[scored], _hash(scored), len(table.values))
     rows, *axes = np.ix_(*map(np.arange, table.values.shape))
-    entries = _hash(table.values, when[rows], sum(_hash(names[axis]) for axis in axes))
+    entries = _hash(table.values, _when(table)[rows], sum(_hash(names[axis]) for axis in axes))
     return np.array([_hash(entries, names[axis]).sum() for axis in axes], np.uint64)
 
 

@@ -1,8 +1,8 @@
 """The tree of BP runs in which the agents are clamped one after another, in the order of turns.
 
-An agent matters to the others only through its *interface*: its sites, and its positions where a
-shared table reads them. Trajectories that agree on the interfaces so far share one BP run, which
-starts from the messages of the run before it.
+An agent matters to the others only through its *interface*: its sites, its crossings, and its
+positions where a shared table reads them. Trajectories that agree on the interfaces so far share
+one BP run, which starts from the messages of the run before it.
 
 Given everyone's interface, the agents are independent chains. Where interfaces have few values,
 the leaves of the tree are therefore a small mixture of such chains.
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from inference.approximate.propagation import Propagation, Settings
-from inference.support.arrays import Bools, Floats, Ints, offsets
+from inference.support.arrays import Floats, Ints, offsets
 from inference.support.logspace import normalise_blocks
 from klcontrol.encoding.builder import Role
 from klcontrol.solvers.bp.schedule import Schedule
@@ -25,6 +25,7 @@ from klcontrol.solvers.bp.schedule import Schedule
 _RERUN_ROUNDS, _RERUN_TOLERANCE = 30, 1e-3
 # Each member of a mixture may cost a BP run, and keeps a double for every move (32 MB in all).
 _MAX_MEMBERS, _MAX_MEMBER_MOVES = 1000, 2**22
+_POSITION, _SITE, _CROSSING = range(3)
 
 
 class Interface(NamedTuple):
@@ -33,7 +34,7 @@ class Interface(NamedTuple):
     edges: Ints  # of the factor graph: the messages that clamping pins
     steps: Ints
     sizes: Ints
-    is_site: Bools
+    kinds: Ints
 
 
 class Clamping:
@@ -48,13 +49,17 @@ class Clamping:
         encoding, graph = schedule.encoding, schedule.encoding.graph
         tabled = np.unique(graph.scopes[encoding.role[graph.edge_factors] == Role.TABLE])
         factors = np.append(encoding.factors(Role.SITE), encoding.factors(Role.MOVE)[tabled])
+        kinds = np.where(encoding.role[factors] == Role.SITE, _SITE, _POSITION)
+        crossed = encoding.seen_layer[len(encoding.counting.site_layer) :]
+        factors = np.append(factors, encoding.factors(Role.MOVE)[crossed])
+        kinds = np.append(kinds, np.full(len(crossed), _CROSSING))
         agents, steps = np.divmod(encoding.layer[factors], self._reach.steps)
-        edges, is_site = graph.scope_start[factors] + 1, encoding.role[factors] == Role.SITE
+        edges = graph.scope_start[factors] + 1 + (kinds == _CROSSING)
         sizes = graph.cardinalities[graph.scopes[edges]]
         owned = {agent: np.flatnonzero(agents == agent) for agent in schedule.agents[:-1].tolist()}
         self.last = int(schedule.agents[-1])  # nobody is left to see this agent
         self.interfaces = {
-            agent: Interface(edges[own], steps[own], sizes[own], is_site[own])
+            agent: Interface(edges[own], steps[own], sizes[own], kinds[own])
             for agent, own in (owned | {self.last: edges[:0]}).items()
         }
 
@@ -76,10 +81,14 @@ class Clamping:
             weights = schedule.log_steps(bp, range(agent, agent + 1))
             stack += [(turn + 1, bp.messages, *branch) for branch in visit(agent, weights, carried)]
 
-    def values_at(self, nodes: Ints, is_site: Bools) -> Ints:
-        """The values that interface variables take in these nodes."""
-        places = nodes - self._reach.node_start[self._reach.node_layer[nodes]]
-        return np.where(is_site, self._schedule.encoding.counting.node_site[nodes], places)
+    def values_on(self, moves: Ints, kinds: Ints) -> Ints:
+        """The values that interface variables take on these edges of the reach."""
+        reach, encoding = self._reach, self._schedule.encoding
+        sites = encoding.counting.node_site[reach.target[moves]]
+        values = np.where(kinds == _SITE, sites, reach.ends[moves, 1])
+        if encoding.contests:
+            values = np.where(kinds == _CROSSING, encoding.contests.edge_crossing[moves], values)
+        return values.astype(np.int64)
 
     def mixture(self) -> tuple[Floats, Floats] | None:
         """The log chance of each leaf, and the log steps given it. None if there are too many."""
@@ -113,13 +122,13 @@ class Clamping:
             moves = reach.edges(agent, step + 1)
             own = slice(moves.start - first, moves.stop - first)
             source, target = reach.ends[moves].T
-            for k in np.flatnonzero(interface.steps == step):
-                there = self.values_at(np.r_[reach.nodes(agent, step + 1)], interface.is_site[k])
-                ahead = np.where(there == values[:, k, None], ahead, -np.inf)
             fans = offsets(np.bincount(source))
             chain, totals = normalise_blocks(weights[own], fans)
             chain = np.where(totals[source] > -np.inf, chain, reach.log_passive[moves])
             joint = chain + ahead[:, target]
+            for k in np.flatnonzero(interface.steps == step):
+                there = self.values_on(np.r_[moves], interface.kinds[k])
+                joint[there != values[:, k, None]] = -np.inf
             ahead = np.logaddexp.reduceat(joint, fans[:-1], axis=1)
             log_steps[:, own] = joint - np.where(ahead > -np.inf, ahead, 0.0)[:, source]
         return ahead[:, 0], log_steps

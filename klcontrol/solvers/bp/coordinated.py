@@ -82,12 +82,12 @@ class CoordinatedPolicy(TrajectoryDistribution):
         moves = reach.first_edge, reach.source, reach.target, reach.move, reach.log_passive
 
         def visit(agent: int, weights: Floats, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
-            nodes, start = np.empty((len(rows), reach.steps), np.int64), len(reach.state) + agent
-            _follow_chain(moves, weights, start, agent, rows, bonus, nodes, log_probs)
-            paths[rows, 1:, agent] = reach.state[nodes]
+            taken, start = np.empty((len(rows), reach.steps), np.int64), len(reach.state) + agent
+            _follow_chain(moves, weights, start, agent, rows, bonus, taken, log_probs)
+            paths[rows, 1:, agent] = reach.state[reach.target[taken]]
             if agent != clamping.last:
                 interface = clamping.interfaces[agent]
-                values = clamping.values_at(nodes[:, interface.steps], interface.is_site)
+                values = clamping.values_on(taken[:, interface.steps], interface.kinds)
                 order = np.lexsort(values.T) if values.size else np.arange(len(rows))
                 changes = np.flatnonzero(np.diff(values[order], axis=0).any(axis=1)) + 1
                 for group in np.split(order, changes):
@@ -107,7 +107,7 @@ def _follow_chain(
     agent: int,
     rows: Ints,
     bonus: Floats,
-    nodes: Ints,
+    taken: Ints,
     log_probs: Floats,
 ) -> None:
     """``weights`` are those of the agent's edges. Where all are zero, it follows q."""
@@ -115,7 +115,7 @@ def _follow_chain(
     shift = first_edge[start]
     for k in range(len(rows)):
         node = start
-        for step in range(nodes.shape[1]):
+        for step in range(taken.shape[1]):
             first = end = first_edge[node]
             peak = -np.inf
             while end < len(source) and source[end] == node:
@@ -128,4 +128,4 @@ def _follow_chain(
                 if score > best_score:
                     best, best_score, best_weight = edge, score, weight
             log_probs[rows[k]] += best_weight - np.log(total)
-            node = nodes[k, step] = target[best]
+            node, taken[k, step] = target[best], best

@@ -1,8 +1,8 @@
 """Loopy BP on a problem's factor graph, with a schedule that follows its structure.
 
-A round takes the agents in turn. Each receives the messages of the head counts and shared tables,
+A round takes the agents in turn. Each receives the messages of the counts, claims and tables,
 runs forward-backward along its own chain, and sends the result on, so the next agent already has
-it. Then messages go back along every count chain. A round is linear in agents, steps and
+it. Then messages go back along their chains. A round is linear in agents, steps and
 reachable states.
 
 Before an agent's first coupled step and after its last, messages do not feed back. They are
@@ -32,6 +32,8 @@ _BY_ROLE = {
     Role.SITE: (_TO_POSITION, _TO_SITE),
     Role.LINK: (_COUNT_BACKWARD, _COUNT_FORWARD),
     Role.TABLE: (_INCOMING, _INCOMING),
+    Role.PAIR: (_INCOMING, _INCOMING),
+    Role.CLAIM: (_COUNT_BACKWARD, _COUNT_FORWARD),
 }
 _PHASES = np.array([_BY_ROLE[role] for role in Role])
 _RUN_TERMS = 1e8  # what a run that never settles may cost, by default
@@ -53,7 +55,11 @@ class Schedule:
         is_move, is_link, is_table = role == Role.MOVE, role == Role.LINK, role == Role.TABLE
         layer = np.where(is_table, variable, encoding.layer[factor])
         phase = _PHASES.take(2 * role + ~leads)
-        phase[is_link & (variable < encoding.first_count)] = _INCOMING  # to the link's site
+        is_seen = (encoding.first_site <= variable) & (variable < encoding.first_count)
+        phase[is_seen & (role != Role.SITE)] = _INCOMING
+        if encoding.contests:
+            phase[is_seen & is_move] = _TO_SITE
+            layer[is_seen] = encoding.seen_layer[variable[is_seen] - encoding.first_site]
 
         agent, step = np.divmod(layer, reach.steps)
         rank, step = ranks.agents[agent], np.where(phase == _BACKWARD, reach.steps - 1 - step, step)
@@ -65,9 +71,12 @@ class Schedule:
         order = np.argsort(when, kind="stable")
 
         coupled = np.bincount(layer[~is_move], minlength=reach.n_layers).reshape(-1, reach.steps)
+        # A crossing couples the positions on both of its sides.
+        crossed = np.bincount(layer[is_seen & is_move], minlength=reach.n_layers) > 0
+        coupled[:, :-1] += crossed.reshape(coupled.shape)[:, 1:]
         earlier = (coupled.cumsum(axis=1) > coupled).ravel()
         later = (coupled[:, ::-1].cumsum(axis=1) > 0)[:, ::-1].ravel()
-        between = (earlier & later)[layer]
+        between = (earlier & later | crossed)[layer]
         self._order, self._rank, self._phase = order, rank[order], phase[order]
         self._in_round = (~is_move | between)[order]
         self._is_move = is_move[order]

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inference.support.arrays import Floats, Ints, batches, read_only, weighted
+from inference.support.arrays import Floats, Ints, read_only, weighted
 from inference.support.errors import check_log_z
 from klcontrol.model.reach import explore
 from klcontrol.solvers.exact.joint.forward import log_move_masses, occupancies
 from klcontrol.solvers.exact.joint.plan import JointPlan
+from klcontrol.solvers.exact.joint.stencil import find_entries
+from klcontrol.solvers.exact.joint.transitions import edge_rewards
 from klcontrol.solvers.exact.solution import ExactSolution
 
 
@@ -34,27 +36,43 @@ class JointSolution(ExactSolution):
             marginals = _own_marginals(chances, space.shapes[t])
             if self.plan.keeps_marginals:
                 kept[t] = marginals
-            if self.problem.payoffs.scores(t):
+            if self.problem.payoffs.by_states.scores(t):
                 paid, kinds = rewards.at(t), rewards.by_kind(t, chances)
                 reward += weighted(kinds, paid.shared).sum()
                 for agent, own in enumerate(marginals):
                     reward += weighted(own, paid.own[space.rows(agent, t)]).sum()
-        scored_last = self.problem.payoffs.scores(self.problem.horizon)
+        scored_last = self.problem.payoffs.by_states.scores(self.problem.horizon)
         return _Totals(float(reward), kinds if scored_last else np.empty(0), kept)
 
-    @property
+    @cached_property
     def expected_reward(self) -> float:
-        return self._totals.reward
+        return self._totals.reward + (self._move_reward() if self.problem.payoffs.moves else 0.0)
+
+    def _move_reward(self) -> float:
+        space, entries, reward = self.plan.space, self.plan.transitions.backward.entries, 0.0
+        wanted, agents = (
+            np.zeros(space.shapes[1:].shape, np.bool_),
+            space.row_agent[space.edges.row],
+        )
+        for table in self.problem.payoffs.moves:
+            if np.any(table.values, where=table.values > -np.inf):
+                wanted[np.ix_(table.row[1:] >= 0, table.agents)] = True
+        steps = log_move_masses(self.plan.recursion(self.lam), self.log_z, wanted)
+        for t, masses in enumerate(steps, 1):
+            chances = np.exp(masses[entries])
+            paid = np.bincount(agents, weighted(chances, edge_rewards(space, t)))[wanted[t - 1]]
+            # At small λ, log Z is too large to normalise by.
+            reward += (paid / np.bincount(agents, chances)[wanted[t - 1]]).sum()
+        return float(reward)
 
     @cached_property
     def _catches(self) -> tuple[Floats, float]:
         """Each quorum's chance to be met at the horizon, and the chance that some is."""
         payoffs, chances = self.problem.payoffs, self._totals.final_kinds
-        each, some, kinds = np.zeros(len(payoffs.quorums.size)), 0.0, chances.nonzero()[0]
-        for rows in batches(len(kinds), 8 * (len(each) + self.problem.n_agents)):
-            met = payoffs.final_catches(self.plan.transitions.rewards.examples(kinds[rows]))
-            each += chances[kinds[rows]] @ met
-            some += float(chances[kinds[rows]] @ met.any(axis=1))
+        each, some = np.zeros(len(payoffs.quorums.size)), 0.0
+        for kinds, met in self.plan.transitions.rewards.final_catches(chances.nonzero()[0]):
+            each += chances[kinds] @ met
+            some += float(chances[kinds] @ met.any(axis=1))
         return read_only(np.minimum(each, 1.0)), min(float(some), 1.0)
 
     @property
@@ -85,19 +103,15 @@ class JointSolution(ExactSolution):
     @cached_property
     def log_edge_probabilities(self) -> Floats:
         reach = explore(self.problem, self.limits)
-        space, stencil = self.plan.space, self.plan.transitions.backward.logarithmic
-        sources = np.append(reach.state, reach.starts[0])[reach.source]
-        n_rows, entries = len(space.row_state), np.flatnonzero(stencil.weight > -np.inf)
-        keys = (np.searchsorted(stencil.start, entries, "right") - 1) * n_rows + stencil.column[
-            entries
-        ]
-        found = np.empty(len(sources))
-        for t, masses in enumerate(log_move_masses(self.plan.recursion(self.lam), self.log_z)):
+        space, stencil = self.plan.space, self.plan.transitions.backward.passive.logarithmic
+        agents = reach.per_edge(np.arange(reach.n_layers) // reach.steps)
+        rows = space.first_row[agents] + space.place_of[agents, reach.source_state]
+        entries = find_entries(stencil, rows, space.place_of[agents, reach.state[reach.target]])
+        found, wanted = np.empty(len(rows)), np.ones(space.shapes[1:].shape, np.bool_)
+        steps = log_move_masses(self.plan.recursion(self.lam), self.log_z, wanted)
+        for t, masses in enumerate(steps, 1):
             for agent in range(self.problem.n_agents):
-                edges = reach.edges(agent, t + 1)
-                rows = space.first_row[agent] + space.place_of[agent, sources[edges]]
-                columns = space.place_of[agent, reach.state[reach.target[edges]]]
-                found[edges] = masses[entries[np.searchsorted(keys, rows * n_rows + columns)]]
+                found[reach.edges(agent, t)] = masses[entries[reach.edges(agent, t)]]
         return found
 
 

@@ -1,7 +1,8 @@
 """A plan for the exact solution: its price, and what each way of solving must answer."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import Choose
 
 KEPT_BYTES = 2**25  # tables are kept for every λ of a sweep up to this size in all
+_Tables = TypeVar("_Tables")
 
 
 class Plan(Priced):
@@ -34,12 +36,16 @@ class Plan(Priced):
         How many runs log Z is cut into, to stay within the memory limit.
     """
 
-    advice = "use method 'bp' for an approximate answer, or raise the limit"
+    advice = (
+        'raise the limit, estimate with method="monte-carlo", or bracket log Z with '
+        "klcontrol.bounds"
+    )
     order_name = "none found"
     largest_clique = work = memory = math.inf
 
     def __init__(self, problem: Problem, limits: Limits, reason: str = "") -> None:
         self.problem, self.limits, self._reason = problem, limits, reason
+        self._by_lam: dict[float, Any] = {}
 
     def _why_unpriced(self) -> str:
         return self._reason or super()._why_unpriced()
@@ -77,5 +83,31 @@ class Plan(Priced):
         """A plan of two steps that stands for the rest of the game, if there is one."""
         return None
 
+    @property
+    def _held_bytes(self) -> float:
+        """What the tables of one λ may keep."""
+        raise NotImplementedError
+
+    def _tables_at(self, lam: float, make: Callable[[], _Tables]) -> _Tables:
+        """The tables at λ. Those of other λ are kept only while they are small."""
+        if (found := self._by_lam.get(lam)) is None:
+            self._make_room(KEPT_BYTES)
+            found = self._by_lam[lam] = make()
+        return found
+
+    def _make_room(self, room: float) -> None:
+        """Drop the tables that are kept, if one set more would pass ``room``."""
+        if (len(self._by_lam) + 1) * self._held_bytes > room:
+            self._by_lam = {}
+
+    def is_solved(self, lam: float) -> bool:
+        """Whether the tables at λ are at hand."""
+        return lam in self._by_lam
+
     def release(self) -> None:
         """Make way for other work of this size. Tables are computed again when next needed."""
+        if self._by_lam and self._held_bytes > KEPT_BYTES:
+            self._by_lam = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_by_lam": {}}

@@ -1,10 +1,11 @@
 """Price the junction tree beside the joint recursion, and take the cheaper."""
 
 import math
+from itertools import combinations
 
 import numpy as np
 
-from inference.support.arrays import Ints
+from inference.support.arrays import Bools, Floats, Ints
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
@@ -17,6 +18,8 @@ _FEW_AGENTS = 8  # with more, the joint states are looked at only if the tree is
 _DEAR_TREE = 1e7
 # What building and planning the smallest tree takes, in units of work.
 _TREE_SETUP, _TREE_PER_MOVE, _TREE_PER_LAYER = 2e5, 12, 1000
+_TREE_PER_PAIR = 30  # for each weight of a table against collisions
+_CROSSINGS = 2  # for each state, about
 
 
 def choose_plan(problem: Problem, limits: Limits, now: int = 0, starts: Ints | None = None) -> Plan:
@@ -35,12 +38,41 @@ def choose_plan(problem: Problem, limits: Limits, now: int = 0, starts: Ints | N
     return min(tree, joint, key=lambda plan: (not plan.fits, plan.work))
 
 
+def _collisions_tie_all(joint: JointPlan) -> bool:
+    """Whether a tree's tables against collisions, or its cliques, would outweigh the recursion."""
+    space, separations = joint.space, joint.problem.payoffs.separations
+    times = len(space.shapes)
+    arrival = np.array(
+        [
+            np.searchsorted(n, own, "right")
+            for n, own in zip(space.shapes.T, space.place_of, strict=True)
+        ]
+    )
+
+    def shared(agents: Ints, scored: Bools) -> Floats:
+        """How many states all these agents can have reached, at each later step that is scored."""
+        counts = np.bincount(arrival[agents].max(axis=0), minlength=times).cumsum()[:times]
+        return np.asarray((counts * scored)[space.now + 1 :], float)
+
+    weights = 0.0
+    for agents, scored, swaps in separations:
+        if len(agents) == len(arrival):
+            cliques = np.sort(shared(agents, scored) ** len(agents))
+            if 8 * cliques[:-1].sum() >= space.counts[space.now + 1 :].sum():
+                return True
+        for pair in combinations(agents, 2):
+            weights += (shared(np.array(pair), scored) ** 2).sum() * (1 + swaps * _CROSSINGS**2)
+    return joint.work <= _TREE_PER_PAIR * weights
+
+
 def _no_tree_can_win(joint: JointPlan) -> bool:
     """Whether the graph is not worth unrolling, which for a long horizon is the dearest part."""
     space, problem = joint.space, joint.problem
     layers, quorums = space.shapes[space.now + 1 :], problem.payoffs.quorums
     moves = float(layers.sum(axis=0) @ joint.degrees)
     if joint.work <= _TREE_SETUP + _TREE_PER_MOVE * moves + _TREE_PER_LAYER * layers.size:
+        return True
+    if problem.payoffs.separations and _collisions_tie_all(joint):
         return True
     # A tree carries either the joint state from step to step, or every head count from agent to
     # agent. If all can meet at many steps, the counts have more states than the agents do.

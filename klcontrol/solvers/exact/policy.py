@@ -16,7 +16,7 @@ from inference.support.compiled import in_threads, thread_count
 from inference.support.errors import ZeroWeightError
 from inference.support.logspace import log_softmax
 from inference.support.progress import progress
-from klcontrol.model.joint_states import JointSpace, joint_sums
+from klcontrol.model.joint_states import JointSpace, joint_move_rewards, joint_sums
 from klcontrol.model.problem import NO_FEASIBLE_PATH, check_reward_scale
 from klcontrol.model.reach import explore
 from klcontrol.policies.greedy import GreedyPaths, follow_states, from_conditionals, from_table
@@ -163,9 +163,9 @@ class OptimalPolicy(Policy):
                 advance(rows.stop - rows.start)
         return values[which]
 
-    def arrival_values(self, t: int, states: Ints) -> Floats:
-        """W_t = r_t / λ + V_t."""
-        return self.problem.payoffs.total(t, states) / self.lam + self.values(t, states)
+    def arrival_values(self, t: int, states: Ints, before: Ints | None = None) -> Floats:
+        """r_t / λ + V_t, for the step from ``before``, which is as in ``Payoffs.total``."""
+        return self.problem.payoffs.total(t, states, before) / self.lam + self.values(t, states)
 
     def log_moves(self, t: int, states: Ints) -> Floats:
         table = np.empty((len(states), self.table_width))
@@ -174,6 +174,8 @@ class OptimalPolicy(Policy):
             if tabulated:
                 steps, log_passive = self.space.moves(t, states[rows])
                 arrivals = self.recursion.arrival(t + 1).logs(joint_sums(steps))
+                if self.problem.payoffs.on_moves:
+                    arrivals += joint_move_rewards(self.problem, t + 1, states[rows]) / self.lam
                 table[rows] = log_softmax(joint_sums(log_passive) + arrivals)
             else:
                 table[rows] = log_softmax(self._looked_ahead(t, states[rows]))
@@ -190,12 +192,15 @@ class OptimalPolicy(Policy):
         for part in batches(len(rows), 4 * problem.n_agents):
             moves = joint_moves[part] // places % problem.n_moves
             arrivals = np.stack([targets[rows[part], i, move] for i, move in enumerate(moves)], 1)
-            table[rows[part], joint_moves[part]] += self.arrival_values(t + 1, arrivals)
+            before = states[rows[part]] if problem.payoffs.on_moves else None
+            table[rows[part], joint_moves[part]] += self.arrival_values(t + 1, arrivals, before)
         return table
 
     def _by_listing(self, t: int, rows: int) -> bool:
         """Whether listing the joint moves of so many states beats a pass over the table."""
         joint = self.plans.joint
+        if joint.lists_moves(t):  # and faster
+            return False
         one_step = joint.work * joint.space.counts[t + 1] / joint.space.counts.sum()
         return bool(_WORK_PER_JOINT_MOVE * rows * joint.space.step_terms[0] < one_step)
 
@@ -203,6 +208,8 @@ class OptimalPolicy(Policy):
         """About how much work ``decide`` takes for each of many states like these."""
         problem, joint = self.problem, self.plans.joint  # and never what was asked before
         if joint.fits and joint.work <= problem.horizon * self._lookahead_work(len(states)):
+            if joint.lists_moves(t):
+                return float(joint.degrees.prod())
             return float(_WORK_PER_JOINT_MOVE * problem.n_agents * problem.n_moves)
         if self.plan.work > _LOOKAHEAD_BYTES / 16:
             return _WALK_PASSES * self.plan.work

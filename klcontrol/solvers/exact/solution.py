@@ -58,7 +58,9 @@ class ExactSolution(Solution):
     def q_values(self, t: int, positions: ArrayLike, moves: ArrayLike) -> Floats:
         states, batch = self._policy.query(t, positions)
         chosen = self.problem.checked_moves(states, moves, batch)
-        arrivals = self._policy.arrival_values(t + 1, self.problem.passive.step(states, chosen))
+        arrivals = self._policy.arrival_values(
+            t + 1, self.problem.passive.step(states, chosen), states
+        )
         return self.lam * arrivals.reshape(batch)[()]
 
     def most_probable_path(self) -> Ints:

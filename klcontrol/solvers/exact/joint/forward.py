@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from inference.support.arrays import Floats, Ints
+from inference.support.arrays import Bools, Floats, Ints
 from inference.support.compiled import kernel, plain_int, share_jobs, subkernel, thread_count
 from inference.support.logspace import exp_in_place, log_in_place, log_softmax
-from klcontrol.policies.protocol import Choose
+from klcontrol.policies.protocol import Choose, drawn
 from klcontrol.solvers.exact.joint.recursion import Recursion
 from klcontrol.solvers.exact.joint.stencil import Stencil
+from klcontrol.solvers.exact.joint.swap_moves import decide_by_listing, log_masses_without_swaps
 from klcontrol.solvers.exact.joint.tables import Table
 
 _STRETCH = 1024
@@ -44,39 +45,55 @@ def _chances(before: Table, ahead: Table, log_z: float) -> Floats:
     return out
 
 
-def log_move_masses(recursion: Recursion, log_z: float) -> Iterator[Floats]:
-    """Yield for each step the log of p*'s chance to take each entry of the backward stencil."""
-    space, stencil = recursion.space, recursion.transitions.backward.logarithmic
-    agents = np.arange(space.problem.n_agents)
-    for t, _, after in recursion.forward():
-        if t == space.problem.horizon:
-            break
-        recursion.arrival(t + 1)  # before the threads, which could not share that work
-        masses, here = np.full(len(stencil.weight), -np.inf), after.logarithmic()
+def log_move_masses(recursion: Recursion, log_z: float, wanted: Bools) -> Iterator[Floats]:
+    """Yield for each step the log of p*'s chance to take each entry of the backward stencil.
 
-        def fill(agent: int, t: int = t, here: Table = here, masses: Floats = masses) -> None:
-            ahead = recursion.others_moved(t, agent).logarithmic()
-            pre, rows = int(space.shapes[t, :agent].prod()), space.rows(agent, t)
-            first, second = (
-                table.values.reshape(pre, n, -1).swapaxes(0, 1).reshape(n, -1).copy()
-                for table, n in zip((here, ahead), space.shapes[t : t + 2, agent], strict=True)
-            )
-            _pair_sums(stencil, rows.start, first, second, here.shift + ahead.shift - log_z, masses)
+    Only the entries of the agents that are ``wanted`` (step, agent) are filled in.
+    """
+    for agents, (t, _, here) in zip(wanted, recursion.forward(), strict=False):
+        yield _log_masses(recursion, t, here, np.flatnonzero(agents).tolist(), log_z)
 
-        if space.counts[t] > _SHARED_ENTRIES:
-            share_jobs(fill, range(len(agents)))
-        else:
-            for agent in agents.tolist():
-                fill(agent)
-        yield masses
+
+def _log_masses(
+    recursion: Recursion, t: int, here: Table, agents: list[int], log_z: float
+) -> Floats:
+    space, matrices = recursion.space, recursion.matrices(t + 1)
+    stencil, masses = matrices.logarithmic, np.full(len(matrices.logarithmic.weight), -np.inf)
+    if matrices.swaps or not agents:
+        for agent in agents:
+            masses = np.maximum(masses, log_masses_without_swaps(recursion, t, here, agent))
+        return masses - log_z
+    recursion.arrival(t + 1)  # before the threads, which could not share that work
+    here = here.logarithmic()
+
+    def fill(k: int) -> None:
+        ahead = recursion.others_moved(t, agent := agents[k]).logarithmic()
+        pre, rows = int(space.shapes[t, :agent].prod()), space.rows(agent, t)
+        first, second = (
+            table.values.reshape(pre, n, -1).swapaxes(0, 1).reshape(n, -1).copy()
+            for table, n in zip((here, ahead), space.shapes[t : t + 2, agent], strict=True)
+        )
+        _pair_sums(stencil, rows.start, first, second, here.shift + ahead.shift - log_z, masses)
+
+    if space.counts[t] > _SHARED_ENTRIES:
+        share_jobs(fill, range(len(agents)))
+    else:
+        for k in range(len(agents)):
+            fill(k)
+    return masses
 
 
 def decide(
     recursion: Recursion, t: int, states: Ints, choose: Choose | None
 ) -> tuple[Ints, Floats]:
     """``Policy.decide`` in states within reach. Without ``choose``, each agent's own moves."""
+    if recursion.matrices(t + 1).swaps:
+        return decide_by_listing(recursion, t, states, choose)
     space, agents = recursion.space, np.arange(states.shape[1])
     targets, log_passive = space.problem.passive.moves(states)
+    if (payoffs := space.problem.payoffs).moves:
+        paid = payoffs.move_rewards(t + 1, agents[:, None], states[..., None], targets)
+        log_passive = log_passive + paid / recursion.lam
     onward = space.places(targets.swapaxes(1, 2)).swapaxes(1, 2) * (log_passive > -np.inf)
     moves, log_probs = np.empty(states.shape, np.int64), np.empty(log_passive.shape)
     places, alone = (
@@ -98,12 +115,17 @@ def decide(
 
 def draw_paths(recursion: Recursion, n: int, rng: np.random.Generator | None) -> Ints:
     """Draw paths of states (n, T+1, agent). Without ``rng``, take the largest term each time."""
-    space, stencil = recursion.space, recursion.transitions.backward.logarithmic
-    problem = space.problem
+    space, problem = recursion.space, recursion.space.problem
     paths = np.empty((n, problem.horizon + 1, problem.n_agents), np.int64)
     paths[:, 0], places = problem.starts, np.zeros((n, problem.n_agents), np.int64)
     for t in recursion.with_progress("Drawing paths", range(problem.horizon)):
-        shape = space.shapes[t].copy()
+        if (matrices := recursion.matrices(t + 1)).swaps:
+            choose = _largest if rng is None else drawn(rng.random(places.shape))
+            moves = decide_by_listing(recursion, t, paths[:, t], choose)[0]
+            paths[:, t + 1] = problem.passive.step(paths[:, t], moves)
+            places = np.ascontiguousarray(space.places(paths[:, t + 1]))
+            continue
+        shape, stencil = space.shapes[t].copy(), matrices.logarithmic
         for agent, table in enumerate(recursion.partial_sums(t)):
             shape[agent] = space.shapes[t + 1, agent]
             uniforms = np.full(n, -1.0) if rng is None else rng.random(n)
@@ -111,6 +133,10 @@ def draw_paths(recursion: Recursion, n: int, rng: np.random.Generator | None) ->
             _move(stencil, table.values, table.in_logs, strides, agent, uniforms, places)
         paths[:, t + 1] = space.row_state[places + space.first_row[:-1]]
     return paths
+
+
+def _largest(log_probs: Floats, rows: slice, agents: slice) -> Ints:
+    return np.asarray(log_probs.argmax(axis=-1))
 
 
 @subkernel

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inference.support.arrays import Floats, Ints
+from inference.support.arrays import Bools, Floats, Ints
 from inference.support.compiled import thread_count
 from inference.support.errors import check_log_z
 from inference.support.limits import Limits
@@ -14,13 +14,15 @@ from klcontrol.model.joint_states import JointSpace
 from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import Choose
 from klcontrol.solvers.exact.joint.forward import decide, draw_paths
-from klcontrol.solvers.exact.joint.recursion import Recursion, Transitions
+from klcontrol.solvers.exact.joint.recursion import Recursion
 from klcontrol.solvers.exact.joint.stencil import WIDTH
-from klcontrol.solvers.exact.plan import KEPT_BYTES, Plan
+from klcontrol.solvers.exact.joint.transitions import Transitions
+from klcontrol.solvers.exact.plan import Plan
 
 # A term costs 1/15 of a unit in plain doubles and 1 in logarithms, and a plan serves every λ.
 _TERM_PRICE = 1 / 6
 _SETUP_PRICE, _STEP_PRICE = 3e5, 2e4  # spent in Python, mostly by the passes forward
+_SWAP_PRICE = 1.5  # of a term of a step that forbids swaps, against one that allows them
 _WORKING_TABLES = 6  # what a pass forward holds at once, beside the checkpoints
 _BYTES_PER_MOVE = 150  # the lists of moves, both ways and in both forms, and their making
 _BYTES_PER_ARRAY, _SCRATCH_BYTES = 250, 2**20  # an array's own; a thread's, for a large table
@@ -39,18 +41,24 @@ class JointPlan(Plan):
     ) -> None:
         super().__init__(problem, limits)
         self.space = space = JointSpace(problem, now, starts)
-        self._recursions: dict[float, Recursion] = {}
         self._all_bytes = 8 * float(space.counts[now + 1 :].sum())
         if (largest := float(space.counts[-1])) == math.inf:
             return
-        moves = np.diff(problem.dynamics.row_start)[
-            space.row_state + problem.dynamics.first_row[space.row_agent]
-        ]
+        rows = space.row_state + problem.dynamics.first_row[space.row_agent]
+        moves = problem.dynamics.row_start[rows + 1] - problem.dynamics.row_start[rows]
         padded = np.add.reduceat(-(-moves // WIDTH) * WIDTH, space.first_row[:-1])
         self.degrees: Floats = padded / space.shapes[-1]  # each agent's, on average
         steps, counts = problem.horizon - now, space.counts[now + 1 :]
         self.largest_clique = largest * float(self.degrees.max())
         terms = counts.sum() * self.degrees.sum()
+        blocks = 0.0
+        if swapless := [term for term in problem.payoffs.separations if term.swaps]:
+            scored = np.any([term.scored[now + 1 :] for term in swapless], axis=0)
+            pairs = np.zeros((problem.n_agents,) * 2, np.bool_)
+            for term in swapless:
+                pairs[np.ix_(term.agents, term.agents)] = True
+            growth, blocks = _swap_blocks(space, pairs, moves)
+            terms += counts[scored].sum() * (_SWAP_PRICE * growth - 1) @ self.degrees
         self.work = float(_TERM_PRICE * terms + _SETUP_PRICE + _STEP_PRICE * steps)
 
         # Scratch for two slabs on each thread, the rewards by row, and those by joint kind.
@@ -59,6 +67,9 @@ class JointPlan(Plan):
         working += 24.0 * self.transitions.rewards.n_kinds.prod(dtype=float)
         working += min(_SCRATCH_BYTES, 32 * largest) * thread_count()
         working += _BYTES_PER_MOVE * float(padded.sum()) + 8.0 * space.lookup_size
+        if problem.payoffs.on_moves:  # weights at λ, the reverse moves, and the pass over edges
+            working += (_BYTES_PER_MOVE + 32 * problem.n_agents) * float(padded.sum())
+            working += 8 * (blocks + 2 * largest) * thread_count()
         marginals = float((8.0 * space.shapes + _BYTES_PER_ARRAY).sum())
         self.keeps_marginals = limits.fits(marginals / _MARGINALS_SHARE)
         working += marginals * self.keeps_marginals
@@ -83,22 +94,20 @@ class JointPlan(Plan):
         return [("x", agent, t) for t in times for agent in agents]
 
     def recursion(self, lam: float) -> Recursion:
-        """The tables at λ. Those of other λ are kept only while they are small."""
-        if (found := self._recursions.get(lam)) is None:
-            if (len(self._recursions) + 1) * self._all_bytes > KEPT_BYTES:
-                self._recursions = {}
-            found = self._recursions[lam] = Recursion(self.transitions, lam, self._capacity)
-        return found
+        """The tables at λ."""
+        return self._tables_at(lam, lambda: Recursion(self.transitions, lam, self._capacity))
 
-    def is_solved(self, lam: float) -> bool:
-        """Whether the tables at λ are at hand."""
-        return lam in self._recursions
+    @property
+    def _held_bytes(self) -> float:
+        return self._all_bytes
 
-    @cached_property
+    def lists_moves(self, t: int) -> bool:
+        """Whether deciding at time ``t`` goes through every joint move, to leave out the swaps."""
+        return any(term.swaps and term.scored[t + 1] for term in self.problem.payoffs.separations)
+
+    @property
     def largest_reward(self) -> float:
-        payoffs = self.problem.payoffs
-        tables = [payoffs.quorums.reward, *(t.values for t in (*payoffs.own, *payoffs.tables))]
-        return max(float(abs(table).max(initial=0.0, where=table > -np.inf)) for table in tables)
+        return self.problem.payoffs.largest
 
     def log_totals(self, lam: float) -> Floats:
         space, keep = self.space, self._all_bytes <= _FREELY_KEPT_BYTES or self._capacity == 1
@@ -117,9 +126,18 @@ class JointPlan(Plan):
         check_log_z(float(recursion.values(0).logs()[0]))
         return draw_paths(recursion, n, rng)
 
-    def release(self) -> None:
-        if self._all_bytes > KEPT_BYTES:
-            self._recursions = {}
 
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_recursions": {}}
+def _swap_blocks(space: JointSpace, pairs: Bools, moves: Ints) -> tuple[Floats, float]:
+    """By how much extra columns enlarge each agent's sum, and the most entries of all blocks.
+
+    ``moves`` counts those of each row of the space, and each adds a column where ``pairs`` says.
+    """
+    places, first = space.shapes[-1].astype(float), space.first_row[:-1]
+    later = np.triu(np.ones_like(pairs), 1)
+
+    def blocks(degrees: Floats | Ints) -> Floats:
+        columns = places + (np.minimum(degrees[:, None], places) * pairs).cumsum(axis=0)
+        return np.asarray(columns.prod(axis=1, where=later))
+
+    growth = blocks(np.add.reduceat(moves, first) / places - 1) * places.cumprod() / places.prod()
+    return growth, float(blocks(np.maximum.reduceat(moves, first)).sum())

@@ -5,10 +5,13 @@
 q is a product over the agents, so the sum is taken one agent at a time. Then log Z = V_0(start) and
 p*(x' | x) = q(x' | x) exp(W_{t+1}(x') - V_t(x)). log Z holds two tables at a time. Whatever runs
 forward in time asks for W_1, W_2, ..., which are computed again from checkpoints.
+
+Rewards on an agent's moves multiply its q, and collisions are zeros of exp(W). Only forbidden swaps
+tie the agents' moves together; see ``swaps``.
 """
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from threading import RLock
 from typing import NamedTuple
 
@@ -16,11 +19,10 @@ import numpy as np
 
 from inference.support.arrays import Floats
 from inference.support.progress import progress
-from klcontrol.model.joint_states import JointSpace
-from klcontrol.solvers.exact.joint.rewards import NO_GAINS, JointRewards
-from klcontrol.solvers.exact.joint.stencil import stencil_of
+from klcontrol.solvers.exact.joint.rewards import NO_GAINS
 from klcontrol.solvers.exact.joint.step import Gains, Step
 from klcontrol.solvers.exact.joint.tables import Earned, Matrices, Table, take_steps
+from klcontrol.solvers.exact.joint.transitions import Transitions
 
 _NOTHING = Earned(0.0, 0.0, lambda in_logs: NO_GAINS)
 
@@ -35,43 +37,6 @@ class _Recent(NamedTuple):
     gains: Gains
 
 
-class Transitions:
-    """What the recursions of one space have in common, whatever their λ."""
-
-    def __init__(self, space: JointSpace) -> None:
-        self.space, self.rewards = space, JointRewards(space)
-
-    @cached_property
-    def backward(self) -> Matrices:
-        edges = self.space.edges
-        return Matrices(
-            stencil_of(self.space.first_row, edges.row, edges.target, edges.log_passive)
-        )
-
-    @cached_property
-    def _reversed(self) -> Matrices:
-        space, edges = self.space, self.space.edges
-        first = space.first_row[space.row_agent[edges.row]]
-        rows, sources = first + edges.target, edges.row - first
-        return Matrices(stencil_of(space.first_row, rows, sources, edges.log_passive))
-
-    def forward(self, t: int) -> Matrices:
-        """The transposed matrices, from the places within reach at time ``t``."""
-        shapes, stencil = self.space.shapes, self._reversed.logarithmic
-        if (shapes[t] == shapes[-2]).all():
-            return self._reversed
-        known = stencil.column < shapes[t].repeat(np.diff(stencil.start[stencil.first_row]))
-        weight = np.where(known, stencil.weight, -np.inf)
-        return Matrices(stencil._replace(column=stencil.column * known, weight=weight))
-
-    @cached_property
-    def alike_from(self) -> np.ndarray:
-        """For each time, the earliest from which all up to it have its shape and its rewards."""
-        shapes, periods = self.space.shapes, self.space.problem.payoffs.periods
-        changes = np.diff(np.column_stack([shapes, periods]), axis=0, prepend=-1).any(axis=1)
-        return np.maximum.accumulate(np.arange(len(shapes)) * changes)
-
-
 class Recursion:
     """The tables W_t at one λ, of which up to ``capacity`` are kept.
 
@@ -82,20 +47,27 @@ class Recursion:
         self, transitions: Transitions, lam: float, capacity: int, *, maximise: bool = False
     ) -> None:
         self.transitions, self.space, self.lam = transitions, transitions.space, lam
-        self._capacity, self._maximise = capacity, maximise
+        self._capacity, self.maximise = capacity, maximise
         self._agents = np.arange(self.space.problem.n_agents)
         self._kept: dict[int, Table] = {}
         self._asked = 0  # the time of the last table that was asked for
         self._recent: _Recent | None = None
         self._lock = RLock()
 
+    def _apart(self, t: int) -> Earned:
+        apart = self.transitions.rewards.apart(t)
+        return _NOTHING._replace(apart=apart) if apart else _NOTHING
+
     def _earned(self, t: int) -> Earned:
-        if not self.space.problem.payoffs.scores(t):
-            return _NOTHING
-        rewards = self.transitions.rewards.at(t)
-        return Earned(
-            -rewards.least / self.lam, rewards.most / self.lam, partial(self._gains_at, t)
-        )
+        if not self.space.problem.payoffs.by_states.scores(t):
+            return self._apart(t)
+        rewards, gains = self.transitions.rewards.at(t), partial(self._gains_at, t)
+        apart = self.transitions.rewards.apart(t)
+        return Earned(-rewards.least / self.lam, rewards.most / self.lam, gains, apart)
+
+    def matrices(self, t: int) -> Matrices:
+        """The backward matrices of the step that arrives at time ``t``."""
+        return self.transitions.backward.at(t, self.lam)
 
     def _gains_at(self, t: int, in_logs: bool) -> Gains:
         """Steps that are scored alike share their weights, and those of one shape all of it."""
@@ -121,15 +93,19 @@ class Recursion:
         earlier, later = self.space.shapes[t : t + 2]
         before = np.where((moved_before >= 0) & (moved_before <= self._agents), earlier, later)
         step = Step(before, np.where(agents, earlier, before), agents)
-        matrices = self.transitions.backward
-        return take_steps(table, matrices, step, _NOTHING, maximise=self._maximise)[0]
+        return take_steps(table, self.matrices(t + 1), step, _NOTHING, maximise=self.maximise)[0]
+
+    def pushed(self, table: Table, t: int) -> Table:
+        """Carry a table at t forward to t+1. Collisions lose their weight; no state is rewarded."""
+        step = Step(self.space.shapes[t], self.space.shapes[t + 1], self._agents >= 0)
+        return take_steps(table, self.transitions.forward(t, self.lam), step, self._apart(t + 1))[0]
 
     def rewarded(self, table: Table, t: int) -> Table:
         """Add the rewards at time ``t`` to a table."""
         if (earned := self._earned(t)) is _NOTHING:
             return table
         step = Step(self.space.shapes[t], self.space.shapes[t], self._agents < 0)
-        return take_steps(table, self.transitions.backward, step, earned)[0]
+        return take_steps(table, self.transitions.backward.passive, step, earned)[0]
 
     def _descend(self, t: int, keep: range) -> Table:
         """Compute W_t from the next table that is kept, and keep those at the times ``keep``."""
@@ -155,10 +131,12 @@ class Recursion:
         """Go from W_now toward W_stop, by as many equal steps as can be taken at once."""
         shapes, transitions = self.space.shapes, self.transitions
         steady = self.space.counts[now] == self.space.counts[now - 1]
+        if (payoffs := self.space.problem.payoffs).on_moves:
+            steady &= payoffs.periods[now] == payoffs.periods[now - 1]
         most = now - max(stop, transitions.alike_from[now - 1]) if steady else 1
         step, earned = Step(shapes[now], shapes[now - 1], self._agents >= 0), self._earned(now - 1)
         return take_steps(
-            table, transitions.backward, step, earned, most, maximise=self._maximise, spare=spare
+            table, self.matrices(now), step, earned, most, maximise=self.maximise, spare=spare
         )
 
     def arrival(self, t: int) -> Table:
@@ -210,14 +188,9 @@ class Recursion:
 
         p* is in a state with a chance in proportion to the first times exp(W_t).
         """
-        shapes, everyone = self.space.shapes, self._agents >= 0
         after = Table(np.ones(1))
         yield 0, after, after
-        for t in self.with_progress("Following p*", range(1, len(shapes))):
-            step, matrices = (
-                Step(shapes[t - 1], shapes[t], everyone),
-                self.transitions.forward(t - 1),
-            )
-            before = take_steps(after, matrices, step, _NOTHING)[0]
+        for t in self.with_progress("Following p*", range(1, len(self.space.shapes))):
+            before = self.pushed(after, t - 1)
             after = self.rewarded(before, t)
             yield t, before, after

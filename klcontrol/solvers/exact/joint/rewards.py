@@ -2,9 +2,11 @@
 
 Rewards on an agent's own state are a vector for each agent. Those that agents share depend only on
 each one's *kind* of place: 0 where no such reward looks, else one kind for each place. They are
-tabulated over the kinds, by the problem's own rule.
+tabulated over the kinds, by the problem's own rule. Collisions are ruled out beside that table,
+since they tell all places apart. Rewards on moves are in ``transitions``.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints, batches, offsets
 from klcontrol.model.joint_states import JointSpace
+from klcontrol.solvers.exact.joint.collisions import Apart
 from klcontrol.solvers.exact.joint.step import Gains
 
 _NO_NUMBERS, _NO_KINDS = np.empty(0), np.empty(0, np.int64)
@@ -31,7 +34,7 @@ class JointRewards:
     """The rewards on a space. Consecutive steps that are scored alike share their arrays."""
 
     def __init__(self, space: JointSpace) -> None:
-        self.space, self._payoffs = space, space.problem.payoffs
+        self.space, self._payoffs = space, space.problem.payoffs.by_states
         watched = self._payoffs.watched(space.row_agent, space.row_state)
         counted = offsets(watched)
         self.n_kinds: Ints = np.diff(counted[space.first_row]) + 1
@@ -70,6 +73,13 @@ class JointRewards:
             recent = self._recent = payoffs.periods[t], StepRewards(own, shared, least, most)
         return recent[1]
 
+    def apart(self, t: int) -> Apart | None:
+        """The joint states in which agents collide at time ``t``, if there are any."""
+        payoffs = self.space.problem.payoffs
+        if not payoffs.separations or not any(term.scored[t] for term in payoffs.separations):
+            return None
+        return Apart(self.space, payoffs.apart(t))
+
     def over_rows(self, t: int, of_places: np.ndarray, how: np.ufunc = np.add) -> np.ndarray:
         """Combine a number for each place, over the joint places of all agents but the last."""
         total = np.full(1, how.identity, of_places.dtype)
@@ -82,21 +92,37 @@ class JointRewards:
         return np.ravel(self.over_rows(t, self.row_kinds)[:, None] + self.row_kinds[last])
 
     def table(self, t: int) -> Floats:
-        """The reward of every joint state at time ``t``."""
-        if not self._payoffs.scores(t):
-            return np.zeros(int(self.space.counts[t]))
-        own, shared = self.at(t)[:2]
-        last = own[self.space.rows(self.space.problem.n_agents - 1, t)]
-        return np.ravel(self.over_rows(t, own)[:, None] + last) + shared[self._joint_kinds(t)]
+        """The reward of every joint state at time ``t``, in a problem with none on moves."""
+        if (payoffs := self.space.problem.payoffs).on_moves:
+            payoffs.refuse_moves()
+        return self.on_arrival(t)
+
+    def on_arrival(self, t: int) -> Floats:
+        """What arriving in each joint state at time ``t`` pays, whichever move led there."""
+        shape = self.space.shapes[t]
+        if self._payoffs.scores(t):
+            own, shared = self.at(t)[:2]
+            last = own[self.space.rows(len(shape) - 1, t)]
+            table = np.ravel(self.over_rows(t, own)[:, None] + last) + shared[self._joint_kinds(t)]
+        else:
+            table = np.zeros(shape.prod())
+        if apart := self.apart(t):
+            apart.fill(table, shape, -np.inf, 0, shape[0])
+        return table
+
+    def final_catches(self, kinds: Ints) -> Iterator[tuple[Ints, Bools]]:
+        """Yield batches of joint kinds, with the quorums that each meets at the horizon."""
+        for rows in batches(
+            len(kinds), 8 * len(self._payoffs.quorums.size) + 32 * len(self.n_kinds)
+        ):
+            yield kinds[rows], self._payoffs.final_catches(self.examples(kinds[rows]))
 
     @cached_property
     def catches(self) -> Bools:
         """Whether some quorum is met, in every joint state at the horizon."""
-        met, horizon = np.empty(self.n_kinds.prod(), np.bool_), self.space.problem.horizon
-        for rows in batches(len(met), 32 * len(self.n_kinds)):
-            examples = self.examples(np.arange(rows.start, rows.stop))
-            met[rows] = self._payoffs.earnings(horizon, examples).in_quorum.any(axis=1)
-        return met[self._joint_kinds(horizon)]
+        batched = self.final_catches(np.arange(self.n_kinds.prod()))
+        some = np.concatenate([np.ravel(met.any(axis=1)) for _, met in batched])
+        return np.asarray(some[self._joint_kinds(self.space.problem.horizon)])
 
     def by_kind(self, t: int, chances: Floats) -> Floats:
         """Combine a number for each joint state at time ``t`` by its joint kind."""

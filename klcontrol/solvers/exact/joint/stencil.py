@@ -49,6 +49,14 @@ def stencil_of(first_row: Ints, rows: Ints, columns: Ints, log_weights: Floats) 
     return Stencil(first_row, start, column, weight, np.ones(len(degrees), np.int64))
 
 
+def find_entries(stencil: Stencil, rows: Ints, columns: Ints) -> Ints:
+    """Where a stencil with logarithmic weights has these entries; -1 for those that it lacks."""
+    entries, n = np.flatnonzero(stencil.weight > -np.inf), len(stencil.start)
+    keys = (np.searchsorted(stencil.start, entries, "right") - 1) * n + stencil.column[entries]
+    at = np.searchsorted(keys, wanted := rows * n + columns).clip(max=len(keys) - 1)
+    return np.where(keys[at] == wanted, entries[at], -1)
+
+
 @kernel
 def find_bands(stencil: Stencil) -> None:
     """Fill in ``band``."""
@@ -135,7 +143,7 @@ def _mix_runs(
 
 
 @subkernel
-def _mix_entries(stencil: Stencil, first: int, end: int, table: Floats, out: Floats) -> None:
+def mix_entries(stencil: Stencil, first: int, end: int, table: Floats, out: Floats) -> None:
     """The same for a single vector. Long bands are left to ``_mix_runs``."""
     _, start, column, weight, band = stencil
     row = first
@@ -156,7 +164,7 @@ def _mix_entries(stencil: Stencil, first: int, end: int, table: Floats, out: Flo
 
 
 @subkernel
-def _mix_log_entries(
+def mix_log_entries(
     stencil: Stencil,
     first: int,
     end: int,
@@ -270,10 +278,10 @@ def mix(
     rows = end - first
     turns = post == 1 and min(pre, n, rows) >= 4
     if in_logs and not turns and post < _SHORT_RUN:
-        _mix_log_entries(stencil, first, end, table, pre, n, post, out, maximise)
+        mix_log_entries(stencil, first, end, table, pre, n, post, out, maximise)
     elif post == 1 and not turns:
         for p in range(pre):
-            _mix_entries(stencil, first, end, table[p * n :], out[p * rows :])
+            mix_entries(stencil, first, end, table[p * n :], out[p * rows :])
     else:
         blocks, room = (-(-pre // _TURNED), min(pre, _TURNED)) if turns else (1, 0)
         turned, mixed = np.empty(room * n), np.empty(room * rows)

@@ -15,12 +15,15 @@ import numpy as np
 
 from inference.support.arrays import Floats, Ints, log_of
 from inference.support.compiled import kernel, share_jobs, thread_count
+from klcontrol.solvers.exact.joint.collisions import Apart, Swaps
 from klcontrol.solvers.exact.joint.stencil import Stencil, find_bands
 from klcontrol.solvers.exact.joint.step import Gains, Step, apply_step
+from klcontrol.solvers.exact.joint.swaps import step_without_swaps
 
 RANGE = 700.0  # the logarithms of normal doubles run to ±708
 _SHARED_EFFORT = 400_000  # entries × agents, from which a step is worth waking other threads for
 _ENTRIES_AT_ONCE = 2 * 10**6  # of one call of the kernel, so that Ctrl-C is heard
+_NO_MASSES = np.empty((2, 0))
 
 
 class Table(NamedTuple):
@@ -72,14 +75,18 @@ class Table(NamedTuple):
 
 
 class Matrices:
-    """A stencil in both forms, and how far one step of all agents can move a table's bounds."""
+    """A stencil in both forms, and how far one step of all agents can move a table's bounds.
 
-    def __init__(self, stencil: Stencil) -> None:
-        self.logarithmic = stencil
+    A step leaves out the joint moves that hold ``swaps``.
+    """
+
+    def __init__(self, stencil: Stencil, swaps: Swaps | None = None) -> None:
+        self.logarithmic, self.swaps = stencil, swaps
         agent_start = stencil.start[stencil.first_row[:-1]]
         finite = np.where(stencil.weight > -np.inf, stencil.weight, 0.0)
-        self.fall = -float(np.minimum.reduceat(finite, agent_start).sum())
-        totals = np.add.reduceat(self.plain.weight, stencil.start[:-1]).clip(1.0)
+        self.fall = -float(np.minimum.reduceat(finite, agent_start).clip(max=0.0).sum())
+        with np.errstate(over="ignore"):  # then the rise is inf, and steps are taken in logarithms
+            totals = np.add.reduceat(self.plain.weight, stencil.start[:-1]).clip(1.0)
         self.rise = float(np.log(np.maximum.reduceat(totals, stencil.first_row[:-1])).sum())
 
     @cached_property
@@ -96,6 +103,7 @@ class Earned(NamedTuple):
     fall: float
     rise: float
     gains: Callable[[bool], Gains]
+    apart: Apart | None = None  # the joint states that lose all weight
 
 
 def take_steps(
@@ -120,10 +128,15 @@ def take_steps(
     gains = earned.gains(in_logs)
     effort = size * len(step.after) * (10 if in_logs else 1)
     parts = repeats = 1
+    walk, apart = None, earned.apart
+    if matrices.swaps and step.moving.any():
+        if not step.moving.all():
+            raise ValueError("where swaps are forbidden, the agents cannot be moved one at a time")
+        walk = matrices.swaps.walk(step.before, step.after, apart, np.arange(len(step.after)))
     if effort > _SHARED_EFFORT:
         threads = thread_count()
         parts = min(places, threads * -(-size // (_ENTRIES_AT_ONCE * threads)))
-    else:
+    elif not (walk or apart):
         repeats = int(
             min(most, _ENTRIES_AT_ONCE // size, 16 if in_logs else table.room(fall, rise))
         )
@@ -131,7 +144,16 @@ def take_steps(
 
     def fill(part: int) -> None:
         first, end = places * part // parts, places * (part + 1) // parts
-        apply_step(stencil, gains, step, table.values, out, first, end, repeats, in_logs, maximise)
+        how = in_logs, maximise
+        if walk:
+            step_without_swaps(stencil, walk, table.values, out, first, end, _NO_MASSES, *how)
+            if len(gains.of_row):
+                still = Step(step.after, step.after, ~step.moving)
+                apply_step(stencil, gains, still, out, out, first, end, 1, *how)
+        else:
+            apply_step(stencil, gains, step, table.values, out, first, end, repeats, *how)
+            if apart:
+                apart.fill(out, step.after, -np.inf if in_logs else 0.0, first, end)
 
     share_jobs(fill, range(parts))
     low, high = table.low - repeats * fall, table.high + repeats * rise

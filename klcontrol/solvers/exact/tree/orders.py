@@ -14,12 +14,10 @@ _POSITION, _COUNT, _SITE = range(3)
 
 def proposed_orders(encoding: Encoding) -> dict[str, Ints]:
     """Elimination orders. Each ends with the first agent, where a walk over the agents begins."""
-    reach, counting, noun = encoding.reach, encoding.counting, encoding.problem.agent_noun
-    counts = encoding.link_layer[~counting.is_last]
-    layers = np.concatenate([np.arange(reach.n_layers), counting.site_layer, counts])
-    kind = np.repeat(
-        [_POSITION, _SITE, _COUNT], [reach.n_layers, len(counting.site_layer), len(counts)]
-    )
+    reach, noun = encoding.reach, encoding.problem.agent_noun
+    by_kind = np.arange(reach.n_layers), encoding.seen_layer, encoding.passed_layer
+    layers = np.concatenate(by_kind)
+    kind = np.repeat([_POSITION, _SITE, _COUNT], list(map(len, by_kind)))
     variables = np.arange(len(layers)) + (kind != _POSITION)
     agent, time = reach.agent_and_time(layers)
     later_first, position = -encoding.agent_rank[agent], kind == _POSITION

@@ -1,6 +1,7 @@
 """The plan for the junction tree on a problem's factor graph."""
 
 import math
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +12,12 @@ from inference.exact.planning.joining import Joined, join
 from inference.exact.planning.plans import EliminationPlan, draft, finished
 from inference.exact.sliced_messages import start_messages
 from inference.support.arrays import Floats, Ints, batches
+from inference.support.errors import TooLargeError
 from inference.support.logspace import log_softmax
 from klcontrol.encoding.builder import Encoding
 from klcontrol.model.reach import Reach
 from klcontrol.policies.protocol import Choose
-from klcontrol.solvers.exact.plan import KEPT_BYTES, Plan
+from klcontrol.solvers.exact.plan import Plan
 from klcontrol.solvers.exact.tree.orders import joinable_links, proposed_orders, sweeping_rank
 from klcontrol.solvers.exact.tree.shortcuts import Shortcuts, has_shortcuts
 
@@ -33,7 +35,6 @@ class TreePlan(Plan):
     def __init__(self, encoding: Encoding, joined: Joined | None, *, restarts: bool) -> None:
         super().__init__(encoding.problem, encoding.reach.limits)
         self.encoding, self._joined = encoding, joined
-        self._trees: dict[float, Messages] = {}
         self._shortcuts: tuple[float, Shortcuts] | None = None
         graph, orders = joined.graph if joined else encoding.graph, proposed_orders(encoding)
         self._adopt(
@@ -67,17 +68,13 @@ class TreePlan(Plan):
     def _start(self, log_weights: Floats, room: float, *, maximise: bool = False) -> Messages:
         """Start the junction tree. The trees that are kept make way if all would pass ``room``."""
         self.check_fits()
-        if (len(self._trees) + 1) * self.elimination.held_bytes > room:
-            self._trees = {}
+        self._make_room(room)
         weights = self._joined.log_weights(log_weights) if self._joined else log_weights
         return start_messages(self.elimination, weights, maximise=maximise)
 
     def tree(self, lam: float) -> Messages:
-        """The junction tree at λ. Those of other λ are kept only while they are small."""
-        if (tree := self._trees.get(lam)) is None:
-            tree = self._start(self.encoding.log_weights(lam), KEPT_BYTES)
-            self._trees[lam] = tree
-        return tree
+        """The junction tree at λ."""
+        return self._tables_at(lam, lambda: self._start(self.encoding.log_weights(lam), math.inf))
 
     def shortcut(
         self, lam: float, t: int, states: Ints, agents: Ints | None = None
@@ -93,9 +90,9 @@ class TreePlan(Plan):
     def _has_shortcuts(self) -> bool:
         return has_shortcuts(self.encoding)
 
-    def release(self) -> None:
-        if self._trees and self.elimination.held_bytes > KEPT_BYTES:
-            self._trees = {}
+    @property
+    def _held_bytes(self) -> float:
+        return self.elimination.held_bytes
 
     @property
     def largest_reward(self) -> float:
@@ -149,7 +146,7 @@ class TreePlan(Plan):
         return paths
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_trees": {}, "_shortcuts": None}
+        return super().__getstate__() | {"_shortcuts": None}
 
 
 def plan_tree(reach: Reach, *, rival: float = math.inf, quick: bool = False) -> TreePlan:
@@ -165,7 +162,12 @@ def _cheapest_draft(reach: Reach, rival: float, restarts: bool) -> TreePlan:
     cheap = _TERMS_PER_FACTOR * encoding.graph.n_factors
     if min(best.work, rival) <= cheap:
         return best
-    swept = Encoding(reach, sweeping_rank(encoding))
+    if encoding.contests:  # fewer weights need not make the cheaper tree
+        with suppress(TooLargeError):
+            other = TreePlan(Encoding(reach, chained=not encoding.chained), None, restarts=False)
+            best = min(best, other, key=lambda plan: plan.work)
+            encoding = best.encoding
+    swept = Encoding(reach, sweeping_rank(encoding), encoding.chained)
     for candidate, joins in ((encoding, True), (swept, False), (swept, True)):
         small = len(candidate.counting.site) <= _MAX_JOINED_LINKS and best.work < _HOPELESS
         groups = joinable_links(candidate) if joins and small else []

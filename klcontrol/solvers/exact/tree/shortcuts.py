@@ -24,7 +24,8 @@ def has_shortcuts(encoding: Encoding) -> bool:
         problem.horizon >= _LONG_HORIZON
         and not any(map(problem.payoffs.scores, range(problem.horizon)))
         and not problem.payoffs.tables
-        and all(np.isfinite(table.values).all() for table in problem.payoffs.own)
+        and not problem.payoffs.moves
+        and not problem.payoffs.forbids
         and reach.limits.fits(size / _MEMORY_SHARE)
     )
 

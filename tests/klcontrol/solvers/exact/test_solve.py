@@ -154,7 +154,7 @@ def test_work_grows_in_step_with_the_horizon():
 def test_a_plan_past_a_limit_is_refused_with_its_size():
     game = StagHunt.load("field-path").replace(horizon=12)
     assert not plan(game).fits
-    with pytest.raises(TooLargeError, match=r"would need .*B of memory.* 'bp'"):
+    with pytest.raises(TooLargeError, match=r"need .*B of memory.*monte-carlo.*bounds"):
         solve(game, 1.0)
     with pytest.raises(TooLargeError, match="memory limit is 1 MB"):
         solve(StagHunt.load("field"), 1.0, memory_limit="1 MB")

@@ -1,0 +1,89 @@
+"""The matrices of each step over a space: q, the rewards on moves, and the swaps to leave out."""
+
+from functools import cached_property
+
+import numpy as np
+
+from inference.support.arrays import Floats, Ints
+from klcontrol.model.joint_states import JointSpace
+from klcontrol.solvers.exact.joint.collisions import Swaps
+from klcontrol.solvers.exact.joint.rewards import JointRewards
+from klcontrol.solvers.exact.joint.stencil import find_entries, stencil_of
+from klcontrol.solvers.exact.joint.tables import Matrices
+
+
+class Direction:
+    """The edges of a space as the entries of a stencil: each in one of ``rows``, to a column."""
+
+    def __init__(self, space: JointSpace, rows: Ints, columns: Ints) -> None:
+        self._space, self._ends = space, (rows, columns)
+        self.passive = Matrices(stencil_of(space.first_row, rows, columns, space.edges.log_passive))
+        self._swaps: Swaps | None = None
+        self._recent: tuple[tuple[int, float], Matrices] | None = None
+
+    @cached_property
+    def entries(self) -> Ints:
+        """The entry of each edge."""
+        return find_entries(self.passive.logarithmic, *self._ends)
+
+    def at(self, t: int, lam: float) -> Matrices:
+        """For the step that arrives at time ``t``. Each move's weight is q × exp(reward / λ)."""
+        space, payoffs, recent = self._space, self._space.problem.payoffs, self._recent
+        if not payoffs.on_moves:
+            return self.passive
+        if recent is None or recent[0] != (payoffs.periods[t], lam):
+            stencil, pairs, swaps = (
+                self.passive.logarithmic,
+                payoffs.apart(t, swaps=True),
+                self._swaps,
+            )
+            if swaps is None or (swaps.pairs != pairs).any():
+                swaps = self._swaps = Swaps(space, stencil, pairs)
+            if payoffs.moves:
+                stencil = stencil._replace(weight=stencil.weight.copy())
+                stencil.weight[self.entries] += edge_rewards(space, t) / lam
+            matrices = Matrices(stencil, swaps if pairs.any() else None)
+            recent = self._recent = (payoffs.periods[t], lam), matrices
+        return recent[1]
+
+
+def edge_rewards(space: JointSpace, t: int) -> Floats:
+    """What the move tables pay for each edge of a space, on arrival at time ``t``."""
+    edges, agents = space.edges, space.row_agent[space.edges.row]
+    ends = space.row_state[edges.row], space.row_state[space.first_row[agents] + edges.target]
+    return space.problem.payoffs.move_rewards(t, agents, *ends)
+
+
+class Transitions:
+    """What the recursions of one space have in common, whatever their λ."""
+
+    def __init__(self, space: JointSpace) -> None:
+        self.space, self.rewards = space, JointRewards(space)
+
+    @cached_property
+    def backward(self) -> Direction:
+        """Rows are the places that moves leave."""
+        return Direction(self.space, self.space.edges.row, self.space.edges.target)
+
+    @cached_property
+    def _reversed(self) -> Direction:
+        space, edges = self.space, self.space.edges
+        first = space.first_row[space.row_agent[edges.row]]
+        return Direction(space, first + edges.target, edges.row - first)
+
+    def forward(self, t: int, lam: float) -> Matrices:
+        """The transposed matrices, from the places within reach at time ``t``."""
+        shapes, whole = self.space.shapes, self._reversed.at(t + 1, lam)
+        if (shapes[t] == shapes[-2]).all():
+            return whole
+        stencil = whole.logarithmic
+        known = stencil.column < shapes[t].repeat(np.diff(stencil.start[stencil.first_row]))
+        weight = np.where(known, stencil.weight, -np.inf)
+        return Matrices(stencil._replace(column=stencil.column * known, weight=weight), whole.swaps)
+
+    @cached_property
+    def alike_from(self) -> np.ndarray:
+        """For each time, the earliest from which all up to it have its shape and its rewards."""
+        shapes, periods = self.space.shapes, self.space.problem.payoffs.periods
+        changes = np.diff(np.column_stack([shapes, periods]), axis=0, prepend=-1).any(axis=1)
+        return np.maximum.accumulate(np.arange(len(shapes)) * changes)
