@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
+from itertools import filterfalse
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ def code_fingerprint(function: Any) -> Fingerprint:
             waiting += (parts := _parts(value))
             token = f"{type(value).__name__} of {len(parts)}"
         digest.update(token.encode(errors="backslashreplace") + b"\n")
-    return Fingerprint(digest.hexdigest()[:12], frozenset(modules))
+    return Fingerprint(digest.hexdigest()[:12], frozenset(filterfalse(_is_library, modules)))
 
 
 def _home(value: ModuleType | FunctionType | type) -> str:

@@ -1,4 +1,5 @@
 import sys
+from contextlib import contextmanager
 
 import pytest
 from scratch import python
@@ -67,6 +68,10 @@ def test_every_change_that_a_learner_can_see_changes_it(digest):
     }  # fmt: skip
     found = [digest(LEARNER.replace(*change)) for change in changes.items()]
     assert len({*found, digest(LEARNER), digest(LEARNER, "SIZE = 22")}) == len(changes) + 2
+
+
+def test_only_the_users_modules_are_listed():
+    assert code_fingerprint(contextmanager(lambda: sys)).modules == {__name__}
 
 
 def test_comments_unused_names_and_the_process_do_not(digest, tmp_path):
