@@ -13,7 +13,8 @@ from klcontrol.environment import VectorStagHunt
 @given(st.integers(0, 10**6), st.sampled_from([0.05, 1.0]), st.booleans())
 def test_they_match_enumeration(seed, lam, on_grid):
     problem = random_game(seed)
-    problem, truth = (problem, enumerate_game(problem)) if on_grid else random_problem(seed)
+    own = random_problem(seed, moves=seed % 2 == 1)
+    problem, truth = (problem, enumerate_game(problem)) if on_grid else own
     assume(truth.log_z(lam) > -np.inf)
     shown, log_best = solve(problem, lam).demonstrations(3, rng=seed), truth.log_optimal(lam)
     if not on_grid:
