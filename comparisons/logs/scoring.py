@@ -188,13 +188,14 @@ def _costs(
 
 
 def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None) -> str:
-    """Name a move into an agent's forbidden state that had a chance, though it was not drawn."""
+    """Name a move that is forbidden, or enters such a state, and had a chance though not drawn."""
     payoffs, agents = problem.payoffs, np.arange(problem.n_agents)[:, None]
-    if probabilities is None or not any(np.isinf(table.values).any() for table in payoffs.own):
+    if probabilities is None or not payoffs.forbids:
         return ""
     for t in range(problem.horizon):
         targets = problem.passive.moves(paths[:, t])[0]
-        barred = payoffs.own_rewards(t + 1, agents, targets) == -np.inf
+        earned = payoffs.move_rewards(t + 1, agents, paths[:, t, :, None], targets)
+        barred = earned + payoffs.by_states.own_rewards(t + 1, agents, targets) == -np.inf
         if (risked := np.argwhere(barred & (probabilities[:, t] > 0))).size:
             episode, agent, move = risked[0]
             return own_move_text(problem, t, agent, move, f"in episode number {episode}")
