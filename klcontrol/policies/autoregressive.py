@@ -72,7 +72,9 @@ class AutoregressivePolicy(FunctionPolicy):
     def step_width(self) -> int:
         return self.problem.n_agents * self.problem.n_moves
 
-    def turn(self, t: int, paths: Ints, memory: Any = None, guess: Ints | None = None) -> Turn:
+    def turn(
+        self, t: int, paths: Ints, carried: Floats | None = None, guess: Ints | None = None
+    ) -> Turn:
         def ask(questions: Ints) -> Floats:
             return self._in_batches(t, questions)[:, 0]
 
@@ -97,7 +99,7 @@ class AutoregressivePolicy(FunctionPolicy):
         for rows in batches(len(states), n_agents * self.table_width):
             found = possible_moves(self.turn(t, states[rows, None]), n_agents, math.inf)
             assert found
-            origins, moves, log_probs = found
+            origins, moves, log_probs, _ = found
             table[rows][origins, moves @ n_moves ** np.arange(n_agents)[::-1]] = log_probs
         return table
 

@@ -26,7 +26,7 @@ from klcontrol.policies.protocol import (
     own_moves,
 )
 from klcontrol.policies.rollout import Decision, paths_of, roll_out
-from klcontrol.policies.turns import preferring
+from klcontrol.policies.turns import preferring, take_turns
 
 MAX_LISTED_MOVES = 2**25  # paths × steps × agents; some seconds of log_prob
 
@@ -94,8 +94,8 @@ def follow_turns(policy: Policy, ranks: Ints) -> GreedyPaths:
     width = max(_BRANCHES // problem.n_agents * policy.quick_turns, _FEWEST_BRANCHES)
 
     def act(t: int, states: Ints, kept: tuple[Ints, Any]) -> Decision[bool]:
-        paths, memory = np.concatenate([kept[0], states[:, None]], axis=1), kept[1]
-        turn, moves = policy.turn(t, paths, memory), np.empty_like(states)
+        paths = np.concatenate([kept[0], states[:, None]], axis=1)
+        turn, moves = policy.turn(t, paths, kept[1]), np.empty_like(states)
         searches, certified = dict[bytes, tuple[Ints, Floats, bool]](), []
         for probe, own in enumerate(ranks):
             key = paths[probe].tobytes()
@@ -104,9 +104,11 @@ def follow_turns(policy: Policy, ranks: Ints) -> GreedyPaths:
                 searches[key] = found
             moves[probe] = best_listed(*found[:2], own)
             certified.append(found[2])
+        carried, log_probs = None, np.empty((*moves.shape, problem.n_moves))
         if not is_markov(policy):
-            memory = policy.advance(t, states, given(moves), memory).memory
-        return Decision(moves, certified[0], (paths, memory))
+            last = take_turns(turn, given(moves), slice(None), moves, log_probs)
+            carried = last.carried(np.arange(len(moves)), moves[:, -1])
+        return Decision(moves, certified[0], (paths, carried))
 
     return _follow(problem, ranks, act, (np.empty((len(ranks), 0, problem.n_agents), int), None))
 

@@ -63,5 +63,7 @@ class HistoryPolicy(FunctionPolicy):
     def memory_after(self, paths: Ints) -> Ints:
         return paths[:, :-1]
 
-    def turn(self, t: int, paths: Ints, memory: Any = None, guess: Ints | None = None) -> Turn:
+    def turn(
+        self, t: int, paths: Ints, carried: Floats | None = None, guess: Ints | None = None
+    ) -> Turn:
         return self._turn_in(self._after(t, paths))

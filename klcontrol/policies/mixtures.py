@@ -130,16 +130,16 @@ class MixturePolicy(Mixture, Policy):
     def _belief(self, count: int, memory: _Belief | None) -> _Belief:
         return memory or _Belief(None, np.tile(self.log_weights, (count, 1)))
 
-    def _turn(self, t: int, paths: Ints, log_posterior: Floats, guess: Ints | None) -> "_MixedTurn":
+    def turn(
+        self, t: int, paths: Ints, carried: Floats | None = None, guess: Ints | None = None
+    ) -> Turn:
+        if carried is None:
+            carried = self._belief(len(paths), self.memory_after(paths)).log_posterior
         turns = {}
         for k, member in enumerate(self.members):
-            if (live := log_posterior[:, k] > -np.inf).any():
+            if (live := carried[:, k] > -np.inf).any():
                 turns[k] = member.turn(t, paths[live], None, None if guess is None else guess[live])
-        return _MixedTurn(log_posterior, turns, self.problem.n_moves)
-
-    def turn(self, t: int, paths: Ints, memory: Any = None, guess: Ints | None = None) -> Turn:
-        belief = self._belief(len(paths), memory or self.memory_after(paths))
-        return self._turn(t, paths, belief.log_posterior, guess)
+        return _MixedTurn(carried, turns, self.problem.n_moves)
 
     def advance(self, t: int, states: Ints, choose: Choose, memory: Any) -> Decision[Floats]:
         past, before = self._belief(len(states), memory)
@@ -150,10 +150,9 @@ class MixturePolicy(Mixture, Policy):
             guess = None
             if not self.quick_turns:  # given moves are guessed right, so no member decides twice
                 guess = choose(self.problem.passive.log_moves(states[rows]), rows, slice(None))
-            turn = self._turn(t, paths[rows], before[rows], guess)
+            turn = self.turn(t, paths[rows], before[rows], guess)
             last = take_turns(turn, choose, rows, moves, log_probs)
-            assert isinstance(last, _MixedTurn)
-            after[rows] = last.log_posterior(np.arange(len(last.log_probs)), moves[rows, -1])
+            after[rows] = last.carried(np.arange(len(last.log_probs)), moves[rows, -1])
         kept = None if all(map(is_markov, self.members)) else paths
         return Decision(moves, log_probs, _Belief(kept, after))
 
@@ -176,11 +175,12 @@ class _MixedTurn(Turn):
             self._joint[live, :, k] = log_posterior[live, k, None] + turn.log_probs
         self.log_probs = log_sum(self._joint)
 
-    def log_posterior(self, rows: Ints, moves: Ints) -> Floats:
+    def carried(self, rows: Ints, moves: Ints) -> Floats:
+        """The log of the posterior, (row, member)."""
         return log_softmax(self._joint[rows, moves])
 
     def then(self, rows: Ints, moves: Ints) -> Turn:
-        after, turns = self.log_posterior(rows, moves), {}
+        after, turns = self.carried(rows, moves), {}
         for k, turn in self._turns.items():
             if (live := after[:, k] > -np.inf).any():
                 own_rows = self._live[:, k].cumsum() - 1

@@ -128,10 +128,12 @@ class Policy(TrajectoryDistribution):
             memory = self.advance(t, paths[:, t], given(moves), memory).memory
         return memory
 
-    def turn(self, t: int, paths: Ints, memory: Any = None, guess: Ints | None = None) -> Turn:
+    def turn(
+        self, t: int, paths: Ints, carried: Floats | None = None, guess: Ints | None = None
+    ) -> Turn:
         """The first agent's turn at the end of ``paths`` (batch, time, agent).
 
-        ``advance``'s memory there, or a guess at the moves that will be chosen, may save work.
+        What the last step's turn ``carried``, or a ``guess`` at the moves, may save work.
         """
         if self.quick_turns:
             return self._turn_in(self.log_moves(t, paths[:, -1]))

@@ -8,7 +8,7 @@ all walks over turns, so none of them needs the table of all joint moves.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import accumulate
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -69,6 +69,10 @@ class Turn(ABC):
     def ceilings(self) -> Floats:
         """After each move, a bound on the log-probability of any moves of all later agents."""
         return np.zeros(self.log_probs.shape)
+
+    def carried(self, rows: Ints, moves: Ints) -> Floats | None:
+        """After the last agent's moves, a row for each that saves the next step's turn work."""
+        return None
 
 
 class IndependentTurn(Turn):
@@ -135,8 +139,17 @@ def take_turns(turn: Turn, choose: Choose, rows: slice, moves: Ints, log_probs: 
     return turn
 
 
-def possible_moves(turn: Turn, n_agents: int, most: float) -> tuple[Ints, Ints, Floats] | None:
-    """The row, moves and log-probability of each joint move with a chance; None past ``most``."""
+class JointMoves(NamedTuple):
+    """Joint moves (move, agent), and for each its row of the batch and its log-probability."""
+
+    origins: Ints
+    moves: Ints
+    log_probs: Floats
+    carried: Floats | None
+
+
+def possible_moves(turn: Turn, n_agents: int, most: float) -> JointMoves | None:
+    """List the joint moves that have a chance; None if they are more than ``most``."""
     origins, totals = np.arange(len(turn.log_probs)), np.zeros(len(turn.log_probs))
     made = np.empty((len(origins), 0), np.int64)
     for agent in range(n_agents):
@@ -146,4 +159,4 @@ def possible_moves(turn: Turn, n_agents: int, most: float) -> tuple[Ints, Ints, 
         origins, totals = origins[rows], totals[rows] + turn.log_probs[rows, moves]
         made = np.column_stack([made[rows], moves])
         turn = turn.then(rows, moves) if agent + 1 < n_agents else turn
-    return origins, made, totals
+    return JointMoves(origins, made, totals, turn.carried(rows, moves))

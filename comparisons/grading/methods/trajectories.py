@@ -77,21 +77,26 @@ def path_allowance(policy: Policy, insist: bool) -> int:
 
 def possible_paths(policy: Policy, start: Ints, most: int) -> tuple[Ints, Floats] | None:
     """The paths from ``start`` that have a chance, and their log p; None past ``most``."""
-    problem, paths, log_p = policy.problem, start[None, None], np.zeros(1)
     if not most:
         return None
+    problem, paths, log_p = policy.problem, start[None, None], np.zeros(1)
+    carried: Floats | None = None
     for t in range(problem.horizon):
         parts, room = [], most
         for rows in batches(len(paths), max(policy.step_width, STATE_ENTRIES)):
-            some = paths[rows]
-            if (found := possible_moves(policy.turn(t, some), problem.n_agents, room)) is None:
+            turn = policy.turn(t, paths[rows], None if carried is None else carried[rows])
+            if (found := possible_moves(turn, problem.n_agents, room)) is None:
                 return None
-            origins, moves, log_probs = found
-            arrivals = problem.passive.step(some[origins, -1], moves)
-            longer = np.concatenate([some[origins], arrivals[:, None]], axis=1)
-            parts.append((longer, log_p[rows][origins] + log_probs))
-            room -= len(origins)
-        paths, log_p = map(np.concatenate, zip(*parts, strict=True))
+            parts.append(found._replace(origins=found.origins + rows.start))
+            room -= len(found.moves)
+        *columns, kept = zip(*parts, strict=True)
+        origins, moves, log_probs = map(np.concatenate, columns)
+        arrivals = problem.passive.step(paths[origins, -1], moves)
+        paths = np.concatenate([paths[origins], arrivals[:, None]], axis=1)
+        log_p, carried = (
+            log_p[origins] + log_probs,
+            None if kept[0] is None else np.concatenate(kept),
+        )
     return paths, log_p
 
 

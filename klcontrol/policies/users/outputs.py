@@ -79,7 +79,7 @@ def plain_output(
     """Read what a policy returned. A list of distributions has one for each agent."""
     if type(given) is np.ndarray or is_labelled(given):
         return plain_numbers(given, name, columns)
-    if isinstance(given, list | tuple):
+    if type(given) in (list, tuple):  # a named tuple may have logits
         if given and _is_distribution(given[0]):
             return stacked([plain_output(own, name, columns) for own in given], name, axis=-2)
     elif parameter := _parameter(given):
