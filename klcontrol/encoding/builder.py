@@ -40,7 +40,7 @@ class Role(IntEnum):
 
 
 class Encoding:
-    """The factor graph of what ``reach`` covers.
+    """The factor graph of what ``reach`` covers. Without ``apart``, it lets agents collide.
 
     Attributes
     ----------
@@ -59,12 +59,18 @@ class Encoding:
     """
 
     def __init__(
-        self, reach: Reach, agent_rank: Ints | None = None, chained: bool | None = None
+        self,
+        reach: Reach,
+        agent_rank: Ints | None = None,
+        chained: bool | None = None,
+        *,
+        apart: bool = True,
     ) -> None:
         self.problem, self.reach = reach.problem, reach
         self.agent_rank = np.arange(self.problem.n_agents) if agent_rank is None else agent_rank
-        self.contests = contests = Contests(reach) if self.problem.payoffs.separations else None
-        contested = contests.nodes if contests else None
+        apart = apart and bool(self.problem.payoffs.separations)
+        self.contests = contests = Contests(reach) if apart else None
+        contested = contests.on_nodes.item if contests else None
         self.counting = counting = count_heads(reach, self.agent_rank, contested)
         self.link_layer = counting.site_layer[counting.site]
         self.batch_variable, self.first_site = reach.n_layers, reach.n_layers + 1

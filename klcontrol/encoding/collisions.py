@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
+from inference.support.limits import Limits
 from klcontrol.encoding.blocks import Block
 from klcontrol.encoding.counting import Counting
 from klcontrol.model.move_terms import crossings
@@ -24,7 +25,7 @@ from klcontrol.model.reach import Reach
 _BYTES_PER_WEIGHT = 100.0  # with what BP or a tree makes of them
 
 
-class _Found(NamedTuple):
+class Claimants(NamedTuple):
     """Nodes or edges that claim contested spots. One may be listed for several separations."""
 
     item: Ints
@@ -37,20 +38,24 @@ class Contests:
 
     Attributes
     ----------
-    nodes
-        Those that claim a spot, and so need a value of their site.
+    on_nodes, on_edges
+        The nodes and the edges that claim one. Those nodes need a value of their site.
     crossing_layer, crossing_size, edge_crossing
         The crossing variables, and their value on each edge; 0 without one.
     """
 
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
+        self.on_nodes = _contested(reach, reach.node_layer, reach.state, None)
+        # Either encoding sets each state that an agent contests against as many others.
+        _check(
+            reach.limits,
+            (np.bincount(reach.node_layer[np.unique(self.on_nodes.item)]) ** 2.0).sum() / 2,
+        )
         edge_layer, sources = reach.per_edge(np.arange(reach.n_layers)), reach.source_state
         targets = reach.state[reach.target]
-        self._on_nodes = _contested(reach, reach.node_layer, reach.state, None)
         ways = np.sign(targets - sources)
-        self._on_edges = found = _contested(reach, edge_layer, crossings(sources, targets), ways)
-        self.nodes = self._on_nodes.item
+        self.on_edges = found = _contested(reach, edge_layer, crossings(sources, targets), ways)
 
         pair = crossings(sources[found.item], targets[found.item])
         value, first = _numbered(found.layer, pair)
@@ -63,8 +68,8 @@ class Contests:
     def claims(self, counting: Counting, rank: Ints) -> "Claims":
         """The claims, on variables numbered from 0: the sites, and then the crossings."""
         nodes, edges, (site_layer, site_size, node_site) = (
-            self._on_nodes,
-            self._on_edges,
+            self.on_nodes,
+            self.on_edges,
             counting[:3],
         )
         sites = np.searchsorted(site_layer, nodes.layer)
@@ -100,21 +105,17 @@ class Claims:
     @cached_property
     def _pairs(self) -> tuple[Ints, Ints, Ints, Ints, Ints]:
         """Pairs of claims to one spot, and their table; then each table's first pair, and size."""
-        self._check(self._later.sum())
+        _check(self._limits, self._later.sum())
         one = np.arange(len(self.spot)).repeat(self._later)
         other = ranges(np.arange(1, len(self.spot) + 1), self._later)
         table, first = _numbered(self._variable[one], self._variable[other])
         sizes = self._sizes[self._variable[one[first]]] * self._sizes[self._variable[other[first]]]
         return one, other, table, first, sizes
 
-    def _check(self, weights: float) -> None:
-        advice = "apply NoCollisions to fewer agents or times"
-        self._limits.check(_BYTES_PER_WEIGHT * weights, "the factors against collisions", advice)
-
     def pair_tables(self, first_site: int) -> Block:
         """A dense factor for each two variables that can claim one spot."""
         one, other, table, first, sizes = self._pairs
-        self._check(sizes.sum())
+        _check(self._limits, sizes.sum())
         reward: Floats = np.zeros(sizes.sum())
         entry = self._value[one] * self._sizes[self._variable[other]] + self._value[other]
         reward[offsets(sizes)[table] + entry] = -np.inf
@@ -125,7 +126,7 @@ class Claims:
     def chains(self, first_site: int, first_taken: int) -> Block:
         """A sparse factor for each claim, on (taken before, its variable, taken after)."""
         counts, inner = self._chain_entries, ~self.is_last
-        self._check(counts.sum())
+        _check(self._limits, counts.sum())
         claim = np.arange(len(counts)).repeat(counts)
         before, value = np.divmod(ranges(0 * counts, counts), self._sizes[self._variable][claim])
         value += before & (value >= self._value[claim])  # a spot that is taken cannot be claimed
@@ -137,7 +138,12 @@ class Claims:
         return Block(*head, scopes[held], entries[held[claim]], np.zeros(len(claim)))
 
 
-def _contested(reach: Reach, layers: Ints, places: Ints, ways: Ints | None) -> _Found:
+def _check(limits: Limits, weights: float) -> None:
+    advice = "apply NoCollisions to fewer agents or times"
+    limits.check(_BYTES_PER_WEIGHT * weights, "the factors against collisions", advice)
+
+
+def _contested(reach: Reach, layers: Ints, places: Ints, ways: Ints | None) -> Claimants:
     """Which of the nodes, or edges, claim a place that another member can claim at that time.
 
     Edges come with ``ways``, 1 or -1 by direction and 0 for staying, and must contest both.
@@ -154,7 +160,7 @@ def _contested(reach: Reach, layers: Ints, places: Ints, ways: Ints | None) -> _
     kept = np.bincount(spot[_numbered(spot, agents[item])[1]])[spot] > 1
     for way in () if ways is None else (ways > 0, ways < 0):
         kept &= np.bincount(spot, way[item])[spot] > 0
-    return _Found(item[kept], layers[item[kept]], np.unique(spot[kept], return_inverse=True)[1])
+    return Claimants(item[kept], layers[item[kept]], np.unique(spot[kept], return_inverse=True)[1])
 
 
 def _numbered(major: Ints, minor: Ints) -> tuple[Ints, Ints]:

@@ -140,15 +140,15 @@ def joint_sums(parts: np.ndarray) -> np.ndarray:
     return total
 
 
-def joint_move_rewards(problem: Problem, t: int, states: Ints) -> Floats:
+def joint_move_rewards(problem: Problem, t: int, states: Ints, targets: Ints) -> Floats:
     """What each joint move from ``states`` (batch, agent) pays on its way to time ``t``.
 
     That is (batch, joint move), of the move tables and the swaps. The rest is paid on arrival.
+    ``targets`` (batch, agent, move) is where each agent's moves lead.
     """
     payoffs, agents = problem.payoffs, np.arange(problem.n_agents)
-    targets = problem.passive.moves(states)[0]
     paid = joint_sums(payoffs.move_rewards(t, agents[:, None], states[..., None], targets))
-    by_agent = paid.reshape(len(states), *[problem.n_moves] * len(agents))
+    by_agent = paid.reshape(len(states), *[targets.shape[2]] * len(agents))
     for a, b in np.argwhere(np.triu(payoffs.apart(t, swaps=True))).tolist():
         enters, leaves = targets[:, a] == states[:, b, None], targets[:, b] == states[:, a, None]
         np.moveaxis(by_agent, [a + 1, b + 1], [1, 2])[enters[..., None] & leaves[:, None]] = -np.inf

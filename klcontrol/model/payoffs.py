@@ -214,7 +214,8 @@ class Payoffs:
         Both are (batch, agent). ``before`` may be left out unless ``on_moves``.
         """
         if self._by_states:
-            return self._by_states.total(t, states) + self._by_step(t, states, before).sum(axis=1)
+            on_the_way: Floats = self._by_step(t, states, before).sum(axis=1)
+            return self._by_states.total(t, states) + on_the_way
         return self._pay(t, states, True)
 
     def shared_rewards(self, t: int, states: Ints) -> Floats:

@@ -114,8 +114,8 @@ class Terms:
                 raise ValueError(f"{name} must have shape {shape}, got {matrix.shape}")
             entries = matrix.tocoo()
             keys, which = np.unique(move_keys(*entries.coords), return_inverse=True)
-            values = np.bincount(which, as_floats(name, entries.data), len(keys))
-            _, row, values = self._table(name, values, paid, np.array([len(keys)]), times)
+            summed = np.bincount(which, as_floats(name, entries.data), len(keys))
+            _, row, values = self._table(name, summed, paid, np.array([len(keys)]), times)
         else:
             _, row, values = self._table(name, matrix, paid, sizes, times)
             sources, targets = np.nonzero(values.any(axis=0))

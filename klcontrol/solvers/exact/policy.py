@@ -175,7 +175,9 @@ class OptimalPolicy(Policy):
                 steps, log_passive = self.space.moves(t, states[rows])
                 arrivals = self.recursion.arrival(t + 1).logs(joint_sums(steps))
                 if self.problem.payoffs.on_moves:
-                    arrivals += joint_move_rewards(self.problem, t + 1, states[rows]) / self.lam
+                    targets = self.problem.passive.moves(states[rows])[0]
+                    paid = joint_move_rewards(self.problem, t + 1, states[rows], targets)
+                    arrivals += paid / self.lam
                 table[rows] = log_softmax(joint_sums(log_passive) + arrivals)
             else:
                 table[rows] = log_softmax(self._looked_ahead(t, states[rows]))
@@ -199,7 +201,7 @@ class OptimalPolicy(Policy):
     def _by_listing(self, t: int, rows: int) -> bool:
         """Whether listing the joint moves of so many states beats a pass over the table."""
         joint = self.plans.joint
-        if joint.lists_moves(t):  # and faster
+        if joint.lists_moves(t):  # in a kernel, which is faster
             return False
         one_step = joint.work * joint.space.counts[t + 1] / joint.space.counts.sum()
         return bool(_WORK_PER_JOINT_MOVE * rows * joint.space.step_terms[0] < one_step)

@@ -62,7 +62,7 @@ def _log_masses(
     if matrices.swaps or not agents:
         for agent in agents:
             masses = np.maximum(masses, log_masses_without_swaps(recursion, t, here, agent))
-        return masses - log_z
+        return np.asarray(masses - log_z)
     recursion.arrival(t + 1)  # before the threads, which could not share that work
     here = here.logarithmic()
 

@@ -79,7 +79,7 @@ class JointPlan(Plan):
             # Each halving of the checkpoints below 2√T costs about one pass more.
             fewest = min(self._capacity, steps.bit_length() // 2 + 1)
             self._capacity = max(int((limits.memory - working) / (8 * largest)), fewest)
-        self.memory = working + min(8 * largest * self._capacity, self._all_bytes)
+        self.memory = float(working + min(8 * largest * self._capacity, self._all_bytes))
 
     @cached_property
     def transitions(self) -> Transitions:

@@ -1,6 +1,7 @@
 """p*'s moves at a step that forbids swaps, where the agents cannot be summed out one at a time."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def decide_by_listing(
     rows, n_moves = space.places(states) + space.first_row[:-1], space.problem.n_moves
     moves, log_probs = np.full(states.shape, -1), np.empty((*states.shape, n_moves))
 
-    def weigh(asked: Ints, agent: int) -> Floats:
+    def weigh(agent: int, asked: Ints) -> Floats:
         peaks, sums = np.zeros((2, len(asked), n_moves))
         peaks[:] = -np.inf if table.in_logs else 0.0
         _weigh_moves(stencil, step, rows[asked], moves[asked], agent, peaks, sums, table.in_logs)
@@ -41,7 +42,7 @@ def decide_by_listing(
         cases = row_keys(np.hstack([rows, moves]))
         _, first, which = np.unique(cases, return_index=True, return_inverse=True)
         jobs = np.array_split(first, len(first) // _ROWS_PER_JOB + 1)
-        weights = np.vstack(in_threads(lambda asked, k=agent: weigh(asked, k), jobs))  # type: ignore[misc]
+        weights = np.vstack(in_threads(partial(weigh, agent), jobs))
         log_probs[:, agent], one = log_softmax(weights)[which], slice(agent, agent + 1)
         if choose:
             moves[:, one] = choose(log_probs[:, one], slice(None), one)
@@ -65,7 +66,7 @@ def log_masses_without_swaps(recursion: Recursion, t: int, here: Table, agent: i
     walk = matrices.swaps.walk(
         shapes[t + 1], shapes[t], recursion.transitions.rewards.apart(t), order
     )
-    tables = [
+    onward, so_far = [
         np.ravel(table.values.reshape(shape).transpose(order))
         for table, shape in ((ahead, shapes[t + 1]), (here, shapes[t]))
     ]
@@ -74,7 +75,7 @@ def log_masses_without_swaps(recursion: Recursion, t: int, here: Table, agent: i
         masses = np.zeros((2, len(stencil.weight)))
         masses[0] = -np.inf if in_logs else 0.0
         step_without_swaps(
-            stencil, walk, *tables, places[0], places[-1] + 1, masses, in_logs, False
+            stencil, walk, onward, so_far, places[0], places[-1] + 1, masses, in_logs, False
         )
         return np.asarray(masses[0] + log_of(masses[1]))
 
