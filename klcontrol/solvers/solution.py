@@ -28,6 +28,8 @@ class Options:
     max_iterations: int | None = None
     tolerance: float = 1e-6
     warm_start: bool = False
+    precision: float | None = None
+    rng: Rng = None
 
     def __post_init__(self) -> None:
         rounds = 1 if self.max_iterations is None else self.max_iterations
@@ -48,6 +50,8 @@ class Solution(Summarised, ABC):
         really costs comes from ``comparisons.evaluate``.
     converged, iterations, residual
         How BP ended; None for exact methods.
+    log_z_se
+        The standard error of a Monte Carlo ``log_z``; None for the other methods.
     stag_probability_se
         Nonzero only where ``stag_probability`` had to be sampled.
     """
@@ -55,6 +59,7 @@ class Solution(Summarised, ABC):
     method: str
     exact: bool
     log_z_kind = "exact"  # or what kind of estimate it is
+    log_z_se: float | None = None
     converged: bool | None = None
     iterations: int | None = None
     residual: float | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TypedDict, Unpack, overload
 
+from inference.support.arrays import Rng
 from inference.support.errors import unknown
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem, checked_problem, is_sweep, listed_lams
@@ -17,6 +18,8 @@ class _Keywords(TypedDict, total=False):
     max_iterations: int | None
     tolerance: float
     warm_start: bool
+    precision: float | None
+    rng: Rng
 
 
 @overload
@@ -38,6 +41,8 @@ def solve(
     max_iterations: int | None = None,
     tolerance: float = 1e-6,
     warm_start: bool = False,
+    precision: float | None = None,
+    rng: Rng = None,
 ) -> Solution | list[Solution]:
     """Find the control that minimises λ KL(p‖q) − E[r].
 
@@ -49,7 +54,8 @@ def solve(
         The temperature λ. Several give a list of solutions, which share one graph and plan.
     method
         ``"exact"`` is the junction tree, and ``"pgmpy"`` an independent check of it. ``"bp"``
-        and ``"bp-coordinated"`` are approximate. No method ever stands in for another.
+        and ``"bp-coordinated"`` are approximate, and ``"monte-carlo"`` is an estimate with a
+        standard error. No method ever stands in for another.
     memory_limit, work_limit
         As in ``plan``. A problem past either raises ``TooLargeError`` before it is solved.
     damping, max_iterations, tolerance
@@ -58,6 +64,9 @@ def solve(
     warm_start
         For BP: start each λ from the messages of the one before, in the order given. That can
         lead to another fixed point than a cold start does.
+    precision, rng
+        For ``"monte-carlo"``: the standard error of log Z to work toward, in nats, and the seed,
+        which decides the result. It stops sooner if it has spent ``work_limit``.
     """
     lams = listed_lams(lam)
     if not isinstance(method, str) or method not in SOLVERS:
@@ -65,6 +74,6 @@ def solve(
     treats = {"endless": SOLVERS[method].endless, "uncontrolled": SOLVERS[method].uncontrolled}
     problem = checked_problem(problem, f"method {method!r}", **treats)
     limits = Limits(memory_limit, work_limit)
-    options = Options(limits, damping, max_iterations, tolerance, warm_start)
+    options = Options(limits, damping, max_iterations, tolerance, warm_start, precision, rng)
     solutions: list[Solution] = list(SOLVERS[method].load()(problem, lams, options))
     return solutions if is_sweep(lam) else solutions[0]

@@ -24,12 +24,14 @@ class Solver(NamedTuple):
 
 
 _EXACT, _BP = "klcontrol.solvers.exact", "klcontrol.solvers.bp.solution"
+_SAMPLED = "klcontrol.solvers.monte_carlo.solving"
 SOLVERS = {
     "exact": Solver(f"{_EXACT}.solving:solve_exactly", True, "#1c2024", compared_by_default=True),
     "bp": Solver(
         f"{_BP}:solve_by_bp", False, "#cc79a7", compared_by_default=True, policy_class="independent"
     ),
     "bp-coordinated": Solver(f"{_BP}:solve_by_coordinated_bp", False, "#56b4e9"),
+    "monte-carlo": Solver(f"{_SAMPLED}:solve_by_monte_carlo", False, "#8c6d31"),
     "pgmpy": Solver(f"{_EXACT}.pgmpy_solution:solve_by_pgmpy", True, None),
 }
 
