@@ -1,0 +1,1 @@
+"""The Monte Carlo reference: populations of joint paths, annealed from λ = ∞."""
