@@ -15,7 +15,8 @@ from comparisons.sweep import root_seed, task_seed
 from inference.support.arrays import Floats, Ints, Rng, checked_count
 from inference.support.logspace import log_softmax
 from klcontrol import StagHunt, passive_policy
-from klcontrol.policies.adapters import adapted
+from klcontrol.model.problem import checked_problem
+from klcontrol.policies.adapters import Unbound, adapted
 from klcontrol.policies.protocol import draw
 from klcontrol.policies.rollout import Decision, paths_of, roll_out
 from policy_gradient import Fit, LearnedPolicy
@@ -51,6 +52,7 @@ def tournament(
     games: int | Sequence[StagHunt] = GAMES_PER_MATCH,
     matches: int = 1,
     *,
+    logits: bool = False,
     rng: Rng = 0,
 ) -> "pd.DataFrame":
     """Let policies play matches against the random walk, all on the same games.
@@ -59,11 +61,14 @@ def tournament(
     ----------
     policies
         A policy, or several as ``{name: policy}``. Each is a distributed policy from ``train``,
-        a callable ``policy(t, positions)``, or a function that takes a game and returns a policy.
+        a callable ``policy(t, positions)``, what an adapter such as ``observation_policy`` returns,
+        or a function that takes a game and returns a policy.
     games
         How many games of ``tournament_game`` make a match, or the games themselves.
     matches
         How many matches each policy plays. Random games are drawn anew for each.
+    logits
+        Whether the callables give logits.
 
     Returns
     -------
@@ -76,7 +81,7 @@ def tournament(
 
     named = dict(policies) if isinstance(policies, Mapping) else {"policy": policies}
     named = {name: item.policy if isinstance(item, Fit) else item for name, item in named.items()}
-    if not named or not all(map(callable, named.values())):
+    if not named or not all(callable(p) or isinstance(p, Unbound) for p in named.values()):
         raise ValueError(
             "a tournament takes distributed policies from train, functions policy(t, positions), "
             "or functions that take a game and return a policy for it"
@@ -85,9 +90,12 @@ def tournament(
         checked_count("games", games)
     elif not games or not all(isinstance(game, StagHunt) for game in games):
         raise ValueError("games must be a number, or a list of at least one StagHunt")
+    else:
+        for game in games:
+            checked_problem(game, "a tournament")
     root, rows = root_seed(rng), []
     for match in range(checked_count("matches", matches)):
-        outcomes = play_match(list(named.values()), games, task_seed(root, "match", match))
+        outcomes = play_match(list(named.values()), games, task_seed(root, "match", match), logits)
         rows += [
             {"policy": name, "match": match} | outcome
             for name, outcome in zip(named, outcomes, strict=True)
@@ -105,14 +113,16 @@ def _takes_a_game(entrant: Any) -> bool:
 
 
 def play_match(
-    entrants: Sequence[Any], games: int | Sequence[StagHunt], seed: int
+    entrants: Sequence[Any], games: int | Sequence[StagHunt], seed: int, logits: bool = False
 ) -> list[dict[str, Any]]:
     """Return each entrant's outcome of one match. It does not depend on who else plays."""
     drawing = np.random.default_rng(task_seed(seed, "games"))
     if not isinstance(games, Sequence):
         games = [tournament_game(rng=drawing) for _ in range(games)]
     rewards, stags = np.empty((2, len(games), len(entrants) + 1))  # the random walk is last
-    for k, (game, played) in enumerate(zip(games, _played(entrants, games, seed), strict=True)):
+    for k, (game, played) in enumerate(
+        zip(games, _played(entrants, games, seed, logits), strict=True)
+    ):
         walk = passive_policy(game).sample_states(1, drawing)
         paths = np.concatenate([played, walk])
         scored = paths[:, -1:] if game.cost == "end" else paths[:, 1:]
@@ -135,7 +145,9 @@ def play_match(
     ]
 
 
-def _played(entrants: Sequence[Any], games: Sequence[StagHunt], root: int) -> Iterator[Ints]:
+def _played(
+    entrants: Sequence[Any], games: Sequence[StagHunt], root: int, logits: bool
+) -> Iterator[Ints]:
     """Yield for each game an episode of each entrant, (entrant, T+1, hunter).
 
     A reproduction has a million episodes, each of another policy or game. So policies with the
@@ -157,7 +169,7 @@ def _played(entrants: Sequence[Any], games: Sequence[StagHunt], root: int) -> It
         for k, takes_a_game in alone.items():
             made = entrants[k](game) if takes_a_game else entrants[k]
             # Vetting a callable takes ten times the calls of an episode, so it is done once.
-            policy = adapted(made, game, False, vet=number == 0)
+            policy = adapted(made, game, False, logits=logits, vet=number == 0)
             paths[k] = policy.sample_states(1, np.random.default_rng(seed))[0]
         yield paths
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from comparisons.bp_study.tasks import (
     COSTS,
+    LEARNERS,
     PAPER_SETTINGS,
     PICTURED_LAMS,
     PICTURED_METHODS,
@@ -31,7 +32,6 @@ from comparisons.plots.style import (
 from comparisons.text import number
 from klcontrol import StagHunt
 from klcontrol.model.problem import UNCERTIFIED
-from policy_gradient import METHODS as LEARNERS
 
 _EXACT, _BP = method_colors()["exact"], method_colors()["bp"]
 _BETHE: Any = {"color": _BP, "label": "BP (approximate)", "linestyle": "--"}

@@ -16,7 +16,6 @@ from comparisons.sweep.backends import Task
 from inference.support.arrays import Floats
 from inference.support.errors import TooLargeError
 from klcontrol import Solution, StagHunt, plan, solve
-from policy_gradient import METHODS as LEARNERS
 
 COSTS = ("end", "path")
 PAPER_SETTINGS = ((4, 10), (10, 15))  # hunters, and the side of their grid
@@ -26,6 +25,7 @@ PICTURED_GAMES, PICTURED_LAMS = ("classic", "field"), (10.0, 0.1)
 PICTURED_METHODS = ("exact", "bp", "bp-coordinated")
 VERSUS_HORIZON = 5  # short enough for p* to be known with path cost too
 VERSUS_CELLS = 12
+LEARNERS = ("reinforce", "ce", "natural")
 CLIQUE_HORIZONS = (VERSUS_HORIZON, 10)
 VERSUS_METHODS = ("bp", "bp-coordinated", *(f"{name}-distributed" for name in LEARNERS))
 CENTRALIZED_HUNTERS = 2

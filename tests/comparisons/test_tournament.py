@@ -2,9 +2,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from comparisons.tournaments import tournament, tournament_game
-from klcontrol import StagHunt, passive_policy
+from klcontrol import StagHunt, history_policy, passive_policy
 from policy_gradient import train
 
 
@@ -79,3 +80,15 @@ def test_bad_entrants_are_refused():
     centralized = train(StagHunt.load("duo"), 1.0, iterations=1, rollouts=10, rng=0).policy
     with pytest.raises(ValueError, match="distributed"):
         tournament(centralized, 3)
+
+
+def test_adapters_and_logits_play_as_the_plain_policy_does():
+    def rightward(t, positions):
+        return np.broadcast_to([0.0, 0.0, 0.0, 0.0, 2.0], (*positions.shape[:2], 5))
+
+    def remembering(t, paths):
+        return rightward(t, paths[:, -1])
+
+    plain = tournament(lambda t, positions: softmax(rightward(t, positions), axis=-1), 5)
+    for entrant in (rightward, history_policy(remembering)):
+        assert tournament(entrant, 5, logits=True).equals(plain)
