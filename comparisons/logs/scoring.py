@@ -21,7 +21,7 @@ from comparisons.grading.methods.estimates import (
     reward_at_stake,
     too_low,
 )
-from comparisons.grading.methods.forbidden import forbidden_goals
+from comparisons.grading.methods.forbidden import can_collide, forbidden_goals, one_in_each_row
 from comparisons.grading.methods.notes import UNSEEN_ENTRY, own_move_text
 from comparisons.grading.reference import Reference, reference_for
 from comparisons.grading.score import ESTIMATE, LOWER_BOUND, UNAVAILABLE, Measure, as_fields
@@ -145,9 +145,9 @@ def evaluate_log(
     fields, notes = _catches(problem, paths[:, -1]), []
     fields |= as_fields({"mean_reward": _mean(rewards, reward_at_stake(problem))})
     if (forbidden := np.flatnonzero(rewards == -np.inf)).size:
-        notes.append(f"Episode number {forbidden[0]}, counting from 0, enters a forbidden state.")
+        notes.append(f"Episode number {forbidden[0]}, counting from 0, takes a forbidden step.")
     elif risk := _forbidden_move(problem, paths, episodes.probabilities):
-        notes.append(f"The reverse KL is infinite: {risk} can enter a forbidden state.")
+        notes.append(f"The reverse KL is infinite: {risk}.")
         rewards = np.full(len(paths), -np.inf)
     others = [log_passive := problem.passive.log_prob(paths)]
     if best := reference.solution:
@@ -188,7 +188,7 @@ def _costs(
 
 
 def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None) -> str:
-    """Name a move that is forbidden, or enters such a state, and had a chance though not drawn."""
+    """Name a forbidden step that had a chance, though it was not drawn."""
     payoffs, agents = problem.payoffs, np.arange(problem.n_agents)[:, None]
     if probabilities is None or not payoffs.forbids:
         return ""
@@ -198,7 +198,16 @@ def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None)
         barred = earned + payoffs.by_states.own_rewards(t + 1, agents, targets) == -np.inf
         if (risked := np.argwhere(barred & (probabilities[:, t] > 0))).size:
             episode, agent, move = risked[0]
-            return own_move_text(problem, t, agent, move, f"in episode number {episode}")
+            where = f"in episode number {episode}"
+            return f"{own_move_text(problem, t, agent, move, where)} is forbidden, and had a chance"
+        if payoffs.separations:
+            made = probabilities[:, t] > 0
+            origin = np.arange(paths[:, t].size).reshape(len(paths), -1)
+            leaves = np.nonzero(made.reshape(origin.size, -1))[0]
+            ends = paths[:, t].ravel()[leaves], targets[made]
+            possible = one_in_each_row(leaves).T
+            if (risked := can_collide(problem, t + 1, origin, possible, *ends)).any():
+                return f"the moves at t={t} in episode number {risked.argmax()} can collide"
     return ""
 
 

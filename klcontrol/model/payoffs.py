@@ -58,7 +58,7 @@ class Payoffs:
         self.on_moves = bool(self.moves) or any(term.swaps for term in self.separations)
         self._horizon, self._n_agents = terms.horizon, len(terms.n_states)
         scored = self.quorums.scored.any(axis=1)
-        for table in self._all_tables:
+        for table in self.all_tables:
             scored |= table.row >= 0
         for separation in self.separations:
             scored |= separation.scored
@@ -85,7 +85,8 @@ class Payoffs:
         return self._own
 
     @property
-    def _all_tables(self) -> list[Table | MoveTable]:
+    def all_tables(self) -> list[Table | MoveTable]:
+        """The own tables, the shared tables and the move tables."""
         return [*self._own, *self.tables, *self.moves]
 
     @property
@@ -96,12 +97,12 @@ class Payoffs:
     @cached_property
     def forbids(self) -> bool:
         """Whether any reward is -inf."""
-        return bool(self.separations) or any(np.isinf(t.values).any() for t in self._all_tables)
+        return bool(self.separations) or any(np.isinf(t.values).any() for t in self.all_tables)
 
     @cached_property
     def largest(self) -> float:
         """The most, in size, that one term pays, short of -inf."""
-        tables = [self.quorums.reward, *(table.values for table in self._all_tables)]
+        tables = [self.quorums.reward, *(table.values for table in self.all_tables)]
         return max(float(abs(table).max(initial=0.0, where=table > -np.inf)) for table in tables)
 
     @cached_property
@@ -132,7 +133,7 @@ class Payoffs:
         changes = (np.diff(self.quorums.reward, axis=0) != 0).any(axis=1)
         for separation in self.separations:
             changes |= np.diff(separation.scored)
-        for table in self._all_tables:
+        for table in self.all_tables:
             for t in np.flatnonzero((np.diff(table.row) != 0) & ~changes).tolist():
                 changes[t] = np.any(_paid_at(table, t) != _paid_at(table, t + 1))
         return offsets(changes)

@@ -11,7 +11,7 @@ import numpy as np
 
 from inference.support.arrays import Floats, Ints, batches, offsets, ranges
 from inference.support.logspace import log_softmax
-from klcontrol.model.joint_states import JointSpace, joint_sums
+from klcontrol.model.joint_states import JointSpace, joint_move_rewards, joint_sums
 from klcontrol.model.problem import Problem
 from klcontrol.policies.chains import ChainPolicy, PassivePolicy
 from klcontrol.policies.protocol import Policy
@@ -93,13 +93,25 @@ def answers(
         for width, group in groups:
             own_numbers, own_states = some[group], states[group]
             size = width * n_agents if policy.independent else width**n_agents
-            for rows in batches(len(own_states), max(2 * size, width**n_agents // 8)):
+            listed = width**n_agents // (1 if problem.payoffs.on_moves else 8)
+            for rows in batches(len(own_states), max(2 * size, listed)):
                 asked = own_states[rows]
                 narrow = width < n_moves
                 table = _narrowly(policy, t, asked, width) if narrow else policy.log_moves(t, asked)
                 table = np.require(table, np.float64, ["C", "W"])
                 table = table.reshape(len(asked), n_agents if policy.independent else 1, -1)
                 yield Answer(own_numbers[rows], asked, table, width)
+
+
+def move_rewards(problem: Problem, t: int, answer: Answer) -> Floats:
+    """What each joint move pays on its way, (state, joint move); no columns if none is paid."""
+    states, width = answer.states, answer.width
+    if not problem.payoffs.on_moves:
+        return np.empty((len(states), 0))
+    moves = legal_moves(problem, np.tile(np.arange(problem.n_agents), len(states)), states.ravel())
+    targets = states[..., None].repeat(width, axis=2)
+    targets.flat[moves.source * width + moves.move] = moves.target
+    return np.ascontiguousarray(joint_move_rewards(problem, t + 1, states, targets))
 
 
 def _narrowly(policy: Policy, t: int, states: Ints, width: int) -> Floats:
@@ -117,5 +129,5 @@ def _narrowly(policy: Policy, t: int, states: Ints, width: int) -> Floats:
     rows, joint_moves = np.nonzero(table > -np.inf)
     own = np.stack(np.unravel_index(joint_moves, [width] * n_agents), axis=1)
     arrivals = policy.problem.passive.step(states[rows], own)
-    table[rows, joint_moves] += policy.arrival_values(t + 1, arrivals)
+    table[rows, joint_moves] += policy.arrival_values(t + 1, arrivals, states[rows])
     return log_softmax(table)

@@ -25,7 +25,7 @@ from klcontrol.solvers.exact.solution import ExactSolution
 from klcontrol.solvers.graph_solution import GraphSolution
 
 _UNROLLED_NODES = 200_000  # past this, q is scored with no graph over time
-_ENTERS = "The reverse KL is infinite: the policy enters a forbidden state"
+_ENTERS = "The reverse KL is infinite: the policy takes a forbidden step"
 
 
 def score_by_chains(policy: ChainPolicy, reference: Reference) -> Measures:
@@ -40,25 +40,34 @@ def score_by_chains(policy: ChainPolicy, reference: Reference) -> Measures:
     if isinstance(optimum, GraphSolution):
         encoding = optimum.encoding
     else:
-        encoding = Encoding(
-            policy.reach if policy.problem == problem else explore(problem, policy.limits)
-        )
+        reach = policy.reach if policy.problem == problem else explore(problem, policy.limits)
+        encoding = Encoding(reach, apart=False)
     reach, notes = encoding.reach, []
     chances, support = policy.weight_probabilities(encoding)
     log_ratios = policy.log_steps - reach.log_passive
     control = weighted(policy.edge_probabilities, log_ratios).sum()
-    reward = (chances * encoding.reward).sum()
-    if (forbidden := np.flatnonzero(support & (encoding.graph.log_weights == -np.inf))).size:
+    rewards, log_weights = (
+        encoding.reward[: len(chances)],
+        encoding.graph.log_weights[: len(chances)],
+    )
+    reward = (chances * rewards).sum()
+    if (forbidden := np.flatnonzero(support & (log_weights == -np.inf))).size:
         reward, edge = -math.inf, int(forbidden[0])
-        by_table = edge >= len(log_ratios)
-        how = "a move that a reward table bars" if by_table else _edge_text(reach, edge)
-        notes.append(f"{_ENTERS} by {how}.")
+        factor = np.searchsorted(encoding.graph.weight_start, edge, "right") - 1
+        by_table = f"a move at t={encoding.layer[factor] % reach.steps} that a reward table bars"
+        how = by_table if edge >= len(log_ratios) else _edge_text(reach, edge)
+        notes.append(f"{_ENTERS}: {how}.")
+    elif problem.payoffs.separations:
+        steps = enumerate(follow_chains(policy, problem, 0, problem.starts[None]))
+        if (t := next((t for t, step in steps if step.reward[0] == -math.inf), None)) is not None:
+            reward = -math.inf
+            notes.append(f"{_ENTERS}: {problem.agent_noun}s can collide on the move at t={t}.")
 
     kls = None
     if optimum:
         forward = math.inf
-        if (missed := _missed_edge(policy, optimum)) is None:
-            pairs = np.exp(optimum.log_edge_probabilities)
+        if (missed := _missed_edge(policy, optimum, reach)) is None:
+            pairs = np.exp(optimum.log_edge_probabilities(reach))
             forward = optimum.control_cost - weighted(pairs, log_ratios).sum()
         else:
             notes.append(never_made(_edge_text(reach, missed[0]), missed[1]))
@@ -77,7 +86,7 @@ def _score_passive(policy: PassivePolicy, optimum: JointSolution) -> Measures:
     with progress("Grading", problem.horizon) as advance:
         for t, step in enumerate(follow_chains(policy, problem, 0, problem.starts[None]), 1):
             if (reward := reward + step.reward[0]) == -math.inf and not notes:
-                notes.append(f"{_ENTERS} at t={t}.")
+                notes.append(f"{_ENTERS} from t={t - 1} to t={t}.")
             advance(1)
     own = np.zeros(len(space.row_state))
     rows = space.first_row[step.agents] + space.place_of[step.agents, step.states]
@@ -87,18 +96,20 @@ def _score_passive(policy: PassivePolicy, optimum: JointSolution) -> Measures:
     return exact_measures(optimum.lam, kls, reward, 0.0, stag_measure(optimum.policy, mass), notes)
 
 
-def _missed_edge(policy: ChainPolicy, optimum: ExactSolution) -> tuple[int, float] | None:
+def _missed_edge(
+    policy: ChainPolicy, optimum: ExactSolution, reach: Reach
+) -> tuple[int, float] | None:
     """Of the edges that the policy never takes, p*'s likeliest, with its log-probability."""
     never = np.flatnonzero(policy.log_steps == -np.inf)
     if not never.size:
         return None
-    log_mass = optimum.log_edge_probabilities[never]
+    log_mass = optimum.log_edge_probabilities(reach)[never]
     return None if log_mass.max() == -np.inf else (never[log_mass.argmax()], log_mass.max())
 
 
 def _edge_text(reach: Reach, edge: int) -> str:
     layer = int(np.searchsorted(reach.edge_start, edge, "right")) - 1
     agent, t = divmod(layer, reach.steps)
-    state = np.append(reach.state, reach.starts[0])[reach.source[edge]]
+    state = reach.source_state[edge]
     where = f"from {reach.problem.describe(state)}"
     return own_move_text(reach.problem, t, agent, int(reach.move[edge]), where)

@@ -13,7 +13,6 @@ import numpy as np
 
 from comparisons.grading.methods.answers import Answer, answers
 from comparisons.grading.methods.by_states import joint_terms, stag_measure
-from comparisons.grading.methods.forbidden import forbids_states
 from comparisons.grading.methods.joint_moves import Layout, in_shares, layout_of, shares_for
 from comparisons.grading.methods.notes import never_made, own_move_text
 from comparisons.grading.score import Measures, exact_measures
@@ -38,14 +37,14 @@ class _Optimal(NamedTuple):
 
 
 def own_moves_suffice(policy: Policy, optimum: OptimalPolicy) -> bool:
-    """Whether this way applies and pays. A forbidden state is a matter of joint moves."""
+    """Whether this way applies and pays. Only the joint moves show what is forbidden."""
     problem = optimum.problem
     large = problem.n_agents >= _FEWEST_AGENTS and joint_terms(optimum) > _FEWEST_TERMS
-    return policy.independent and large and not forbids_states(problem)
+    return policy.independent and large and not (problem.payoffs.forbids or problem.payoffs.moves)
 
 
 def score_by_own_moves(policy: Policy, best: ExactSolution) -> Measures:
-    """Score an independent policy exactly, on a problem that forbids nothing."""
+    """Score an independent policy exactly, on a problem that forbids nothing and pays no move."""
     optimum, problem, space = best.policy, best.problem, best.policy.space
     mass, reached = np.ones(1), np.ones(1, np.bool_)
     control, cross, reward, missed, notes = 0.0, 0.0, 0.0, -math.inf, []

@@ -3,6 +3,7 @@
 import numpy as np
 
 from comparisons.grading.methods.by_samples import SampledScoring
+from comparisons.grading.methods.forbidden import first_forbidden
 from comparisons.grading.methods.notes import never_made
 from comparisons.grading.methods.trajectories import Listing, all_trajectories, trajectories_of
 from comparisons.grading.reference import Reference
@@ -43,8 +44,8 @@ def score_listing(listing: Listing, reference: Reference, missed: str = "") -> M
     chances, notes, kls = np.exp(log_p), [], None
     reward = weighted(chances, rewards).sum()
     if (barred := np.where(rewards == -np.inf, log_p, -np.inf)).max() > -np.inf:
-        reward, path = -np.inf, problem.describe(paths[barred.argmax()])
-        notes.append(f"The reverse KL is infinite: the policy takes the forbidden path {path}.")
+        reward = -np.inf
+        notes.append(first_forbidden(problem, paths[barred.argmax()]))
     if reference.solution:
         log_best = log_q + rewards / lam - reference.solution.log_z
         kls = _divergence(log_p, log_best), np.inf if missed else _divergence(log_best, log_p)

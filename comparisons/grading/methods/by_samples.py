@@ -24,10 +24,11 @@ from comparisons.grading.methods.estimates import (
     reward_at_stake,
     too_low,
 )
-from comparisons.grading.methods.forbidden import forbidden_goals, forbidden_path
+from comparisons.grading.methods.forbidden import first_forbidden, forbidden_goals, forbidden_path
 from comparisons.grading.methods.notes import (
     MERGE_BLOCKED,
     UNSEEN_ENTRY,
+    forbidden_step,
     never_allowed,
     never_made,
     own_move_text,
@@ -105,7 +106,7 @@ class SampledScoring:
         log_ratios, rewards, caught, summed = self._sample("reverse", samples)
         scale, reverse, forward = log_ratio_at_stake(problem, lam), MISSING, MISSING
         self._check_log_probs(log_ratios)
-        if "reverse" not in self._notes and rewards.min() > -np.inf:
+        if "reverse" not in self._notes:
             self._seek_forbidden()
         if optimum:
             plain = log_ratios - rewards / lam + optimum.log_z
@@ -149,10 +150,7 @@ class SampledScoring:
             self._notes["unseen"] = UNSEEN_ENTRY
             return
         t = len(path) - 2
-        self._notes["reverse"] = (
-            f"The reverse KL is infinite: the policy can go from {problem.describe(path[-2])} at "
-            f"t={t} to {problem.describe(path[-1])}, which is forbidden."
-        )
+        self._notes["reverse"] = forbidden_step(problem, t, *path[-2:])
         entry = Visits("reverse", t, path[-2:-1], np.zeros(1), np.full(1, np.inf))
         self._report(entry, path[None, :-1])
 
@@ -189,7 +187,11 @@ class SampledScoring:
             paths, log_p = self._draw(direction, count, summed)
             caught = np.asarray(problem.payoffs.met(paths[:, -1]).any(axis=1))
             log_ratios = log_p - problem.passive.log_prob(paths)
-            parts.append(_Sample(log_ratios, problem.payoffs.of_paths(paths), caught, summed))
+            parts.append(
+                _Sample(log_ratios, rewards := problem.payoffs.of_paths(paths), caught, summed)
+            )
+            if direction == "reverse" and rewards.min() == -np.inf:
+                self._notes.setdefault(direction, first_forbidden(problem, paths[rewards.argmin()]))
         return _Sample(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _draw(self, direction: str, count: int, summed: Floats) -> tuple[Ints, Floats]:

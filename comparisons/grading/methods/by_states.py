@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from comparisons.grading.methods.answers import Answer, answers
+from comparisons.grading.methods.answers import Answer, answers, move_rewards
 from comparisons.grading.methods.joint_moves import (
     AFFORDABLE_WORK,
     Layout,
@@ -20,12 +20,18 @@ from comparisons.grading.methods.joint_moves import (
     sampling_work,
     shares_for,
 )
-from comparisons.grading.methods.notes import joint_move_text, never_allowed, never_made
+from comparisons.grading.methods.notes import (
+    collision_text,
+    joint_move_text,
+    never_allowed,
+    never_made,
+)
 from comparisons.grading.score import MISSING, Measure, Measures, Observer, Visits, exact_measures
 from inference.support.arrays import Bools, Floats, Ints, weighted
 from inference.support.compiled import kernel
 from inference.support.logspace import exp_in_place
 from inference.support.progress import progress
+from klcontrol.model.problem import Problem
 from klcontrol.policies.autoregressive import AutoregressivePolicy
 from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy
 from klcontrol.solvers.exact.policy import OptimalPolicy
@@ -41,6 +47,7 @@ class _Comparison(NamedTuple):
     reverse_kl: Floats
     forward_kl: Floats
     control_cost: Floats
+    move_reward: Floats
     log_missed: Floats  # p*'s chance of ``missed_move``
     missed_move: Ints  # p*'s likeliest joint move of those that the policy never makes, or -1
     forbidden_move: Ints  # one that the policy makes and p* never does, or -1
@@ -86,13 +93,15 @@ def score_by_states(
             arrived, visited = np.zeros(onward.shape[1], np.bool_), np.flatnonzero(reached)
             for answer in answers(policy, space, t, visited):
                 numbers, states, _, width = answer
-                found = _step(layout_of(space, t), answer, ahead, mass[numbers], onward, arrived)
+                values = move_rewards(problem, t, answer) / optimum.lam, ahead
+                found = _step(layout_of(space, t), answer, values, mass[numbers], onward, arrived)
                 optimal = np.exp(log_optimal := log_occupancy[numbers])
                 # A term is infinite in any state that can happen, even if its chance underflows.
                 terms = _parts(mass[numbers], True, found.reverse_kl)
                 forward_terms = _parts(optimal, log_optimal > -np.inf, found.forward_kl)
                 reverse, forward = reverse + terms.sum(), forward + forward_terms.sum()
                 control += (mass[numbers] * found.control_cost).sum()
+                reward += optimum.lam * _parts(mass[numbers], True, found.move_reward).sum()
                 if observe:
                     observe(Visits("reverse", t, states, mass[numbers], terms))
                     observe(Visits("forward", t, states, optimal, forward_terms))
@@ -101,12 +110,12 @@ def score_by_states(
                     move = joint_move_text(problem, t, states[row], found.missed_move[row], width)
                     missed, notes["forward"] = log_missed[row], never_made(move, log_missed[row])
                 if "reverse" not in notes and terms[row := terms.argmax()] == np.inf:
-                    barred = found.forbidden_move[row]
-                    move = joint_move_text(problem, t, states[row], barred, width)
-                    notes["reverse"] = never_allowed(move)
+                    notes["reverse"] = _barred(
+                        problem, t, states[row], found.forbidden_move[row], width
+                    )
                 advance(space.counts[t] * len(numbers) / len(visited))
             mass, reached = onward.sum(axis=0), arrived
-            rewards = optimum.plans.joint.transitions.rewards.table(t + 1)
+            rewards = optimum.plans.joint.transitions.rewards.on_arrival(t + 1)
             reward += _parts(mass, reached, rewards).sum()
 
     kls, stag = (reverse, forward), stag_measure(optimum, mass)
@@ -120,20 +129,34 @@ def stag_measure(optimum: OptimalPolicy, mass: Floats) -> Measure:
     return Measure(min(1.0, float(mass[optimum.plans.joint.transitions.rewards.catches].sum())))
 
 
+def _barred(problem: Problem, t: int, state: Ints, joint_move: int, width: int) -> str:
+    moves = np.array(np.unravel_index(joint_move, [width] * len(state)))
+    collision = collision_text(problem, t, state, problem.passive.step(state, moves))
+    return never_allowed(joint_move_text(problem, t, state, joint_move, width), collision)
+
+
 def _parts(chances: Floats, possible: Bools | bool, values: Floats) -> Floats:
     return np.where(np.isinf(values) & possible, values, weighted(chances, values))
 
 
 def _step(
-    layout: Layout, answer: Answer, values: Floats, mass: Floats, onward: Floats, arrived: Bools
+    layout: Layout,
+    answer: Answer,
+    values: tuple[Floats, Floats],
+    mass: Floats,
+    onward: Floats,
+    arrived: Bools,
 ) -> _Comparison:
-    """Compare the moves in each state, and push its mass into a row of ``onward``."""
-    found = _Comparison(*np.empty((4, len(mass))), *np.empty((2, len(mass)), np.int64))
+    """Compare the moves in each state, and push its mass into a row of ``onward``.
+
+    ``values`` are in nats: what each joint move pays on its way, and W of each next state.
+    """
+    found = _Comparison(*np.empty((5, len(mass))), *np.empty((2, len(mass)), np.int64))
 
     def compare(share: int, rows: slice) -> None:
-        asked = answer.states[rows], answer.table[rows], answer.width
+        asked = answer.states[rows], answer.table[rows], answer.width, values[0][rows]
         parts: list[Any] = [column[rows] for column in found]
-        _compare(layout, *asked, mass[rows], values, onward[share], arrived, _Comparison(*parts))
+        _compare(layout, *asked, mass[rows], values[1], onward[share], arrived, _Comparison(*parts))
 
     in_shares(compare, answer, len(onward))
     return found
@@ -145,6 +168,7 @@ def _compare(
     states: Ints,
     tables: Floats,
     width: int,
+    paid: Floats,
     mass: Floats,
     values: Floats,
     onward: Floats,
@@ -159,6 +183,8 @@ def _compare(
         count, peak = list_moves(layout, states[row], tables[row], width, whole, scratch), -1e300
         for a in range(count):
             log_best[a] = log_q[a] + values[np.uint64(target[a])]
+            if paid.size:
+                log_best[a] += paid[row, np.uint64(number[a])]
             peak = log_best[a] if log_best[a] > peak else peak
         for a in range(count):
             log_best[a] -= peak
@@ -184,6 +210,11 @@ def _compare(
                     forbidden = number[a]
             elif log_best[a] > log_missed:
                 log_missed, missed = log_best[a], number[a]
+        found.move_reward[row] = 0.0
+        for a in range(count if paid.size else 0):
+            if log_p[a] > -np.inf:
+                gain = paid[row, np.uint64(number[a])]
+                found.move_reward[row] += p[a] * gain if gain > -np.inf else gain
         found.reverse_kl[row] = np.inf if forbidden >= 0 else reverse
         found.forward_kl[row] = np.inf if missed >= 0 else forward / total
         found.control_cost[row], found.log_missed[row] = control, log_missed - log_total

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from comparisons.grading.methods.answers import OwnMoves, chain_log_steps, is_its_edges, legal_moves
-from comparisons.grading.methods.forbidden import forbids_states
+from comparisons.grading.methods.forbidden import can_collide, one_in_each_row
 from inference.support.arrays import Floats, Ints, batches, offsets, weighted
 from klcontrol.model.problem import Problem
 from klcontrol.model.terms import Table
@@ -33,7 +33,7 @@ def follow_chains(
     """Yield the steps taken at ``now`` … T-1, from ``starts`` (batch, agent)."""
     from scipy.sparse import csr_array, eye_array
 
-    n_states, forbids = int(problem.dynamics.n_states.max()), forbids_states(problem)
+    n_states, forbids = int(problem.dynamics.n_states.max()), problem.payoffs.forbids
     keys, origin = np.unique(starts + n_states * np.arange(problem.n_agents), return_inverse=True)
     origin, steady = origin.reshape(starts.shape), False
     chances = possible = eye_array(len(keys), format="csr")
@@ -50,14 +50,19 @@ def follow_chains(
             costs = np.bincount(source, step.data * (log_p - log_q))
             agents, states = np.divmod(keys, n_states)
             steady = isinstance(policy, PassivePolicy) and np.array_equal(keys, left)
+        reward = np.zeros(len(starts))
+        if problem.payoffs.moves or problem.payoffs.separations:
+            made = _Moves(
+                source, left[source] // n_states, left[source] % n_states, target, step.data
+            )
+            reward = made.reward(problem, t + 1, origin, chances, possible if forbids else None)
         control, chances = (chances @ costs)[origin].sum(axis=1), chances @ step
         if forbids:  # kept apart, since a chance can underflow
             possible = possible @ csr_array((np.ones(step.nnz), step.indices, step.indptr))
             possible.data[:] = 1.0
-        reward = np.zeros(len(starts))
-        if problem.payoffs.scores(t + 1):
+        if problem.payoffs.by_states.scores(t + 1):
             where = _Whereabouts(problem, t + 1, origin, agents, states)
-            reward = where.reward(chances, possible if forbids else None)
+            reward += where.reward(chances, possible if forbids else None)
         yield ChainStep(control, reward, agents, states, chances)
 
 
@@ -75,6 +80,34 @@ def _log_steps(policy: ChainPolicy, t: int, agents: Ints, states: Ints, moves: O
     return found
 
 
+def _own_total(paid: Floats, origin: Ints, chances: Any, possible: Any) -> Floats:
+    """Each row's expectation of what its agents are ``paid`` in their nodes."""
+    total: Floats = (chances @ np.where(paid > -np.inf, paid, 0.0))[origin].sum(axis=1)
+    if possible is not None:
+        total[(possible @ (paid == -np.inf))[origin].any(axis=1)] = -np.inf
+    return total
+
+
+class _Moves(NamedTuple):
+    """The moves that the policy can make in one step, in the order of the nodes that they leave."""
+
+    node: Ints
+    agents: Ints
+    sources: Ints
+    targets: Ints
+    chances: Floats
+
+    def reward(self, problem: Problem, t: int, origin: Ints, chances: Any, possible: Any) -> Floats:
+        """What they pay each row on the way to time ``t``; -inf if a collision is ``possible``."""
+        paid = problem.payoffs.move_rewards(t, self.agents, self.sources, self.targets)
+        of_nodes = np.bincount(self.node, np.where(paid > -np.inf, self.chances, 1.0) * paid)
+        total = _own_total(np.asarray(of_nodes, float), origin, chances, possible)
+        if problem.payoffs.separations:
+            made = possible @ one_in_each_row(self.node).T
+            total[can_collide(problem, t, origin, made, self.sources, self.targets)] = -np.inf
+        return total
+
+
 class _Whereabouts(NamedTuple):
     """The nodes at time ``t``, and the origin of each agent in each row."""
 
@@ -86,11 +119,9 @@ class _Whereabouts(NamedTuple):
 
     def reward(self, chances: Any, possible: Any) -> Floats:
         """Each row's expected reward; -inf if a forbidden state is ``possible``."""
-        payoffs, t = self.problem.payoffs, self.t
+        payoffs, t = self.problem.payoffs.by_states, self.t
         own = payoffs.own_rewards(t, self.agents, self.states)
-        total = (chances @ np.where(own > -np.inf, own, 0.0))[self.origin].sum(axis=1)
-        if possible is not None:
-            total[(possible @ (own == -np.inf))[self.origin].any(axis=1)] = -np.inf
+        total = _own_total(own, self.origin, chances, possible)
         for table in (table for table in payoffs.tables if table.row[t] >= 0):
             barred = (values := table.values[table.row[t]]) == -np.inf
             total += self._mean(table, np.where(barred, 0.0, values), chances)

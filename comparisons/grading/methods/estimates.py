@@ -114,7 +114,7 @@ def reward_at_stake(problem: Problem) -> float:
     """The most that one agent's wrong turn can change a trajectory's reward by."""
     payoffs, quorums = problem.payoffs, problem.payoffs.quorums
     stake = (abs(quorums.reward) * np.where(quorums.each, quorums.size, 1)).max(axis=1, initial=0.0)
-    for table in (*payoffs.own, *payoffs.tables):
+    for table in payoffs.all_tables:
         spans = [np.ptp(np.append(values[values > -np.inf], 0.0)) for values in table.values]
         stake = np.maximum(stake, np.append(spans, 0.0)[table.row])
     return float(stake.sum())

@@ -17,6 +17,7 @@ from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy
 AFFORDABLE_WORK = 5e9
 _STATE_PRICE, _ENTRY_PRICE, _STEP_PRICE = 500, 25, 2e5  # of asking a policy
 _DRAW_PRICE = 60  # of each of an agent's moves, in a sampled step
+_PAID_PRICE = 5  # of tabulating what a joint move pays on its way
 _THREADED_TERMS = 200_000  # a smaller batch is over before threads have started
 _u = np.uint64
 
@@ -51,6 +52,7 @@ def pass_work(
     if not reads_narrowly(policy, anywhere) or space.problem.n_moves < 2 * degrees.max():
         width = policy.table_width
     questions = 1 + degrees.cumprod()[:-1].sum() * isinstance(policy, AutoregressivePolicy)
+    move_price += _PAID_PRICE * space.problem.payoffs.on_moves
     each = _STATE_PRICE * questions + _ENTRY_PRICE * width + move_price * degrees.prod()
     return float(counts.sum() * each + _STEP_PRICE * len(counts))
 
@@ -110,21 +112,30 @@ def list_moves(
 
 
 @kernel
-def mark_arrivals(layout: Layout, states: Ints, tables: Floats, width: int, arrived: Bools) -> None:
-    """Mark the joint states that the policy can go to."""
+def mark_arrivals(
+    layout: Layout, states: Ints, tables: Floats, width: int, paid: Floats, arrived: Bools
+) -> None:
+    """Mark the joint states that the policy can go to, by moves that are not forbidden."""
     room = width ** states.shape[1]
     whole, logs = np.empty((2, room), np.int64), np.empty((2, room))
     for row in range(len(states)):
         for a in range(list_moves(layout, states[row], tables[row], width, whole, logs)):
-            if logs[1, a] > -np.inf:
+            if logs[1, a] > -np.inf and (not paid.size or paid[row, _u(whole[1, a])] > -np.inf):
                 arrived[_u(whole[0, a])] = True
 
 
 @kernel
 def back_up(
-    layout: Layout, states: Ints, tables: Floats, width: int, lam: float, ahead: Floats, out: Floats
+    layout: Layout,
+    states: Ints,
+    tables: Floats,
+    width: int,
+    paid: Floats,
+    lam: float,
+    ahead: Floats,
+    out: Floats,
 ) -> None:
-    """E_p[ahead(x′) − λ log p/q] in each state; -inf if ``ahead`` can be, however rarely."""
+    """E_p[paid + ahead(x′) − λ log p/q] in each state; -inf if a term can be, however rarely."""
     room = width ** states.shape[1]
     whole, logs, p = np.empty((2, room), np.int64), np.empty((2, room)), np.empty(room)
     for row in range(len(states)):
@@ -135,5 +146,6 @@ def back_up(
         for a in range(count):
             if logs[1, a] > -np.inf:
                 gain = ahead[_u(whole[0, a])] - lam * (logs[1, a] - logs[0, a])
+                gain += paid[row, _u(whole[1, a])] if paid.size else 0.0
                 total += p[a] * gain if gain > -np.inf else gain
         out[row] = total

@@ -8,8 +8,8 @@ from klcontrol.model.problem import Problem
 _LOG_UNDERFLOW = -700  # a smaller probability may not be a double
 MERGE_BLOCKED = "A blocked move's probability counts toward staying"
 UNSEEN_ENTRY = (
-    "The reverse KL and the cost are lower bounds: the policy was not seen to enter a forbidden "
-    "state, but any chance of that would make them infinite."
+    "The reverse KL and the cost are lower bounds: the policy was not seen to take a forbidden "
+    "step, but any chance of that would make them infinite."
 )
 
 
@@ -31,5 +31,20 @@ def never_made(move: str, log_mass: float, given: str = "") -> str:
     )
 
 
-def never_allowed(move: str) -> str:
-    return f"The reverse KL is infinite: the policy makes {move}, which forbidden states rule out."
+def never_allowed(move: str, collision: str = "") -> str:
+    why = collision or "which a forbidden state, move or collision rules out"
+    return f"The reverse KL is infinite: the policy makes {move}, {why}."
+
+
+def collision_text(problem: Problem, t: int, state: Ints, next_state: Ints) -> str:
+    """Say who collides on the step that is taken at time ``t``, if anyone does."""
+    agents = problem.payoffs.colliding(t + 1, next_state[None], state[None])[0].nonzero()[0]
+    return f"where {problem.agent_noun}s {agents.tolist()} collide" if len(agents) else ""
+
+
+def forbidden_step(problem: Problem, t: int, state: Ints, next_state: Ints) -> str:
+    return (
+        f"The reverse KL is infinite: the policy can go from {problem.describe(state)} at t={t} to "
+        f"{problem.describe(next_state)}, "
+        f"{collision_text(problem, t, state, next_state) or 'which is forbidden'}."
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from comparisons.grading.methods.answers import Answer, answers
+from comparisons.grading.methods.answers import Answer, answers, move_rewards
 from comparisons.grading.methods.joint_moves import (
     back_up,
     in_shares,
@@ -60,12 +60,12 @@ def joint_values(policy: Policy, space: JointSpace, lam: float) -> Floats:
                     found.append(answer._replace(table=answer.table.copy()))
             if room >= 0:
                 kept[t] = found
-            # The policy need not be defined past a forbidden state.
-            bits = np.packbits(reached & (rewards.table(t + 1) > -np.inf))
+            # The policy need not be defined past a forbidden step.
+            bits = np.packbits(reached & (rewards.on_arrival(t + 1) > -np.inf))
             visited[t + 1] = visited[t] if np.array_equal(bits, visited[t]) else bits
         values = np.zeros(int(space.counts[-1]))
         for t in reversed(times):
-            ahead, values = values + rewards.table(t + 1), np.zeros(int(space.counts[t]))
+            ahead, values = values + rewards.on_arrival(t + 1), np.zeros(int(space.counts[t]))
             for answer in ask(t):
                 values[answer.numbers] = _backed_up(space, t, answer, lam, ahead)
     return values[starts]
@@ -73,19 +73,20 @@ def joint_values(policy: Policy, space: JointSpace, lam: float) -> Floats:
 
 def _mark(space: JointSpace, t: int, answer: Answer, arrived: Bools) -> None:
     layout, (_, states, table, width) = layout_of(space, t), answer
+    paid = move_rewards(space.problem, t, answer)
 
     def mark(share: int, rows: slice) -> None:
-        mark_arrivals(layout, states[rows], table[rows], width, arrived)
+        mark_arrivals(layout, states[rows], table[rows], width, paid[rows], arrived)
 
     in_shares(mark, answer, shares_for(space, t))
 
 
 def _backed_up(space: JointSpace, t: int, answer: Answer, lam: float, ahead: Floats) -> Floats:
     layout, (_, states, table, width) = layout_of(space, t), answer
-    values = np.empty(len(states))
+    values, paid = np.empty(len(states)), move_rewards(space.problem, t, answer)
 
     def fill(share: int, rows: slice) -> None:
-        back_up(layout, states[rows], table[rows], width, lam, ahead, values[rows])
+        back_up(layout, states[rows], table[rows], width, paid[rows], lam, ahead, values[rows])
 
     in_shares(fill, answer, shares_for(space, t))
     return values

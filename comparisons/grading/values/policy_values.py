@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from comparisons.grading.methods.by_samples import plays_whole_paths
 from comparisons.grading.methods.chain_flow import follow_chains
 from comparisons.grading.methods.estimates import log_ratio_at_stake, mean_of
-from comparisons.grading.methods.forbidden import forbids_states
 from comparisons.grading.methods.joint_moves import AFFORDABLE_WORK, sampling_work
 from comparisons.grading.methods.trajectories import MAX_PATHS, path_allowance, possible_paths
 from comparisons.grading.scoring import checked_inputs
@@ -38,7 +37,7 @@ _FEWEST_EPISODES = 100
 _CHAIN_PRICE = 20  # of a node that an origin can be on, as ``pass_work`` counts
 _MOST_CHANCES = 2**22  # of an origin on a node, that are held at once
 _SURVEYED_ROWS = 8  # of a batch, to price its states one by one
-_UNSEEN_ENTRY = "Finite values are upper bounds: any chance of a forbidden state makes one -inf"
+_UNSEEN_ENTRY = "Finite values are upper bounds: any chance of a forbidden step makes one -inf"
 
 
 class _Way(NamedTuple):
@@ -64,7 +63,8 @@ def policy_value(
     """Return minus a policy's own cost to go, E[Σ r − λ log p/q] over the steps after ``t``.
 
     At t = 0 and the start this is minus ``evaluate``'s ``expected_cost``, and for p* it is the
-    solution's ``value``. It is -inf where the policy can enter a forbidden state.
+    solution's ``value``. It is -inf where the policy can enter a forbidden state, make a
+    forbidden move or collide.
 
     Parameters
     ----------
@@ -121,7 +121,7 @@ def policy_value(
     count = samples or usual
     values[live], se[live] = _sampled(played, problem, lam, t, states[live], count, generator)
     safe = isinstance(played, OptimalPolicy) and played.problem == problem
-    note = _UNSEEN_ENTRY if forbids_states(problem) and not safe else ""
+    note = _UNSEEN_ENTRY if problem.payoffs.forbids and not safe else ""
     return Values(values[which], se[which], count, note)
 
 

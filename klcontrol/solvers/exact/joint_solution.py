@@ -8,7 +8,7 @@ import numpy as np
 
 from inference.support.arrays import Floats, Ints, read_only, weighted
 from inference.support.errors import check_log_z
-from klcontrol.model.reach import explore
+from klcontrol.model.reach import Reach
 from klcontrol.solvers.exact.joint.forward import log_move_masses, occupancies
 from klcontrol.solvers.exact.joint.plan import JointPlan
 from klcontrol.solvers.exact.joint.stencil import find_entries
@@ -26,6 +26,7 @@ class JointSolution(ExactSolution):
     """p* by the backward recursion."""
 
     plan: JointPlan
+    _log_edges: Floats | None = None
 
     @cached_property
     def _totals(self) -> _Totals:
@@ -100,9 +101,9 @@ class JointSolution(ExactSolution):
                 dense[t, agent, space.row_state[space.rows(agent, t)]] = own
         return dense.reshape(shape)
 
-    @cached_property
-    def log_edge_probabilities(self) -> Floats:
-        reach = explore(self.problem, self.limits)
+    def log_edge_probabilities(self, reach: Reach) -> Floats:
+        if self._log_edges is not None:
+            return self._log_edges
         space, stencil = self.plan.space, self.plan.transitions.backward.passive.logarithmic
         agents = reach.per_edge(np.arange(reach.n_layers) // reach.steps)
         rows = space.first_row[agents] + space.place_of[agents, reach.source_state]
@@ -112,6 +113,7 @@ class JointSolution(ExactSolution):
         for t, masses in enumerate(steps, 1):
             for agent in range(self.problem.n_agents):
                 found[reach.edges(agent, t)] = masses[entries[reach.edges(agent, t)]]
+        self._log_edges = found
         return found
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from numpy.typing import ArrayLike
 
 from inference.support.arrays import Floats, Ints
+from klcontrol.model.reach import Reach
 from klcontrol.solvers.exact.policy import OptimalPolicy
 from klcontrol.solvers.solution import Solution
 
@@ -32,10 +33,9 @@ class ExactSolution(Solution):
     def policy(self) -> OptimalPolicy:
         return self._policy
 
-    @property
     @abstractmethod
-    def log_edge_probabilities(self) -> Floats:
-        """The log chance of each edge of the problem's ``Reach``: the pair marginals."""
+    def log_edge_probabilities(self, reach: Reach) -> Floats:
+        """The pair marginals: the log chance of each edge of ``reach``, which is from the start."""
 
     @cached_property
     def control_cost(self) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 
 from inference.support.arrays import Floats, read_only
 from klcontrol.encoding.builder import Encoding
+from klcontrol.model.reach import Reach
 from klcontrol.solvers.exact.solution import ExactSolution
 from klcontrol.solvers.exact.tree.plan import TreePlan
 from klcontrol.solvers.graph_solution import GraphSolution
@@ -29,8 +30,11 @@ class TreeSolution(ExactSolution, GraphSolution):
     def weight_probabilities(self) -> Floats:
         return read_only(self.plan.weight_probabilities(self.lam))
 
+    def log_edge_probabilities(self, reach: Reach) -> Floats:
+        return self._log_edges
+
     @cached_property
-    def log_edge_probabilities(self) -> Floats:
+    def _log_edges(self) -> Floats:
         return self.plan.tree(self.lam).log_factor_marginals(0, self.encoding.reach.n_layers)
 
     def _catch_chance(self) -> tuple[float, float]:
