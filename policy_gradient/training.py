@@ -12,12 +12,18 @@ from inference.support.arrays import Floats, Rng, checked_count, read_only
 from inference.support.compiled import kernel
 from inference.support.errors import check_limit, unknown
 from inference.support.limits import Limits
-from klcontrol.model.problem import checked_lam
-from klcontrol.stag_hunt.game import StagHunt
-from policy_gradient.features.base import MAX_WEIGHTS, Vision, checked_game, checked_vision
+from klcontrol.model.problem import Problem, checked_lam, checked_problem
+from policy_gradient.features.base import (
+    MAX_WEIGHTS,
+    HuntFeatures,
+    Parametrisation,
+    Vision,
+    checked_vision,
+)
 from policy_gradient.learners.base import Learner, Settings
 from policy_gradient.learners.table import CONTROLS, LEARNERS, METHODS
-from policy_gradient.policy import LearnedPolicy
+from policy_gradient.loading import learned_policy
+from policy_gradient.policy import Learned
 from policy_gradient.rollouts.batch import BatchMeans
 
 if TYPE_CHECKING:
@@ -35,8 +41,8 @@ class Fit:
     ``checkpoints`` holds policies by the rollouts spent on them, in order; the last is ``policy``.
     """
 
-    policy: LearnedPolicy
-    checkpoints: Mapping[int, LearnedPolicy]
+    policy: Learned
+    checkpoints: Mapping[int, Learned]
     _step_norms: Floats
     _means: Floats
 
@@ -46,19 +52,19 @@ class Fit:
 
         ``mean_reward`` and ``mean_cost`` (λ log p/q − reward) are the team's. ``hare_share`` and
         ``stag_share`` are the shares of all moves that end on a hare, and on a stag that is caught.
-        The ``natural`` learner explores at first, so its early rows fall short of its policy.
+        Only a stag hunt has those two. A learner that explores falls short of its policy here.
         """
         import pandas as pd
 
         means = BatchMeans(*self._means.T)
+        shares = {"hare_share": means.hare_share, "stag_share": means.stag_share}
         return pd.DataFrame(
             {
                 "iteration": np.arange(1, len(self._means) + 1),
                 "step_norm": self._step_norms,
                 "mean_reward": means.reward,
                 "mean_cost": self.policy.trained_with["lam"] * means.log_ratio - means.reward,
-                "hare_share": means.hare_share,
-                "stag_share": means.stag_share,
+                **(shares if self.policy.problem.reports_catches else {}),
             }
         )
 
@@ -67,7 +73,7 @@ class Fit:
 
 
 def train(
-    game: StagHunt | Iterable[StagHunt],
+    game: Problem | Iterable[Problem],
     lam: float,
     method: str = "ce",
     control: str = "centralized",
@@ -86,19 +92,21 @@ def train(
     Parameters
     ----------
     game
-        A stag hunt, or several, which then share the rollouts. The policy comes set to the first.
+        A stag hunt, or several, which then share the rollouts; the policy comes set to the first.
+        Centralized ``"natural"`` also takes any ``Problem`` with a finite horizon, and
+        ``"z-learning"`` any with one agent.
     lam
         The temperature λ.
     method
-        ``"reinforce"`` or ``"ce"``, the thesis's learners, or ``"natural"``.
+        ``"reinforce"`` or ``"ce"``, the thesis's learners; ``"natural"``; or ``"z-learning"``.
     control
-        ``"centralized"``: one controller moves up to four hunters. ``"distributed"``: every hunter
-        follows the same policy on what it sees.
+        ``"centralized"``: one controller moves all agents; up to four for the thesis's learners.
+        ``"distributed"``: every hunter follows the same policy on what it sees.
     iterations, rollouts
         How many steps θ takes, and how many episodes each is based on.
     learning_rate
         By default the learner's own: 10 for ``"reinforce"`` and 1 for ``"ce"``, or under
-        distributed control 1 and 0.2. ``"natural"`` has 1, which is also the most that it takes.
+        distributed control 1 and 0.2. The others have 1, which is also the most that they take.
     vision
         How far a distributed hunter sees: a radius, or one each for rows and columns.
     initial_spread
@@ -122,16 +130,20 @@ def train(
             raise ValueError(unknown(what, given, choices))
     if (method, control) not in LEARNERS:
         raise ValueError(f"the {method} learner has no {control} control")
-    chosen = LEARNERS[method, control]
-    kind, feature_type, own_rate = chosen.learner, chosen.features, chosen.rate
     first, *others = _checked_games(game)
-    features = feature_type(first, checked_vision(vision))
+    limits, chosen = Limits(memory_limit), LEARNERS[method, control]
+    for problem in (first, *others):
+        if reason := chosen.refusal(problem):
+            raise ValueError(f"{control} {method} {reason}")
+    chosen = chosen.suited_to(first)
+    kind, own_rate = chosen.learner, chosen.rate
+    features = chosen.features(first, checked_vision(vision), limits)
     rate = own_rate if learning_rate is None else learning_rate
     spread = kind.default_spread if initial_spread is None else initial_spread
     if initial_spread is not None and not kind.default_spread:
         raise ValueError(f"initial_spread is for reinforce and ce; {method} has no random start")
     settings = Settings(
-        games=[features, *map(features.on, others)],
+        games=_on_each(features, others),
         lam=checked_lam(lam),
         iterations=checked_count("iterations", iterations),
         rollouts=checked_count("rollouts", rollouts),
@@ -140,7 +152,7 @@ def train(
     )
     generator, learner = _checked_generator(rng), kind(settings)
     n_kept = min(checked_count("checkpoints", checkpoints), settings.iterations)
-    _check_size(learner, method, n_kept, Limits(memory_limit))
+    _check_size(learner, method, n_kept, limits)
     trained_with = {
         "method": method,
         "lam": settings.lam,
@@ -161,7 +173,7 @@ def train(
         squares[iteration] = _squared_distance(theta.ravel(), before.ravel())
         if (iteration + 1) * n_kept % settings.iterations < n_kept:
             spent = (iteration + 1) * settings.games_at_once * settings.rollouts_each
-            kept[spent] = LearnedPolicy(
+            kept[spent] = learned_policy(
                 features, theta, trained_with | {"iterations": iteration + 1}
             )
     return Fit(kept[spent], kept, np.sqrt(squares), read_only(means))
@@ -175,9 +187,19 @@ def _squared_distance(first: Floats, second: Floats) -> float:
     return total
 
 
-def _checked_games(game: object) -> list[StagHunt]:
+def _on_each(features: Parametrisation, others: list[Problem]) -> list[Parametrisation]:
+    if isinstance(features, HuntFeatures):
+        return [features, *map(features.on, others)]
+    if any(other != features.game for other in others):
+        raise ValueError(
+            "a centralized policy is tied to its game; train it on one, or use distributed control"
+        )
+    return [features]
+
+
+def _checked_games(game: object) -> list[Problem]:
     given = game if isinstance(game, Iterable) and not isinstance(game, str | dict) else [game]
-    games = [checked_game(one) for one in given]
+    games = [checked_problem(one, endless=True, uncontrolled=True) for one in given]
     if not games:
         raise ValueError("there is no game to train on: the list is empty")
     return games
@@ -198,7 +220,9 @@ def _checked_generator(rng: Rng) -> np.random.Generator:
         raise ValueError(f"rng must be a seed of at least 0, or a generator; got {rng!r}") from None
 
 
-def _check_size(learner: Learner, method: str, n_kept: int, limits: Limits) -> None:
+def _check_size(
+    learner: Learner[Parametrisation], method: str, n_kept: int, limits: Limits
+) -> None:
     settings, games = learner.settings, learner.settings.games
     iterations, rollouts = settings.iterations, settings.rollouts
     check_limit("iterations", iterations, MAX_ITERATIONS)
@@ -209,8 +233,8 @@ def _check_size(learner: Learner, method: str, n_kept: int, limits: Limits) -> N
         )
     timed = games[0].timed
     n_weights = games[0].size * (max(features.game.horizon for features in games) if timed else 1)
-    advice = "lower the vision" if games[0].independent else "use distributed control"
-    check_limit(f"weights of {method}", n_weights, MAX_WEIGHTS, f"{advice}, or the method ce")
-    size = 32.0 * (n_weights + games[0].n_terms) + learner.bytes_needed()
+    advice = "lower the vision" if games[0].independent else "shorten the horizon"
+    check_limit(f"weights of {method}", n_weights, MAX_WEIGHTS, advice)
+    size = 40.0 * n_weights + learner.bytes_needed()
     limits.check(size, f"{rollouts:,} rollouts", "use fewer rollouts")
     limits.check(size + 8.0 * n_kept * n_weights, f"{n_kept:,} checkpoints", "keep fewer")

@@ -1,6 +1,6 @@
 """What a policy can choose in a joint state.
 
-A *controller* is the central one, whose actions are the 5^M joint moves (hunter 0 slowest), or
+A *controller* is the central one, whose actions are the joint moves (agent 0 slowest), or
 under distributed control each hunter, whose actions are its 5 moves.
 """
 
@@ -12,38 +12,41 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel
 from klcontrol.model.joint_states import joint_sums
-from policy_gradient.features.base import N_MOVES, FeatureSet, Terms
+from policy_gradient.features.base import FeatureSet, Terms
 
 
 class Actions(NamedTuple):
-    """The actions in a batch of states. Row k of ``terms`` and ``cells`` is ``log_q.flat[k]``."""
+    """The actions in a batch of states. Row k of ``terms`` is ``log_q.flat[k]``."""
 
-    log_q: Floats  # (state, controller, action); -inf if blocked
+    log_q: Floats  # (state, controller, action); -inf if blocked or forbidden
     terms: Terms
-    cells: Ints  # where each joint move leads; empty under distributed control
 
     def logits(self, table: Floats) -> Floats:
-        """log q + θ·φ. As q is uniform, it only masks blocked moves and shifts the rest."""
+        """log q + θ·φ."""
         logits = self.terms.sums(table).reshape(self.log_q.shape)
         logits += self.log_q
         return logits
 
 
-def actions_in(features: FeatureSet, states: Ints) -> Actions:
-    """List the actions in ``states`` (batch, hunter), a C-ordered int64 array."""
-    passive, n_hunters = features.game.passive, states.shape[1]
+def actions_in(features: FeatureSet, t: int, states: Ints) -> Actions:
+    """List the actions at time ``t`` in ``states`` (batch, agent), a C-ordered int64 array."""
+    passive, n_agents = features.game.passive, states.shape[1]
     if features.independent:
-        return Actions(passive.log_moves(states), features.terms(states), states[:0])
+        return Actions(passive.log_moves(states), features.terms(states))
     targets, log_q = passive.moves(states)
-    cells = targets.reshape(len(states), -1).take(_joint_moves(n_hunters), axis=1)
-    cells = cells.reshape(-1, n_hunters)
-    return Actions(joint_sums(log_q)[:, None], features.terms(cells), cells)
+    following = targets.reshape(len(states), -1).take(_joint_moves(*targets.shape[1:]), axis=1)
+    following, log_q = following.reshape(-1, n_agents), joint_sums(log_q)
+    if (allowed := features.allowed(t, states, following)) is not None:
+        allowed = allowed.reshape(log_q.shape) & (log_q > -np.inf)
+        # A state with no way on is one that the policy never enters. There it may do anything.
+        log_q = np.where(allowed | ~allowed.any(axis=1, keepdims=True), log_q, -np.inf)
+    return Actions(log_q[:, None], features.step_terms(states, following))
 
 
 @cache
-def _joint_moves(n_hunters: int) -> Ints:
-    """(joint move, hunter): where each hunter's part stands in a flat (hunter, move) table."""
-    return np.asarray(list(np.ndindex((N_MOVES,) * n_hunters)) + N_MOVES * np.arange(n_hunters))
+def _joint_moves(n_agents: int, n_moves: int) -> Ints:
+    """(joint move, agent): where each agent's part stands in a flat (agent, move) table."""
+    return np.asarray(list(np.ndindex((n_moves,) * n_agents)) + n_moves * np.arange(n_agents))
 
 
 def distinct_rows(rows: Ints) -> tuple[Ints, Ints]:

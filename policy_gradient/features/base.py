@@ -13,9 +13,10 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.support.arrays import Floats, Ints, checked_count, offsets, ranges
+from inference.support.arrays import Bools, Floats, Ints, checked_count, offsets, ranges
 from inference.support.compiled import kernel
 from inference.support.errors import TooLargeError, check_limit
+from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
@@ -28,7 +29,7 @@ N_MOVES = len(MOVES)
 MAX_VISION = 20
 MAX_WEIGHTS = 20_000_000  # over all time steps
 MAX_CENTRALIZED_HUNTERS = 4
-MAX_DISTRIBUTED_HUNTERS = 5000  # each looks for all the others
+MAX_AGENTS = 5000  # each looks for all the others
 _UNORDERED = ("hunters", "walls")
 
 
@@ -83,7 +84,7 @@ def checked_game(game: object) -> StagHunt:
         got = "a general Problem" if isinstance(game, Problem) else type(game).__name__
         hint = f"; use StagHunt.load({game!r})" if isinstance(game, str) else ""
         raise ValueError(
-            "learned policies play a StagHunt, whose grid and prey their features describe; "
+            "these policies play a StagHunt, whose grid and prey their features describe; "
             f"got {got}{hint}"
         )
     return game
@@ -99,64 +100,69 @@ def checked_vision(vision: object) -> tuple[int, int]:
     return rows, columns
 
 
-class FeatureSet(ABC):
-    """Features of the actions that a policy chooses among, on one game.
+class Parametrisation(ABC):
+    """What the weights θ of a policy mean, on one problem.
 
     Attributes
     ----------
     name
-        What a saved policy calls this set.
+        What a saved policy calls it.
     independent
-        Whether each hunter chooses among its 5 moves, or one controller among all joint moves.
+        Whether each agent chooses among its own moves, or one controller for all.
     timed
         Whether each time step has a θ of its own.
-    needs
-        The keys that another game must share for the weights to keep their meaning.
     """
 
     name: ClassVar[str]
-    independent: ClassVar[bool]
-    timed: ClassVar[bool] = False
-    needs: ClassVar[tuple[str, ...]] = ()
+    independent: ClassVar[bool] = False
+    timed: bool = False
 
-    def __init__(self, game: StagHunt, vision: tuple[int, int]) -> None:
-        self.game, self.vision = game, vision
-        self.window = 2 * vision[0] + 1, 2 * vision[1] + 1  # the rows and columns in sight
-        if not self.independent and game.n_agents > MAX_CENTRALIZED_HUNTERS:
-            raise TooLargeError(
-                f"a centralized learner weighs all 5^{game.n_agents} joint moves of "
-                f"{game.n_agents} hunters at every step, and takes {MAX_CENTRALIZED_HUNTERS} "
-                "hunters at most; use distributed control"
-            )
-        check_limit("hunters of a learned policy", game.n_agents, MAX_DISTRIBUTED_HUNTERS)
+    def __init__(
+        self, game: Problem, vision: tuple[int, int], limits: Limits | None = None
+    ) -> None:
+        self.game, self.vision, self.limits = game, vision, limits or Limits()
+
+    @classmethod
+    def suits(cls, problem: Problem) -> bool:
+        """Whether to prefer it on this problem to the next that the table of learners offers."""
+        return True
 
     @property
     @abstractmethod
     def blocks(self) -> dict[str, tuple[int, ...]]:
         """The name and shape of each run of weights in θ, in order."""
 
-    @abstractmethod
-    def terms(self, states: Ints) -> Terms:
-        """The terms of each next joint state; if ``independent``, of each hunter's 5 moves."""
-
-    def on(self, game: object) -> Self:
-        """Return these features on another game, or say why their meaning would change."""
-        other = checked_game(game)
-        for key in self.needs:
-            ours, theirs = getattr(self.game, key), getattr(other, key)
-            same = sorted(ours) == sorted(theirs) if key in _UNORDERED else ours == theirs
-            if not same:
-                raise ValueError(
-                    f"a centralized policy is tied to its game: it was made for {key} = "
-                    f"{ours!r:.80}, and this game has {theirs!r:.80}; a distributed policy plays "
-                    "any game"
-                )
-        return type(self)(other, self.vision)
-
     @cached_property
     def size(self) -> int:
         """How many weights θ has, per time step if ``timed``."""
         return sum(map(math.prod, self.blocks.values()))
+
+    def split(self, theta: Floats) -> dict[str, Floats]:
+        """Views of θ's ``blocks``, each in its shape."""
+        named, first = {}, 0
+        for name, shape in self.blocks.items():
+            run = theta[..., first : first + math.prod(shape)]
+            named[name], first = run.reshape(*run.shape[:-1], *shape), first + run.shape[-1]
+        return named
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.game, self.vision)
+
+
+class FeatureSet(Parametrisation):
+    """Features of the actions that a Markov policy chooses among."""
+
+    @abstractmethod
+    def terms(self, states: Ints) -> Terms:
+        """The terms of each next joint state; if ``independent``, of each agent's moves."""
+
+    def step_terms(self, before: Ints, states: Ints) -> Terms:
+        """The terms of steps. Each state ``before`` has as many next ``states`` as any other."""
+        return self.terms(states)
+
+    def allowed(self, t: int, before: Ints, states: Ints) -> Bools | None:
+        """Which steps at time ``t`` lead on without anything forbidden; None if all do."""
+        return None
 
     @cached_property
     def n_terms(self) -> int:
@@ -171,23 +177,9 @@ class FeatureSet(ABC):
         """Turn amounts per term into amounts per feature: the transpose of ``expand``."""
         return amounts
 
-    def split(self, theta: Floats) -> dict[str, Floats]:
-        """Views of θ's ``blocks``, each in its shape."""
-        named, first = {}, 0
-        for name, shape in self.blocks.items():
-            run = theta[..., first : first + math.prod(shape)]
-            named[name], first = run.reshape(*run.shape[:-1], *shape), first + run.shape[-1]
-        return named
-
-    def tables(self, theta: Floats) -> list[Floats]:
-        """The weight of every term at each time step.
-
-        Rows of a timed θ are matched by the steps that are left; the first serves for any more.
-        """
-        horizon = self.game.horizon
-        if not self.timed:
-            return [self.expand(theta)] * horizon
-        return [self.expand(theta[max(len(theta) - left, 0)]) for left in range(horizon, 0, -1)]
+    def row(self, theta: Floats, t: int) -> int:
+        """The row of a timed θ for time ``t``: by the steps left, and the first for any more."""
+        return int(max(len(theta) - (self.game.horizon - t), 0))
 
     def basis(self, terms: Terms) -> tuple[Terms, Floats]:
         """Number the terms in use from 0, and return each one's feature vector with them."""
@@ -201,3 +193,43 @@ class FeatureSet(ABC):
         """The feature vector of each row of ``terms(states)``."""
         terms, vectors = self.basis(self.terms(states))
         return np.asarray(terms.matrix(len(vectors)) @ vectors)
+
+
+class HuntFeatures(FeatureSet):
+    """Features that describe a stag hunt's grid, prey and hunters.
+
+    Attributes
+    ----------
+    needs
+        The keys that another game must share for the weights to keep their meaning.
+    """
+
+    game: StagHunt
+    needs: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self, game: Problem, vision: tuple[int, int], limits: Limits | None = None
+    ) -> None:
+        super().__init__(checked_game(game), vision, limits)
+        self.window = 2 * vision[0] + 1, 2 * vision[1] + 1  # the rows and columns in sight
+        if not self.independent and game.n_agents > MAX_CENTRALIZED_HUNTERS:
+            raise TooLargeError(
+                f"this centralized learner weighs all 5^{game.n_agents} joint moves of "
+                f"{game.n_agents} hunters at every step, and takes {MAX_CENTRALIZED_HUNTERS} "
+                "hunters at most; use the method natural, or distributed control"
+            )
+        check_limit("hunters of a learned policy", game.n_agents, MAX_AGENTS)
+
+    def on(self, game: object) -> Self:
+        """Return these features on another game, or say why their meaning would change."""
+        other = checked_game(game)
+        for key in self.needs:
+            ours, theirs = getattr(self.game, key), getattr(other, key)
+            same = sorted(ours) == sorted(theirs) if key in _UNORDERED else ours == theirs
+            if not same:
+                raise ValueError(
+                    f"a centralized policy is tied to its game: it was made for {key} = "
+                    f"{ours!r:.80}, and this game has {theirs!r:.80}; a distributed policy plays "
+                    "any game"
+                )
+        return type(self)(other, self.vision)

@@ -1,4 +1,4 @@
-"""The features of the ``natural`` learner: indicators only, with one θ for each time step."""
+"""The ``natural`` learner's features of a stag hunt: indicators, with one θ for each time step."""
 
 import math
 from functools import cached_property
@@ -8,11 +8,13 @@ import numpy as np
 
 from inference.support.arrays import Ints
 from inference.support.compiled import kernel
-from policy_gradient.features.base import FeatureSet, Terms
+from klcontrol.model.problem import Problem
+from klcontrol.stag_hunt.game import StagHunt
+from policy_gradient.features.base import MAX_CENTRALIZED_HUNTERS, MAX_WEIGHTS, HuntFeatures, Terms
 from policy_gradient.features.sight import HARE, HUNTER, STAG, moves_from, window_terms
 
 
-class OccupancyFeatures(FeatureSet):
+class OccupancyFeatures(HuntFeatures):
     """Centralized: the cells that each hunter, each pair of hunters and the whole team are on.
 
     The team's indicators alone can express p*. The others carry what is learned in one state over
@@ -24,6 +26,11 @@ class OccupancyFeatures(FeatureSet):
     independent = False
     timed = True
     needs = ("shape", "horizon", "hunters", "hares", "stags", "walls")
+
+    @classmethod
+    def suits(cls, problem: Problem) -> bool:
+        few = isinstance(problem, StagHunt) and problem.n_agents <= MAX_CENTRALIZED_HUNTERS
+        return few and cls(problem, (0, 0)).size * problem.horizon <= MAX_WEIGHTS
 
     @cached_property
     def _numbers(self) -> Ints:
@@ -79,7 +86,7 @@ def _occupancy_terms(
             index[row, end] = teams_at + team
 
 
-class SightFeatures(FeatureSet):
+class SightFeatures(HuntFeatures):
     """Distributed: what is where around a candidate cell, and how that bears on the hunt.
 
     Distances count moves, walls aside; one past the window's corner means "none in sight". Each

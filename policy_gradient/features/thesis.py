@@ -16,7 +16,7 @@ from klcontrol.model.problem import Problem
 from klcontrol.stag_hunt.game import StagHunt
 from policy_gradient.features.base import (
     N_MOVES,
-    FeatureSet,
+    HuntFeatures,
     Terms,
     Vision,
     checked_game,
@@ -53,7 +53,7 @@ def _radial_shape(shape: tuple[int, int]) -> tuple[int, ...]:
     return tuple(radial_basis(length).shape[1] for length in shape)
 
 
-class GridFeatures(FeatureSet):
+class GridFeatures(HuntFeatures):
     """Centralized: which prey are caught, and radial functions summed over the hunters."""
 
     name = "grid"
@@ -112,7 +112,7 @@ def _grid_terms(states: Ints, prey_at: Ints, quorums: Ints, start: Ints, index: 
         start[row + 1] = end
 
 
-class WindowFeatures(FeatureSet):
+class WindowFeatures(HuntFeatures):
     """Distributed: the prey (hare 1, stag 2) and the other hunters around a candidate cell."""
 
     name = "window"

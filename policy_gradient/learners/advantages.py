@@ -5,7 +5,7 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel
 from policy_gradient.features.actions import distinct_rows
-from policy_gradient.features.base import N_MOVES, Terms
+from policy_gradient.features.base import N_MOVES, Terms, checked_game
 from policy_gradient.learners.regression import Rows
 from policy_gradient.rollouts.batch import Choices, Rollouts
 
@@ -13,22 +13,23 @@ TRACE_DECAY = 0.5  # between trusting the critic (0) and the noisier sampled ret
 _NEGLIGIBLE = 1e-9  # a centred feature this small is rounding, or of a move that is all but certain
 
 
-def team_rows(batch: Rollouts, *, only_gains: bool) -> list[Rows]:
-    """Credit the central controller, with a row for each next state that was reached.
+def team_rows(batch: Rollouts, n_guided: int) -> list[Rows]:
+    """Credit the central controller, with a row for each next state, or step, that was taken.
 
     The policy is its own critic: at p*, its log normaliser is the return to come. A move's
     advantage is its temporal difference plus ``TRACE_DECAY`` times the next move's advantage.
-    Guided rollouts may have been guided badly; ``only_gains`` ignores their losses.
+    The first ``n_guided`` rollouts may have been guided badly, so their losses are ignored.
     """
-    rows, n_actions = [], N_MOVES**batch.features.game.n_agents
+    game, rows = batch.features.game, []
     advantages = ahead = np.zeros(len(batch.steps[0].states))
-    for step in reversed(batch.steps):
-        here = step.details.log_totals[step.details.taken.ravel() // n_actions]
-        advantages = TRACE_DECAY * advantages + ahead - here + step.details.gains.ravel()
-        if only_gains:
-            advantages = np.maximum(advantages, 0.0)
-        first, which = distinct_rows(step.next_states)
-        terms = batch.features.terms(step.next_states.take(first, axis=0))
+    for _, states, _, next_states, choices in reversed(batch.steps):
+        here = choices.log_totals[choices.taken.ravel() // game.n_moves**game.n_agents]
+        advantages = TRACE_DECAY * advantages + ahead - here + choices.gains.ravel()
+        np.maximum(advantages[:n_guided], 0.0, out=advantages[:n_guided])
+        first, which = distinct_rows(
+            choices.taken.reshape(-1, 1) if game.payoffs.moves else next_states
+        )
+        terms = batch.features.step_terms(states.take(first, 0), next_states.take(first, 0))
         counts, totals = (np.bincount(which, w).astype(np.float64) for w in (None, advantages))
         rows.append(Rows(terms, np.ones(len(terms.ids)), counts, totals))
         ahead = here
@@ -42,8 +43,8 @@ def hunter_rows(batch: Rollouts) -> list[Rows]:
     stands. A move is credited with the shares of all who could see a cell in common with the mover.
     Those of hunters further off would add much noise and little else.
     """
-    game, rows = batch.features.game, []
-    near = tuple(side + 1 for side in batch.features.window)
+    game, rows = checked_game(batch.features.game), []
+    near = tuple(2 * radius + 2 for radius in batch.features.vision)
     to_come = np.zeros(batch.steps[0].details.taken.shape)
     by_cell = np.zeros(game.is_open.size), np.zeros(game.is_open.size)
     for step in reversed(batch.steps):

@@ -3,22 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 from numpy.random import Generator
 
 from inference.support.arrays import Floats
-from policy_gradient.features.base import FeatureSet
+from policy_gradient.features.base import Parametrisation
 from policy_gradient.rollouts.batch import BatchMeans
 
 ROLLOUTS_PER_GAME = 250  # fewer would bias weights that are normalised within a game
+_Features = TypeVar("_Features", bound=Parametrisation)
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Generic[_Features]):
     """What a learner is asked to do: the games, as feature sets, and the budget."""
 
-    games: Sequence[FeatureSet]
+    games: Sequence[_Features]
     lam: float
     iterations: int
     rollouts: int
@@ -43,10 +44,10 @@ class Settings:
 
 
 @dataclass
-class Learner(ABC):
+class Learner(ABC, Generic[_Features]):
     """A step takes randomness and θ, and returns the next θ and the batch's means."""
 
-    settings: Settings
+    settings: Settings[_Features]
     max_rate: ClassVar[float]
     default_spread: ClassVar[float] = 0.0  # 0 if it has no random start
 
@@ -56,7 +57,7 @@ class Learner(ABC):
 
     @abstractmethod
     def initial(self, rng: Generator) -> Floats:
-        """The θ to start from."""
+        """The θ to start from. It is called once, before the first step."""
 
     @abstractmethod
     def step(self, rng: Generator, theta: Floats, iteration: int) -> tuple[Floats, BatchMeans]:

@@ -1,4 +1,4 @@
-"""The natural-gradient learner, which descends the team's cost, and so KL(p‖p*).
+"""The natural-gradient learner of Markov policies, which descends the team's cost, and so KL(p‖p*).
 
 The natural gradient is the least-squares fit of the advantages of sampled moves by their features
 (Kakade's compatible approximation). With advantages in nats, a step of length 1 is a Newton step.
@@ -13,26 +13,28 @@ from abc import abstractmethod
 import numpy as np
 from numpy.random import Generator
 
-from inference.support.arrays import Floats
-from inference.support.logspace import log_softmax
-from policy_gradient.features.actions import Actions
-from policy_gradient.features.sight import moves_from
+from inference.support.arrays import Floats, Ints
+from policy_gradient.features.base import FeatureSet
+from policy_gradient.itineraries.prices import PriceList
+from policy_gradient.itineraries.routes import Routes
+from policy_gradient.itineraries.survey import Survey
 from policy_gradient.learners.advantages import hunter_rows, team_rows
-from policy_gradient.learners.base import Learner, Settings
+from policy_gradient.learners.base import Learner
 from policy_gradient.learners.regression import Ridge, Rows, ridge, stacked
-from policy_gradient.rollouts.batch import BatchMeans, BehaviourPolicy, Rollouts, rollout_bytes
+from policy_gradient.rollouts.batch import BatchMeans, Rollouts, rollout_bytes
 
 # The schedule is in shares of the iterations. Its last part is on-policy, so that θ settles.
 COOLING_ENDS, GUIDING_ENDS, EXPLORING_ENDS, FADING_STARTS = 0.4, 0.7, 0.8, 0.6
-FIRST_PRIZE = 1.5  # the richest prey's worth before cooling, in nats: p* is then near the walk
-GUIDING_PERIOD = 4  # one iteration in so many heads for a prey, and the others refine what it found
-GUIDING_PULL = 1.5  # nats for each move of distance: most rollouts arrive, by varied routes
+FIRST_PRIZE = 1.5  # the span of the returns before cooling, in nats: p* is then near the walk
+GUIDING_PERIOD = 4  # one iteration in so many is a survey, and the others refine what it found
+GUIDED_SHARE = 0.9  # of such an iteration; the rest give its row of the history
+ROUTES_EACH = 25  # a survey with fewer routes to each of its goals is drawn afresh every time
 EXPLORING_POWER = 0.3  # drawing from p to this power keeps trying moves that p has given up
 TRUST_REGION = 0.1  # the most KL, in nats per choice, between a policy and the next
 LAST_STEP = 0.1  # the share of a step that fading leaves, which averages out the noise
 
 
-class NaturalLearner(Learner):
+class NaturalLearner(Learner[FeatureSet]):
     """The loop that both controls share."""
 
     max_rate = 1.0  # a Newton step
@@ -43,9 +45,9 @@ class NaturalLearner(Learner):
     def rows(self, batch: Rollouts, iteration: int) -> list[Rows]:
         """Each time step's regression."""
 
-    def behaviour(self, iteration: int) -> BehaviourPolicy | None:
-        """What this iteration's rollouts are drawn from, if not the policy."""
-        return None
+    def behaviour(self, rng: Generator, iteration: int) -> tuple[float, Ints | None]:
+        """The ``power`` and the ``guide`` of this iteration's rollouts."""
+        return 1.0, None
 
     def length(self, fit: Ridge, rows: Rows, iteration: int) -> float:
         """How much of the fit to add to θ."""
@@ -74,9 +76,9 @@ class NaturalLearner(Learner):
         # Logits are mostly rewards over λ, also in states that this iteration will not visit.
         theta = theta * (self.temperature(iteration - 1) / lam)
         by_time: list[list[Rows]] = [[] for _ in theta]
-        behaviour, means = self.behaviour(iteration), []
+        behaviour, means = self.behaviour(rng, iteration), []
         for features in (settings.games[k] for k in settings.turn(iteration)):
-            batch = Rollouts(features, theta, lam, n, rng, behaviour, split=True)
+            batch = Rollouts(features, theta, lam, n, rng, *behaviour, split=True)
             for t, rows in enumerate(self.rows(batch, iteration), len(theta) - len(batch.steps)):
                 by_time[t].append(rows)
             means.append(batch.means)
@@ -92,48 +94,46 @@ class CentralizedNatural(NaturalLearner):
     """Its features can express p*, where every advantage is 0 whichever way the rollout was drawn.
 
     So it can explore without bias. It starts as the passive walk, and cools geometrically to λ.
-    Until late it draws from a flattened policy, and now and then it sends all hunters toward one
-    prey, which may be too far off for chance to find.
+    Until late it draws from a flattened policy, and now and then it follows a ``Survey`` to the
+    rewards, which may be too far off for chance to find.
     """
 
     damping, rounds = 1.0, 8
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        game = settings.games[0].game
-        arrivals = np.sum(
-            [moves_from(game, [cell]) <= game.horizon for cell in game.starts], axis=0
-        )
-        stags = np.flatnonzero(game.has_stag.ravel() & (arrivals >= game.quorum))
-        prize = max(game.hare_reward, game.stag_reward)
-        prize *= 1 if game.cost == "end" else game.horizon / 2  # about half is spent on the way
-        self._hottest = max(settings.lam, prize / FIRST_PRIZE)
-        self._prey = [*stags, *np.flatnonzero(game.has_hare.ravel() & (arrivals > 0))]
+    def initial(self, rng: Generator) -> Floats:
+        settings, features = self.settings, self.settings.games[0]
+        routes = Routes(features.game, features.limits)
+        self._survey = Survey(routes, PriceList(features.game), settings.rollouts_each, rng)
+        paths = self._renew_guide(rng)
+        # These are the first iteration's rollouts. What they earn sets the scale of the cooling.
+        returns = np.array([0.0, *features.game.payoffs.of_paths(paths)])
+        self._hottest = max(settings.lam, np.ptp(returns[returns > -np.inf]) / FIRST_PRIZE)
+        return super().initial(rng)
+
+    def _renew_guide(self, rng: Generator) -> Ints:
+        game, goals = self.settings.games[0].game, len(self._survey)
+        count = int(GUIDED_SHARE * self.settings.rollouts_each) if goals else 0
+        paths = self._survey.play(np.resize(rng.permutation(goals), count))
+        moves = game.passive.moves_between(paths[:, :-1], paths[:, 1:])[0]
+        self._guide = (moves @ game.n_moves ** np.arange(game.n_agents)[::-1]).T
+        return paths
 
     def _is_guided(self, iteration: int) -> bool:
-        due = iteration % GUIDING_PERIOD == GUIDING_PERIOD - 1
-        return due and bool(self._prey) and self.progress(iteration) < GUIDING_ENDS
+        return not iteration % GUIDING_PERIOD and self.progress(iteration) < GUIDING_ENDS
 
-    def behaviour(self, iteration: int) -> BehaviourPolicy | None:
-        if self._is_guided(iteration):
-            prey = self._prey[iteration // GUIDING_PERIOD % len(self._prey)]
-            pull = -GUIDING_PULL * moves_from(self.settings.games[0].game, [prey])
-
-            def toward_prey(log_p: Floats, actions: Actions) -> Floats:
-                pulls = np.einsum("sh->s", pull[actions.cells]).reshape(actions.log_q.shape)
-                return log_softmax(actions.log_q + pulls)
-
-            return toward_prey
-        if self.progress(iteration) < EXPLORING_ENDS:
-            return lambda log_p, actions: EXPLORING_POWER * log_p
-        return None
+    def behaviour(self, rng: Generator, iteration: int) -> tuple[float, Ints | None]:
+        if not self._is_guided(iteration):
+            return EXPLORING_POWER if self.progress(iteration) < EXPLORING_ENDS else 1.0, None
+        if iteration and len(self._survey) * ROUTES_EACH > self._guide.shape[1]:
+            self._renew_guide(rng)
+        return EXPLORING_POWER, self._guide
 
     def temperature(self, iteration: int) -> float:
         left = max(0.0, 1 - self.progress(iteration) / COOLING_ENDS)
         return float(self.settings.lam * (self._hottest / self.settings.lam) ** left)
 
     def rows(self, batch: Rollouts, iteration: int) -> list[Rows]:
-        return team_rows(batch, only_gains=self._is_guided(iteration))
+        return team_rows(batch, self._guide.shape[1] * self._is_guided(iteration))
 
 
 class DistributedNatural(NaturalLearner):

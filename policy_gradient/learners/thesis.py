@@ -22,9 +22,10 @@ import numpy as np
 from numpy.random import Generator
 
 from inference.support.arrays import Floats
-from policy_gradient.features.base import N_MOVES, FeatureSet, spread_rows
+from policy_gradient.features.base import N_MOVES, HuntFeatures, spread_rows
 from policy_gradient.learners.base import Learner, Settings
-from policy_gradient.rollouts.batch import BatchMeans, Rollouts, Weighting, rollout_bytes, weigh
+from policy_gradient.rollouts.batch import BatchMeans, Rollouts, rollout_bytes
+from policy_gradient.rollouts.weights import Weighting, weigh
 from policy_gradient.tabulated.gradient import BYTES_PER_ENTRY, TabulatedGradient
 from policy_gradient.tabulated.transitions import entry_bound
 
@@ -35,7 +36,7 @@ MAX_TABLE_ENTRIES = 8_000_000  # over all games
 _TABLE_ADVANTAGE = 6  # entries that a table fills in the time that ``Rollouts`` takes for an action
 
 
-def is_tabulated(settings: Settings, features: FeatureSet) -> bool:
+def is_tabulated(settings: Settings[HuntFeatures], features: HuntFeatures) -> bool:
     """Whether a table over all joint states is the quicker way to draw this game's rollouts."""
     game = features.game
     actions = N_MOVES * game.n_agents if features.independent else N_MOVES**game.n_agents
@@ -48,7 +49,7 @@ def is_tabulated(settings: Settings, features: FeatureSet) -> bool:
 
 
 def sampled_gradient(
-    features: FeatureSet, lam: float, n: int, weighting: Weighting, theta: Floats, rng: Generator
+    features: HuntFeatures, lam: float, n: int, weighting: Weighting, theta: Floats, rng: Generator
 ) -> tuple[Floats, BatchMeans]:
     """Σ weight × ∇ log p(τ), where ∇ log p of a move is its features less the expected ones."""
     batch, amounts = Rollouts(features, theta, lam, n, rng), np.zeros(features.n_terms)
@@ -62,7 +63,7 @@ def sampled_gradient(
     return features.contract(amounts), batch.means
 
 
-class ThesisLearner(Learner):
+class ThesisLearner(Learner[HuntFeatures]):
     """A step along the weighted score. Subclasses say how rollouts are weighted."""
 
     max_rate, default_spread = 1e6, 2.0  # the spread is the thesis's
@@ -71,14 +72,14 @@ class ThesisLearner(Learner):
     def _estimators(self) -> list[Estimator]:
         return list(map(self._estimator, self.settings.games))
 
-    def _estimator(self, features: FeatureSet) -> Estimator:
+    def _estimator(self, features: HuntFeatures) -> Estimator:
         lam, n, weighting = self.settings.lam, self.settings.rollouts_each, self.weighting(features)
         if is_tabulated(self.settings, features):
             return TabulatedGradient(features, lam, n, weighting)
         return partial(sampled_gradient, features, lam, n, weighting)
 
     @abstractmethod
-    def weighting(self, features: FeatureSet) -> Weighting:
+    def weighting(self, features: HuntFeatures) -> Weighting:
         """How returns become weights on this game."""
 
     def bytes_needed(self) -> float:
@@ -108,7 +109,7 @@ class ThesisLearner(Learner):
 class Reinforce(ThesisLearner):
     """Descends the cost, and so KL(p‖p*). Its baseline makes every weight positive."""
 
-    def weighting(self, features: FeatureSet) -> Weighting:
+    def weighting(self, features: HuntFeatures) -> Weighting:
         moves = features.game.horizon * (1 if features.independent else features.game.n_agents)
         return Weighting(exponential=False, baseline=moves * math.log(N_MOVES))
 
@@ -116,5 +117,5 @@ class Reinforce(ThesisLearner):
 class CrossEntropy(ThesisLearner):
     """Descends KL(p*‖p), with importance weights."""
 
-    def weighting(self, features: FeatureSet) -> Weighting:
+    def weighting(self, features: HuntFeatures) -> Weighting:
         return Weighting(exponential=True)

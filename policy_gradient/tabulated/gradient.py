@@ -10,8 +10,9 @@ import numpy as np
 
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel, subkernel
-from policy_gradient.features.base import N_MOVES, FeatureSet, Indices, spread_rows, sum_rows
-from policy_gradient.rollouts.batch import BatchMeans, Weighting, summed, weigh
+from policy_gradient.features.base import N_MOVES, HuntFeatures, Indices, spread_rows, sum_rows
+from policy_gradient.rollouts.batch import BatchMeans
+from policy_gradient.rollouts.weights import Weighting, summed, weigh
 from policy_gradient.tabulated.stages import (
     Buffers,
     fill_random,
@@ -27,7 +28,7 @@ BYTES_PER_ENTRY = 72
 class TabulatedGradient:
     """Estimates the gradient again and again, in the same buffers."""
 
-    def __init__(self, features: FeatureSet, lam: float, n: int, weighting: Weighting) -> None:
+    def __init__(self, features: HuntFeatures, lam: float, n: int, weighting: Weighting) -> None:
         game = transitions_of(features)
         n_stages, _, n_states = shape = game.shifts.shape
         rewards, bonuses = game.rewards / lam, game.log_q.copy()

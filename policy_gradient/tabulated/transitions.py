@@ -18,7 +18,7 @@ from inference.support.arrays import Floats, Ints
 from klcontrol.model.joint_states import JointSpace
 from klcontrol.stag_hunt.game import StagHunt
 from policy_gradient.features.actions import distinct_rows
-from policy_gradient.features.base import N_MOVES, FeatureSet, Indices, Terms
+from policy_gradient.features.base import N_MOVES, HuntFeatures, Indices, Terms
 from policy_gradient.rollouts.batch import controller_rewards
 
 _CACHED_ENTRIES = 300_000
@@ -47,7 +47,7 @@ def entry_bound(game: StagHunt) -> int:
     return int(N_MOVES * game.n_agents * states)
 
 
-def _build(kind: type[FeatureSet], game: StagHunt, vision: tuple[int, int]) -> Transitions:
+def _build(kind: type[HuntFeatures], game: StagHunt, vision: tuple[int, int]) -> Transitions:
     features, space, steps = kind(game, vision), JointSpace(game), game.horizon
     numbers = np.arange(int(space.counts[steps]))
     states = np.ascontiguousarray(space.states(steps, numbers))
@@ -81,7 +81,7 @@ def _build(kind: type[FeatureSet], game: StagHunt, vision: tuple[int, int]) -> T
     )
 
 
-def _outcomes(features: FeatureSet, states: Ints, following: Ints) -> tuple[Terms, Ints]:
+def _outcomes(features: HuntFeatures, states: Ints, following: Ints) -> tuple[Terms, Ints]:
     """Find the distinct outcomes and each entry's logit. Features do not tell hunters apart."""
     n_states, n_hunters = states.shape
     if features.independent:
@@ -101,7 +101,7 @@ def _outcomes(features: FeatureSet, states: Ints, following: Ints) -> tuple[Term
 _cached = lru_cache(maxsize=8)(_build)
 
 
-def transitions_of(features: FeatureSet) -> Transitions:
+def transitions_of(features: HuntFeatures) -> Transitions:
     """Return the game's table. Small ones are kept, for the next seed or λ."""
     build = _cached if entry_bound(features.game) <= _CACHED_ENTRIES else _build
     return build(type(features), features.game, features.vision)

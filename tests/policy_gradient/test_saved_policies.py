@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from klcontrol import StagHunt
-from policy_gradient import CONTROLS, METHODS, load_policy, train
+from policy_gradient import CONTROLS, load_policy, train
 
 DUO, MAZE = StagHunt.load("duo"), StagHunt.load("maze")
 STORED = Path(__file__).with_name("saved_policies")
@@ -39,7 +39,7 @@ def rewrite(path, theta=None, **changes):
 
 
 @pytest.mark.parametrize("control", CONTROLS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["reinforce", "ce", "natural"])
 def test_a_policy_comes_back_the_same(tmp_path, method, control):
     policy, path = quick(method, control, MAZE), tmp_path / "policy"
     policy.save(path)

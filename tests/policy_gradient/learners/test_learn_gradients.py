@@ -19,7 +19,8 @@ from policy_gradient.learners.advantages import hunter_rows
 from policy_gradient.learners.base import Settings
 from policy_gradient.learners.regression import Rows, ridge, stacked
 from policy_gradient.learners.thesis import CrossEntropy, Reinforce, sampled_gradient
-from policy_gradient.rollouts.batch import Rollouts, Weighting
+from policy_gradient.rollouts.batch import Rollouts
+from policy_gradient.rollouts.weights import Weighting
 from policy_gradient.tabulated.gradient import TabulatedGradient
 
 STEPS = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]

@@ -8,13 +8,14 @@ import pytest
 
 from comparisons import evaluate
 from klcontrol import Problem, StagHunt, TooLargeError, passive_policy, solve
-from policy_gradient import CONTROLS, DEFAULT_RATES, METHODS, centralized_features, train
+from policy_gradient import CONTROLS, DEFAULT_RATES, centralized_features, train
 from policy_gradient.features.thesis import GridFeatures
 from policy_gradient.learners.base import Settings
 from policy_gradient.learners.table import LEARNERS, Method
 from policy_gradient.learners.thesis import CrossEntropy
 
 DUO, DUO_PATH, FIELD = map(StagHunt.load, ("duo", "duo-path", "field"))
+METHODS = ("reinforce", "ce", "natural")
 every_learner = pytest.mark.parametrize(
     ("method", "control"), [(method, control) for method in METHODS for control in CONTROLS]
 )
@@ -217,6 +218,11 @@ def test_weights_have_names_and_shapes():
         ({"game": "duo"}, r"StagHunt.load\('duo'\)"),
         ({"game": Problem(np.eye(2), [0], 1)}, "general Problem"),
         ({"game": [DUO, DUO.replace(stags=[(1, 2)])]}, "tied to its game"),
+        ({"game": [FIELD, DUO], "method": "natural"}, "tied to its game"),
+        ({"game": DUO.replace(horizon=np.inf, cost="path")}, "needs a finite horizon"),
+        ({"game": Problem(np.eye(2), [0, 1], 1, uncontrolled=[1])}, "uncontrolled"),
+        ({"method": "z-learning"}, "one agent"),
+        ({"checkpoints": 0}, "checkpoints"),
         ({"game": [DUO] * 5, "iterations": 2, "rollouts": 2}, "each of 5 games"),
     ],
 )
@@ -229,7 +235,7 @@ def test_bad_arguments_are_named(change, message):
     ("change", "message"),
     [
         ({"game": FIELD}, "5\\^10 joint moves.*distributed"),
-        ({"game": FIELD.replace(hunters=FIELD.hunters[:4]), "method": "natural"}, "weights"),
+        ({"game": FIELD, "method": "natural", "memory_limit": "1 MB"}, "memory limit"),
         ({"rollouts": 10**13}, "fewer rollouts"),
         ({"iterations": 10**12}, "iterations"),
         ({"vision": 10**6}, "vision"),
