@@ -206,8 +206,8 @@ def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None)
             leaves = np.nonzero(made.reshape(origin.size, -1))[0]
             ends = paths[:, t].ravel()[leaves], targets[made]
             possible = one_in_each_row(leaves).T
-            if (risked := can_collide(problem, t + 1, origin, possible, *ends)).any():
-                return f"the moves at t={t} in episode number {risked.argmax()} can collide"
+            if (collides := can_collide(problem, t + 1, origin, possible, *ends)).any():
+                return f"the moves at t={t} in episode number {collides.argmax()} can collide"
     return ""
 
 

@@ -9,7 +9,6 @@ Factors come in blocks, one for each ``Role``.
 Every log weight is ``log_base + reward / λ``, so one graph and one plan serve all λ.
 """
 
-import math
 from collections.abc import Hashable
 from enum import IntEnum
 from functools import cached_property
@@ -21,7 +20,7 @@ from inference.graph import FactorGraph
 from inference.packed import Packed
 from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
 from inference.support.limits import Limits
-from klcontrol.encoding.blocks import Block
+from klcontrol.encoding.blocks import Block, table_block
 from klcontrol.encoding.collisions import Contests
 from klcontrol.encoding.counting import count_heads
 from klcontrol.model.problem import Problem, check_reward_scale, checked_lam, checked_problem
@@ -82,7 +81,7 @@ class Encoding:
             seen = np.append(seen, contests.crossing_size)
         self.first_count = self.first_site + len(seen)
 
-        blocks = [self._moves(), self._sites(), self._links(), self._tables()]
+        blocks = [self._moves(), self._sites(), self._links(), table_block(reach)]
         roles = [Role.MOVE, Role.SITE, Role.LINK, Role.TABLE]
         if contests:
             self._claims = claims = contests.claims(counting, self.agent_rank)
@@ -154,26 +153,6 @@ class Encoding:
         factors = self.link_layer, counting.quorum, held.sum(axis=1), counting.n_entries
         entries = counting.entries[held.repeat(counting.n_entries, axis=0)]
         return Block(*factors, scopes[held], entries, counting.reward)
-
-    def _tables(self) -> Block:
-        """Each shared table, cut down to the reachable states, at each time that it scores."""
-        reach, tables = self.reach, self.problem.payoffs.tables
-        scored = [
-            (term, t, table.agents * reach.steps + t - reach.now - 1)
-            for term, table in enumerate(tables)
-            for t in range(reach.now + 1, self.problem.horizon + 1)
-            if table.row[t] >= 0
-        ]
-        size = sum(math.prod(reach.sizes[layers].tolist()) for _, _, layers in scored)
-        reach.limits.check(64.0 * size, "the reward tables", "score them at fewer times")
-        factors, rewards = np.empty((4, len(scored)), np.int64), [np.zeros(0)]
-        for k, (term, t, layers) in enumerate(scored):
-            agents, row, values = tables[term]
-            states = [reach.state[reach.nodes(agent, t)] for agent in agents]
-            rewards.append(values[row[t]][np.ix_(*states)].ravel())
-            factors[:, k] = layers[0], term, len(layers), len(rewards[-1])
-        scopes = np.array([layer for _, _, layers in scored for layer in layers], np.int64)
-        return Block._make((*factors, scopes, np.zeros(0, np.int32), np.concatenate(rewards)))
 
     def factors(self, role: Role) -> Ints:
         """The factors of one role."""

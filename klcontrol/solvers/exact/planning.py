@@ -19,6 +19,7 @@ _DEAR_TREE = 1e7
 # What building and planning the smallest tree takes, in units of work.
 _TREE_SETUP, _TREE_PER_MOVE, _TREE_PER_LAYER = 2e5, 12, 1000
 _TREE_PER_PAIR = 30  # for each weight of a table against collisions
+_TREE_PER_STATE = 8  # for each joint state that it carries, against the recursion
 _CROSSINGS = 2  # for each state, about
 
 
@@ -42,12 +43,8 @@ def _collisions_tie_all(joint: JointPlan) -> bool:
     """Whether a tree's tables against collisions, or its cliques, would outweigh the recursion."""
     space, separations = joint.space, joint.problem.payoffs.separations
     times = len(space.shapes)
-    arrival = np.array(
-        [
-            np.searchsorted(n, own, "right")
-            for n, own in zip(space.shapes.T, space.place_of, strict=True)
-        ]
-    )
+    agents_places = zip(space.shapes.T, space.place_of, strict=True)
+    arrival = np.array([np.searchsorted(counts, own, "right") for counts, own in agents_places])
 
     def shared(agents: Ints, scored: Bools) -> Floats:
         """How many states all these agents can have reached, at each later step that is scored."""
@@ -57,8 +54,9 @@ def _collisions_tie_all(joint: JointPlan) -> bool:
     weights = 0.0
     for agents, scored, swaps in separations:
         if len(agents) == len(arrival):
+            # From a second step at which all can meet, a tree must carry their joint state.
             cliques = np.sort(shared(agents, scored) ** len(agents))
-            if 8 * cliques[:-1].sum() >= space.counts[space.now + 1 :].sum():
+            if _TREE_PER_STATE * cliques[:-1].sum() >= space.counts[space.now + 1 :].sum():
                 return True
         for pair in combinations(agents, 2):
             weights += (shared(np.array(pair), scored) ** 2).sum() * (1 + swaps * _CROSSINGS**2)
