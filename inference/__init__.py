@@ -1,5 +1,7 @@
 """Factor graphs, exact inference by junction tree, and loopy belief propagation."""
 
+from inference.approximate.anytime import LogZBounds
+from inference.approximate.bounds import log_z_bounds
 from inference.approximate.loopy import LoopyResult, loopy_bp
 from inference.exact.junction_tree import JunctionTreeResult, junction_tree
 from inference.exact.planning.plans import EliminationPlan, plan_elimination
@@ -14,12 +16,14 @@ __all__ = [
     "Factor",
     "FactorGraph",
     "JunctionTreeResult",
+    "LogZBounds",
     "LoopyResult",
     "TooLargeError",
     "ZeroWeightError",
     "draw_factor_graph",
     "from_pgmpy",
     "junction_tree",
+    "log_z_bounds",
     "loopy_bp",
     "plan_elimination",
     "read_uai",

@@ -1,32 +1,78 @@
-"""``bounds``: a lower and an upper bound on log Z."""
+"""``bounds``: a lower and an upper bound on log Z, which meet once an exact plan fits."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import overload
 
+from inference.approximate.anytime import LogZBounds, around, bounding_limits
 from inference.support.limits import Limits
-from klcontrol.model.problem import Problem, checked_problem, is_sweep, listed_lams
-from klcontrol.solvers.bounds.programme import best_reward
+from klcontrol.model.problem import (
+    Problem,
+    check_reward_scale,
+    checked_problem,
+    is_sweep,
+    listed_lams,
+)
+from klcontrol.model.reach import explore
+from klcontrol.solvers.bounds.search import Search
+from klcontrol.solvers.bounds.ties import Ties, size_of
+from klcontrol.solvers.exact.planning import choose_plan
 
 
-@dataclass(frozen=True)
-class Bounds:
-    """``lower`` ≤ log Z ≤ ``upper`` at ``lam``."""
+@dataclass(frozen=True, repr=False)
+class Bounds(LogZBounds):
+    """Two numbers with log Z at ``lam`` between them, for certain; see ``inference.LogZBounds``."""
 
     lam: float
-    lower: float
-    upper: float
 
 
+@overload
+def bounds(
+    problem: Problem,
+    lam: float,
+    work_limit: float | None = ...,
+    memory_limit: float | str | None = ...,
+) -> Bounds: ...
+@overload
+def bounds(
+    problem: Problem,
+    lam: Iterable[float],
+    work_limit: float | None = ...,
+    memory_limit: float | str | None = ...,
+) -> list[Bounds]: ...
 def bounds(
     problem: Problem,
     lam: float | Iterable[float],
     work_limit: float | None = None,
     memory_limit: float | str | None = None,
 ) -> Bounds | list[Bounds]:
-    """Return certain bounds on log Z, or a list of them for several λ."""
-    problem, lams = checked_problem(problem), listed_lams(lam)
-    best = best_reward(problem, Limits(memory_limit, work_limit))
-    log_q = -math.inf if best.path is None else float(problem.passive.log_prob(best.path[None])[0])
-    found = [Bounds(value, log_q + best.reward / value, best.bound / value) for value in lams]
+    """Return a ``lower`` and an ``upper`` bound on log Z, both certain.
+
+    Parameters
+    ----------
+    problem
+        A ``StagHunt`` or a ``Problem``, with a finite horizon.
+    lam
+        The temperature λ. Several give a list, with the same bounds as each would get alone.
+    work_limit
+        The work for each λ, in the units of ``plan``; by default 1e9, a few seconds. More never
+        loosens a bound, and from the exact plan's work on, the two meet.
+    memory_limit
+        As in ``plan``.
+    """
+    problem, lams = checked_problem(problem, "bounds"), listed_lams(lam)
+    limits = bounding_limits(memory_limit, work_limit)
+    check_reward_scale(problem.payoffs.largest, min(lams))
+    if (plan := choose_plan(problem, limits)).fits:
+        pairs = (around(plan.log_totals(value)[0], size_of(problem, value)) for value in lams)
+        found = [Bounds(*pair, True, value) for pair, value in zip(pairs, lams, strict=True)]
+    else:
+        found = bounds_without_exact(problem, lams, limits)
     return found if is_sweep(lam) else found[0]
+
+
+def bounds_without_exact(problem: Problem, lams: Sequence[float], limits: Limits) -> list[Bounds]:
+    """Bounds at each λ, with no exact plan sought. Without a work limit, they take the default."""
+    search = Search(Ties(explore(problem, bounding_limits(limits.memory_limit, limits.work_limit))))
+    brackets = zip(map(search.bracket, lams), lams, strict=True)
+    return [Bounds(bracket.lower, bracket.upper, False, lam) for bracket, lam in brackets]

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 
+from inference.approximate.anytime import finite_size
 from inference.support.arrays import Floats, Ints
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
@@ -24,8 +25,9 @@ from klcontrol.solvers.bounds.legs import Legs
 from klcontrol.solvers.bounds.ties import Ties
 
 MAX_COLUMNS = 12_000  # HiGHS has no limit on the work at its root, which grows fast past this
-_BYTES_PER_COLUMN = 3000
+_BYTES_PER_COLUMN, _WORK_PER_COLUMN = 3000, 1e5
 _NODES = 200
+_INFEASIBLE = 2  # a status of ``milp``
 # HiGHS works to 1e-7 on each reduced cost, and to 1e-6 on the gap and on whole numbers.
 _SLACK = 1e-5  # of the largest reward, for each move and each tie
 
@@ -34,7 +36,8 @@ _SLACK = 1e-5  # of the largest reward, for each move and each tie
 class BestReward:
     """No path earns more than ``bound``, and ``path``, of states (T+1, M), earns ``reward``.
 
-    Where none was found, ``path`` is None and ``reward`` is -inf.
+    Where none was found, ``path`` is None and ``reward`` is -inf. Then ``bound`` is -inf if there
+    is none, and inf if that is not known.
     """
 
     bound: float
@@ -77,8 +80,9 @@ class _Rows:
             constraints=LinearConstraint(matrix, *np.hstack(self._rows)),
             options={"node_limit": nodes, "mip_rel_gap": 0.0},
         )
-        bound = found.get("mip_dual_bound") if found.x is not None else None
-        return found.x, math.inf if bound is None else -scale * bound, reward
+        if found.x is None:
+            return None, -math.inf if found.status == _INFEASIBLE else math.inf, reward
+        return found.x, -scale * found.mip_dual_bound, reward
 
 
 def best_reward(problem: Problem, limits: Limits | None = None, nodes: int = _NODES) -> BestReward:
@@ -89,35 +93,46 @@ def best_reward(problem: Problem, limits: Limits | None = None, nodes: int = _NO
 class Programme:
     """The programme of a problem. It is not tried if it has too many columns."""
 
-    def __init__(self, ties: Ties) -> None:
-        self._ties, self._legs = ties, Legs(ties)
+    def __init__(self, ties: Ties, legs: Legs | None = None) -> None:
+        self._ties, self._legs = ties, legs or Legs(ties)
         entries = sum(table.reward.size for table in ties.tables)
         flows = len(self._legs.end) + int(self._legs.kept.sum())
         self.n_columns = flows + 2 * len(ties.counts.size) + entries
+        self.work = _WORK_PER_COLUMN * self.n_columns
 
     def solve(self, nodes: int = _NODES) -> BestReward:
-        ties, problem = self._ties, self._ties.problem
+        """Find the best reward, in at most so many ``nodes`` of branch and bound."""
+        path, bound, rewards = self._best(self._legs.reward, nodes)
+        ties, reward = self._ties, -math.inf
+        if path is not None:
+            steps, total = range(ties.reach.now + 1, len(path)), ties.problem.payoffs.total
+            reward = math.fsum(total(t, path[t, None], path[t - 1, None])[0] for t in steps)
+        parts = ties.reach.n_layers + len(ties.counts.size) + len(ties.tables)
+        bound = _rounded_down(bound + _SLACK * parts * finite_size(rewards), rewards)
+        return BestReward(max(bound, reward), reward, path if reward > -math.inf else None)
+
+    def likeliest_visits(self, lam: float) -> Ints | None:
+        """A path whose visits to the kept stops are, as far as is found, the likeliest under p*."""
+        return self._best(lam * self._legs.log_weights(lam), 1)[0]
+
+    def _best(self, of_legs: Floats, nodes: int) -> tuple[Ints | None, float, Floats]:
+        """The best path found, HiGHS's bound, and the rewards of all columns."""
         size = _BYTES_PER_COLUMN * self.n_columns
-        if self.n_columns > MAX_COLUMNS or not ties.reach.limits.fits(size):
-            return BestReward(math.inf, -math.inf, None)
+        if self.n_columns > MAX_COLUMNS or not self._ties.reach.limits.fits(size):
+            return None, math.inf, of_legs
         rows = _Rows()
-        along, through = self._add_flows(rows)
+        along, through = self._add_flows(rows, of_legs)
         self._add_counts(rows, along, through)
         self._add_tables(rows, through)
         values, bound, rewards = rows.solve(nodes)
-        if values is None:
-            return BestReward(math.inf, -math.inf, None)
-        path = self._legs.path(np.rint(values[along]).astype(np.int64))
-        reward = float(problem.payoffs.of_paths(path[None])[0])
-        parts = ties.reach.n_layers + len(ties.counts.size) + len(ties.tables)
-        bound = _rounded_down(bound + _SLACK * parts * float(abs(rewards).max()), rewards)
-        return BestReward(max(bound, reward), reward, path if reward > -math.inf else None)
+        path = None if values is None else self._legs.path(np.rint(values[along]).astype(np.int64))
+        return path, bound, rewards
 
-    def _add_flows(self, rows: _Rows) -> tuple[Ints, Ints]:
+    def _add_flows(self, rows: _Rows, of_legs: Floats) -> tuple[Ints, Ints]:
         """Add the flows. Returns the column of each leg, and that of each watched node."""
         legs, problem = self._legs, self._ties.problem
         number, count = np.cumsum(legs.kept) - 1, int(legs.kept.sum())
-        along = rows.columns(legs.reward, problem.n_agents, True)
+        along = rows.columns(of_legs, problem.n_agents, True)
         through, every = rows.columns(np.zeros(count), problem.n_agents, False), np.arange(count)
         starting, arrives = np.bincount(number[legs.starts], minlength=count), legs.kept[legs.end]
         arriving = number[legs.end[arrives]], along[arrives], -1

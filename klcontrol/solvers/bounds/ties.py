@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from inference.approximate.anytime import finite_size
 from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
 from klcontrol.model.move_terms import Separation, crossings
+from klcontrol.model.problem import Problem
 from klcontrol.model.reach import Reach
 
 _Seats = tuple[Ints, Bools, Floats, Ints, Ints]  # as ``Counts``, with lengths for ``first``
@@ -49,8 +51,8 @@ class Ties:
         self.reach, self.problem, self.n_nodes = reach, problem, len(reach.state)
         agent, time = reach.agent_and_time(reach.node_layer)
         self.agent = np.append(agent, np.arange(problem.n_agents))
-        self.time = np.append(time, np.zeros(problem.n_agents, np.int64))
-        self.state = np.append(reach.state, problem.starts)
+        self.time = np.append(time, np.full(problem.n_agents, reach.now))
+        self.state = np.append(reach.state, reach.starts[0])
         self.own = payoffs.by_states.own_rewards(time, agent, reach.state)[reach.target]
         if payoffs.moves:
             move = self.state[reach.source], self.state[reach.target]
@@ -108,6 +110,16 @@ class Ties:
         return np.unique(np.array(marks), axis=1, return_inverse=True)[1].ravel()
 
 
+def size_of(problem: Problem, lam: float) -> float:
+    """The most that the logarithms of one path's weights can add up to, in size."""
+    payoffs, quorums = problem.payoffs, problem.payoffs.quorums
+    paid = float(abs(quorums.reward).sum(axis=0) @ np.where(quorums.each, problem.n_agents, 1))
+    for term in (*payoffs.by_states.own, *payoffs.moves, *payoffs.tables):
+        paid += finite_size(term.values) * len(term.agents) * np.count_nonzero(term.row >= 0)
+    moves = problem.n_agents * problem.horizon
+    return float(paid / lam + moves * finite_size(problem.dynamics.log_passive))
+
+
 def _grouped(time: Ints, label: Ints, place: Ints, rule: tuple[Any, Any, Any]) -> _Seats:
     """Make a count of the seats with one time and label, if there are enough of them."""
     order = np.lexsort((place, label, time))
@@ -123,11 +135,12 @@ def _tables(reach: Reach) -> list[Joint]:
         (values[row[t]], agents, t)
         for agents, row, values in reach.problem.payoffs.tables
         for t in np.flatnonzero(row >= 0).tolist()
+        if t > reach.now
     ]
     states = [[reach.state[reach.nodes(agent, t)] for agent in agents] for _, agents, t in scored]
     size = sum(math.prod(map(len, axes)) for axes in states)
     reach.limits.check(64.0 * size, "the reward tables", "score them at fewer times")
     return [
-        Joint(agents * reach.steps + t - 1, values[np.ix_(*axes)])
+        Joint(agents * reach.steps + t - reach.now - 1, values[np.ix_(*axes)])
         for (values, agents, t), axes in zip(scored, states, strict=True)
     ]
