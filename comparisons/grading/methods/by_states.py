@@ -101,7 +101,8 @@ def score_by_states(
                 forward_terms = _parts(optimal, log_optimal > -np.inf, found.forward_kl)
                 reverse, forward = reverse + terms.sum(), forward + forward_terms.sum()
                 control += (mass[numbers] * found.control_cost).sum()
-                reward += optimum.lam * _parts(mass[numbers], True, found.move_reward).sum()
+                if problem.payoffs.on_moves:
+                    reward += optimum.lam * _parts(mass[numbers], True, found.move_reward).sum()
                 if observe:
                     observe(Visits("reverse", t, states, mass[numbers], terms))
                     observe(Visits("forward", t, states, optimal, forward_terms))

@@ -71,9 +71,10 @@ class Schedule:
         order = np.argsort(when, kind="stable")
 
         coupled = np.bincount(layer[~is_move], minlength=reach.n_layers).reshape(-1, reach.steps)
-        # A crossing couples the positions on both of its sides.
-        crossed = np.bincount(layer[is_seen & is_move], minlength=reach.n_layers) > 0
-        coupled[:, :-1] += crossed.reshape(coupled.shape)[:, 1:]
+        crossed = np.zeros(reach.n_layers, np.bool_)
+        if encoding.contests:  # a crossing couples the positions on both of its sides
+            crossed[encoding.contests.crossing_layer] = True
+            coupled[:, :-1] += crossed.reshape(coupled.shape)[:, 1:]
         earlier = (coupled.cumsum(axis=1) > coupled).ravel()
         later = (coupled[:, ::-1].cumsum(axis=1) > 0)[:, ::-1].ravel()
         between = (earlier & later | crossed)[layer]
