@@ -23,8 +23,12 @@ def solve(
     warm_start: Annotated[
         bool, Option("--warm-start", help="Iterate at each λ from where the last one ended.")
     ] = False,
+    precision: Annotated[
+        float | None, Option(metavar="NATS", help="The standard error that monte-carlo aims for.")
+    ] = None,
     memory_limit: takes.MemoryLimit = None,
     work_limit: takes.WorkLimit = None,
+    rng: takes.Seed = 0,
     as_json: takes.Json = False,
 ) -> None:
     """Find the optimal control of a game: log Z, cost and regime."""
@@ -34,9 +38,8 @@ def solve(
             raise ValueError("give --lam, as in --lam 0.5, or ask for --critical")
         method = method.strip().lower()
         limits: dict[str, Any] = {"memory_limit": memory_limit, "work_limit": work_limit}
-        solutions = (
-            klcontrol.solve(problem, lams, method, warm_start=warm_start, **limits) if lams else []
-        )
+        options: dict[str, Any] = {"warm_start": warm_start, "precision": precision, "rng": rng}
+        solutions = klcontrol.solve(problem, lams, method, **options, **limits) if lams else []
         fields = [solution.summary() for solution in solutions]
         texts = [str(solution) for solution in solutions]
         if critical:

@@ -93,6 +93,12 @@ def test_solve_and_plan():
     assert "payoff" in run("solve duo --lam 0.1").stdout
 
 
+def test_monte_carlo_takes_its_precision_and_seed():
+    found = fields("solve duo --lam 1 --method monte-carlo --precision 0.3 --seed 5")
+    assert found["log_z"] == solve(DUO, 1.0, "monte-carlo", precision=0.3, rng=5).log_z
+    assert "precision" in run("solve duo --lam 1 --method monte-carlo --precision 0").stderr
+
+
 def test_evaluate_takes_every_kind_of_policy():
     uniform = evaluate(lambda t, x: np.full((len(x), 2, 5), 0.2), DUO, 1.0).reverse_kl
     np.save("table.npy", np.full((4, 2, 5, 5, 5), 0.2))
