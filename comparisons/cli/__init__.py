@@ -11,7 +11,7 @@ from _klcontrol_packages import check_not_hidden
 check_not_hidden("policy_gradient")
 
 from comparisons.cli.experiments import compare, report, reproduce, tournament
-from comparisons.cli.single import evaluate, plan, solve, train
+from comparisons.cli.single import bounds, evaluate, plan, solve, train
 
 app = typer.Typer(
     name="klcontrol",
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (compare, solve, plan, evaluate, train, tournament, reproduce, report):
+for command in (compare, solve, bounds, plan, evaluate, train, tournament, reproduce, report):
     app.command()(command)
 
 

@@ -18,7 +18,7 @@ from policy_gradient.learners.table import METHODS
 _TRY_AGAIN = "The rest is written. The same command tries these again."
 _METHODS_HELP = (
     f"Any of {', '.join([*compared_solvers(), 'passive', *METHODS])}, with commas; a learner may "
-    "end in -distributed. Default: all but "
+    "end in -distributed. Default: all that suit the game, but not "
     f"{', '.join(n for n, solver in compared_solvers().items() if not solver.compared_by_default)}."
 )
 _POLICY_HELP = "Your own: [LABEL=]FILE.py:NAME, a saved policy or a .npy table. May be repeated."

@@ -1,4 +1,4 @@
-"""The commands for one game and one policy: solve, plan, evaluate and train."""
+"""The commands for one game and one policy: solve, bounds, plan, evaluate and train."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,6 +47,25 @@ def solve(
             fields = [own | {"critical_lambda": found.summary()} for own in fields or [{}]]
             texts.append(str(found))
     show(as_json, fields if len(fields) > 1 else fields[0], *texts)
+
+
+def bounds(
+    game: takes.Game,
+    lam: takes.Lams = None,
+    memory_limit: takes.MemoryLimit = None,
+    work_limit: Annotated[
+        float | None, Option(metavar="TERMS", help="The work for each λ; more tightens the bounds.")
+    ] = None,
+    as_json: takes.Json = False,
+) -> None:
+    """Bound log Z from below and above, for certain, where no exact plan fits."""
+    with working():
+        problem, lams = takes.loaded_game(game), takes.parsed_lams(lam)
+        if lams is None:
+            raise ValueError("give --lam, as in --lam 0.5")
+        found = klcontrol.bounds(problem, lams, work_limit=work_limit, memory_limit=memory_limit)
+    fields = [pair.summary() for pair in found]
+    show(as_json, fields if len(fields) > 1 else fields[0], *found)
 
 
 def plan(

@@ -99,6 +99,12 @@ def test_monte_carlo_takes_its_precision_and_seed():
     assert "precision" in run("solve duo --lam 1 --method monte-carlo --precision 0").stderr
 
 
+def test_bounds_hold_log_z_between_them():
+    for pair in fields("bounds duo --lam 0.5,2 --work-limit 100"):
+        assert pair["lower"] < solve(DUO, pair["lam"]).log_z < pair["upper"]
+    assert "upper" in run("bounds duo --lam 1").stdout
+
+
 def test_evaluate_takes_every_kind_of_policy():
     uniform = evaluate(lambda t, x: np.full((len(x), 2, 5), 0.2), DUO, 1.0).reverse_kl
     np.save("table.npy", np.full((4, 2, 5, 5, 5), 0.2))
@@ -177,7 +183,7 @@ def test_compare_writes_its_folder_and_runs_again_without_new_work(monkeypatch):
         ("solve dou --lam 1", "did you mean 'duo'"),
         ("solve absent.toml --lam 1", "no game file"),
         ("solve duo --lam 1 --method magic", "unknown method"),
-        ("solve field-path --lam 1 --work-limit 1e6", "bp"),
+        ("solve field-path --lam 1 --work-limit 1e6", "monte-carlo"),
         ("solve field --lam 1 --memory-limit 1kB", "memory limit"),
         ("plan duo --memory-limit lots", "memory limit"),
         ("compare --methods exact,magic", "unknown method 'magic'"),
