@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from comparisons.grading.occupancy import occupancy_of as occupancy_of
     from comparisons.grading.score import Score as Score
     from comparisons.grading.scoring import evaluate as evaluate
+    from comparisons.grading.value_array import Values as Values
     from comparisons.grading.values.policy_values import policy_value as policy_value
-    from comparisons.grading.values.value_array import Values as Values
     from comparisons.logs.reading import read_log as read_log
     from comparisons.logs.reading import write_log as write_log
     from comparisons.logs.scoring import LogScore as LogScore

@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from klcontrol.policies.protocol import Policy as Policy
     from klcontrol.solvers.bounds.bounding import bounds as bounds
     from klcontrol.solvers.exact.plan import Plan as Plan
-    from klcontrol.solvers.exact.solving import plan as plan
     from klcontrol.solvers.solution import Solution as Solution
+    from klcontrol.solvers.solving import plan as plan
     from klcontrol.solvers.solving import solve as solve
     from klcontrol.stag_hunt.critical import CriticalLambda as CriticalLambda
     from klcontrol.stag_hunt.critical import critical_lambda as critical_lambda

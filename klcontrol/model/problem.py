@@ -287,11 +287,15 @@ class Problem:
         if earlier is not None and earlier.shape != given.shape:
             raise ValueError(f"before must have the shape {given.shape}, got {earlier.shape}")
         t = min(t, horizons.EVERY_STEP) if self.endless else t
-        paid = self.payoffs.total(t, given, earlier)
-        if earlier is None or not self.exits or not t:
+        return self.step_rewards(t, given, earlier)
+
+    def step_rewards(self, t: int, states: Ints, before: Ints | None) -> Floats:
+        """``Payoffs.total``, less what agents that have exited no longer earn. Unchecked."""
+        paid = self.payoffs.total(t, states, before)
+        if before is None or not self.exits or not t:
             return paid
-        forfeit = horizons.forfeited(self.payoffs, self.exits, earlier)
-        return np.where(horizons.ended(self.exits, earlier), 0.0, paid - forfeit)
+        forfeit = horizons.forfeited(self.payoffs, self.exits, before)
+        return np.where(horizons.ended(self.exits, before), 0.0, paid - forfeit)
 
     def end_events(self, states: Ints) -> dict[str, Bools]:
         """By name, what a log reports the chance of, in final states (batch, agent)."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from klcontrol.model.problem import Problem, checked_problem
+from klcontrol.policies.endless import AnyEndless, EndlessPolicy, first_step
 from klcontrol.policies.protocol import TrajectoryDistribution
 from klcontrol.policies.users.callables import CallablePolicy, FunctionPolicy
 from klcontrol.policies.users.outputs import Scale, move_names, plain_numbers, scale_of
@@ -62,7 +63,9 @@ def as_policy(
         Whether a callable or an array gives log-probabilities, or logits: those plus any constant
         for each row. A distribution object and whole-number moves need neither.
     """
-    return adapted(policy, checked_problem(problem), log, logits=logits, vet=True)
+    endless = isinstance(problem, Problem) and problem.endless
+    problem = checked_problem(problem, endless=True, uncontrolled=endless)
+    return adapted(policy, problem, log, logits=logits, vet=True)
 
 
 def adapted(
@@ -72,8 +75,18 @@ def adapted(
     inner = getattr(policy, "policy", None)
     policy = inner if isinstance(inner, TrajectoryDistribution) else policy
     if isinstance(policy, TrajectoryDistribution):
-        return policy.for_problem(problem)
+        played = policy.for_problem(problem)
+        ready = isinstance(played, EndlessPolicy) and played.problem == problem
+        return played if ready or not problem.endless else AnyEndless(played, problem)
     scale = scale_of(log, logits)
+    if problem.endless:
+        return AnyEndless(_read(policy, first_step(problem), scale, vet, timed=False), problem)
+    return _read(policy, problem, scale, vet, timed=True)
+
+
+def _read(
+    policy: Any, problem: Problem, scale: Scale, vet: bool, timed: bool
+) -> TrajectoryDistribution:
     if isinstance(policy, Unbound):
         return policy.bind(problem, scale, vet)
     if callable(policy):
@@ -85,4 +98,4 @@ def adapted(
         )
     states = problem.nodes or range(problem.state_shape[-1])
     table = plain_numbers(policy, "the policy table", move_names(problem), states)
-    return tabulated(table, problem, scale)
+    return tabulated(table, problem, scale, timed)

@@ -14,6 +14,7 @@ from inference.support.logspace import normalise_blocks
 from klcontrol.encoding.builder import Encoding, Role
 from klcontrol.model.problem import Problem, checked_problem
 from klcontrol.model.reach import Reach, explore
+from klcontrol.policies.endless import EndlessPolicy
 from klcontrol.policies.protocol import Policy
 
 
@@ -113,8 +114,14 @@ class PassivePolicy(ChainPolicy):
         return self.problem.passive.log_moves(states)
 
 
+class _EndlessPassive(EndlessPolicy, PassivePolicy):
+    """The passive dynamics of a problem without a horizon."""
+
+
 def passive_policy(problem: Problem) -> PassivePolicy:
     """Return the passive dynamics q as a policy: in a stag hunt, the random walk."""
+    if isinstance(problem, Problem) and problem.endless:
+        return _EndlessPassive(problem)
     return PassivePolicy(checked_problem(problem))
 
 

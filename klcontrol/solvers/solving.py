@@ -1,4 +1,4 @@
-"""``solve``: the optimal control of a problem, by any method in the table of solvers."""
+"""``solve``: the optimal control of a problem, by any method in the table, and ``plan``."""
 
 from collections.abc import Iterable
 from typing import TypedDict, Unpack, overload
@@ -7,7 +7,10 @@ from inference.support.arrays import Rng
 from inference.support.errors import unknown
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem, checked_problem, is_sweep, listed_lams
+from klcontrol.solvers.exact.plan import Plan
+from klcontrol.solvers.exact.planning import choose_plan
 from klcontrol.solvers.solution import Options, Solution
+from klcontrol.solvers.stationary.plan import StationaryPlan
 from klcontrol.solvers.table import SOLVERS
 
 
@@ -71,9 +74,28 @@ def solve(
     lams = listed_lams(lam)
     if not isinstance(method, str) or method not in SOLVERS:
         raise ValueError(unknown("method", method, SOLVERS))
-    treats = {"endless": SOLVERS[method].endless, "uncontrolled": SOLVERS[method].uncontrolled}
-    problem = checked_problem(problem, f"method {method!r}", **treats)
+    problem = _treated_by(method, problem)
     limits = Limits(memory_limit, work_limit)
     options = Options(limits, damping, max_iterations, tolerance, warm_start, precision, rng)
-    solutions: list[Solution] = list(SOLVERS[method].load()(problem, lams, options))
+    solutions: list[Solution] = list(SOLVERS[method].load(problem.endless)(problem, lams, options))
     return solutions if is_sweep(lam) else solutions[0]
+
+
+def plan(
+    problem: Problem, *, memory_limit: float | str | None = None, work_limit: float | None = None
+) -> Plan:
+    """Return the plan for the exact solution, without solving, also when it does not fit.
+
+    ``memory_limit`` is in bytes, or a text such as ``"4 GB"``; by default, half the free memory.
+    ``work_limit`` is the most work in one pass; by default 3e10, which is about a minute.
+    """
+    problem, limits = _treated_by("exact", problem), Limits(memory_limit, work_limit)
+    return StationaryPlan(problem, limits) if problem.endless else choose_plan(problem, limits)
+
+
+def _treated_by(method: str, problem: object) -> Problem:
+    solver, what = SOLVERS[method], f"method {method!r}"
+    problem = checked_problem(problem, what, endless=bool(solver.endless), uncontrolled=True)
+    if problem.endless:
+        return problem
+    return checked_problem(problem, what, uncontrolled=solver.uncontrolled)

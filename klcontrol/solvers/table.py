@@ -15,18 +15,24 @@ class Solver(NamedTuple):
     color: str | None  # in plots; a check of another method has none, and is not compared
     compared_by_default: bool = False
     policy_class: str | None = None  # the narrowest class with a floor that holds its policies
-    endless: bool = False  # whether it treats problems without a horizon
-    uncontrolled: bool = False  # whether it treats uncontrolled agents
+    uncontrolled: bool = False  # whether that function treats uncontrolled agents
+    endless: str | None = None  # the function for problems without a horizon, chance or not
 
-    def load(self) -> Any:
+    def load(self, endless: bool = False) -> Any:
         """Import the function, and return it."""
-        return resolve_name(self.function)
+        return resolve_name(self.endless if endless and self.endless else self.function)
 
 
 _EXACT, _BP = "klcontrol.solvers.exact", "klcontrol.solvers.bp.solution"
 _SAMPLED = "klcontrol.solvers.monte_carlo.solving"
 SOLVERS = {
-    "exact": Solver(f"{_EXACT}.solving:solve_exactly", True, "#1c2024", compared_by_default=True),
+    "exact": Solver(
+        f"{_EXACT}.solving:solve_exactly",
+        True,
+        "#1c2024",
+        compared_by_default=True,
+        endless="klcontrol.solvers.stationary.solution:solve_endless",
+    ),
     "bp": Solver(
         f"{_BP}:solve_by_bp", False, "#cc79a7", compared_by_default=True, policy_class="independent"
     ),

@@ -17,8 +17,9 @@ from comparisons.grading.methods.estimates import log_ratio_at_stake, mean_of
 from comparisons.grading.methods.joint_moves import AFFORDABLE_WORK, sampling_work
 from comparisons.grading.methods.trajectories import MAX_PATHS, path_allowance, possible_paths
 from comparisons.grading.scoring import checked_inputs
+from comparisons.grading.stationary.scoring import endless_values
+from comparisons.grading.value_array import Values
 from comparisons.grading.values.joint_values import joint_value_work, joint_values
-from comparisons.grading.values.value_array import Values
 from inference.support.arrays import Floats, Ints, Rng, batches, row_keys
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
@@ -82,6 +83,8 @@ def policy_value(
         For a sum over joint states, as in ``klcontrol.plan``. Past them the values are sampled.
     """
     lam, limits = checked_lam(lam), Limits(memory_limit, work_limit)
+    if isinstance(problem, Problem) and problem.endless:
+        return endless_values(policy, problem, lam, t, positions, limits, log=log, logits=logits)
     generator, played = checked_inputs(policy, problem, log, logits, samples, rng)
     if not isinstance(played, Policy):
         raise ValueError("a value needs the probabilities of each step; this policy has only paths")

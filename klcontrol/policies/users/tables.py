@@ -33,7 +33,7 @@ class TablePolicy(Policy):
         return Asked(self.problem, t, states).log_probabilities(reply)
 
 
-def tabulated(table: np.ndarray, problem: Problem, scale: Scale) -> Policy:
+def tabulated(table: np.ndarray, problem: Problem, scale: Scale, may_be_timed: bool) -> Policy:
     """Wrap a table of move probabilities."""
     horizon, n_agents, n_moves = problem.horizon, problem.n_agents, problem.n_moves
     cells = problem.state_shape
@@ -45,15 +45,16 @@ def tabulated(table: np.ndarray, problem: Problem, scale: Scale) -> Policy:
     matches = [
         (layout, timed)
         for layout in layouts
-        for timed in (True, False)
+        for timed in {may_be_timed, False}
         if table.shape == ((horizon, *layout) if timed else layout)
     ]
     if len(matches) != 1:
         shown = "; ".join(str(layout) for layout in layouts if len(layout) <= 12)
         trouble = "fits more than one layout, so pass a callable" if matches else "fits no layout"
+        steps = f"with or without a leading axis of {horizon} time steps"
         raise ValueError(
-            f"a policy table of shape {table.shape} {trouble}. The layouts, each with or without "
-            f"a leading axis of {horizon} time steps, are {shown}"
+            f"a policy table of shape {table.shape} {trouble}. The layouts, each "
+            f"{steps if may_be_timed else 'without an axis of time'}, are {shown}"
         )
     layout, timed = matches[0]
     policy = TablePolicy(table if timed else table[None], problem, scale, layouts[layout])

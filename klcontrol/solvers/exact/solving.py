@@ -1,12 +1,11 @@
-"""The exact solver's line in the table, and ``plan``."""
+"""The exact solver's line in the table."""
 
 from collections.abc import Sequence
 
 from inference.support.limits import Limits
-from klcontrol.model.problem import Problem, checked_problem
+from klcontrol.model.problem import Problem
 from klcontrol.solvers.exact.joint.plan import JointPlan
 from klcontrol.solvers.exact.joint_solution import JointSolution
-from klcontrol.solvers.exact.plan import Plan
 from klcontrol.solvers.exact.planning import choose_plan
 from klcontrol.solvers.exact.policy import OptimalPolicy, Plans
 from klcontrol.solvers.exact.solution import ExactSolution
@@ -29,14 +28,3 @@ def solve_exactly(problem: Problem, lams: Sequence[float], options: Options) -> 
     """Solve at each λ, on one plan."""
     plans = plans_for(problem, options.limits)
     return [solution_at(plans, lam) for lam in lams]
-
-
-def plan(
-    problem: Problem, *, memory_limit: float | str | None = None, work_limit: float | None = None
-) -> Plan:
-    """Return the plan for the exact solution, without solving, also when it does not fit.
-
-    ``memory_limit`` is in bytes, or a text such as ``"4 GB"``; by default, half the free memory.
-    ``work_limit`` is the most work in one pass; by default 3e10, which is about a minute.
-    """
-    return choose_plan(checked_problem(problem, "plan"), Limits(memory_limit, work_limit))

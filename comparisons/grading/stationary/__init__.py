@@ -1,0 +1,1 @@
+"""Exact scores and values on problems without a horizon."""

@@ -1,0 +1,1 @@
+"""Problems without a horizon, whose optimal policy ignores the time."""

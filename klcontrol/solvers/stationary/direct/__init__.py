@@ -1,0 +1,1 @@
+"""Every joint move listed, and linear systems over them solved by sparse elimination."""
