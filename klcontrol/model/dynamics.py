@@ -148,7 +148,7 @@ def stack(
         first_row=offsets(sizes)[which],
         n_states=sizes[which],
         row_start=offsets(np.concatenate([np.diff(matrix.indptr) for matrix in rows])),
-        targets=np.concatenate([matrix.indices for matrix in rows]).astype(np.int32),
+        targets=np.concatenate([matrix.indices for matrix in rows], dtype=np.int32),
         log_passive=log_of(np.concatenate([matrix.data for matrix in rows])),
     )
     return dynamics, nodes

@@ -30,12 +30,15 @@ class JointSolution(ExactSolution):
 
     @cached_property
     def _totals(self) -> _Totals:
+        return self._follow(self.plan.keeps_marginals and not self.plan.spares_marginals)
+
+    def _follow(self, keep_marginals: bool) -> _Totals:
         check_log_z(self.log_z)
         space, rewards = self.plan.space, self.plan.transitions.rewards
         reward, kinds, kept = 0.0, np.empty(0), {}
         for t, chances in occupancies(self.plan.recursion(self.lam), self.log_z):
             marginals = _own_marginals(chances, space.shapes[t])
-            if self.plan.keeps_marginals:
+            if keep_marginals:
                 kept[t] = marginals
             if self.problem.payoffs.by_states.scores(t):
                 paid, kinds = rewards.at(t), rewards.by_kind(t, chances)
@@ -84,6 +87,8 @@ class JointSolution(ExactSolution):
         return self._catches[1], 0.0
 
     def state_marginal(self, t: int, agent: int) -> tuple[Ints, Floats]:
+        if self.plan.keeps_marginals and not ("_totals" in vars(self) and self._totals.marginals):
+            self._totals = self._follow(True)
         space, marginals = self.plan.space, self._totals.marginals.get(t)
         if marginals is None:
             passing = occupancies(self.plan.recursion(self.lam), self.log_z)

@@ -24,7 +24,8 @@ _TERM_PRICE = 1 / 6
 _SETUP_PRICE, _STEP_PRICE = 3e5, 2e4  # spent in Python, mostly by the passes forward
 _SWAP_PRICE = 1.5  # of a term of a step that forbids swaps, against one that allows them
 _WORKING_TABLES = 6  # what a pass forward holds at once, beside the checkpoints
-_BYTES_PER_MOVE = 150  # the lists of moves, both ways and in both forms, and their making
+_BYTES_PER_MOVE, _BYTES_PER_PLACE = 42, 120  # the matrices, both ways and in both forms
+_BYTES_PER_EDGE = 250  # the list of edges, their entries, and weights at λ
 _BYTES_PER_ARRAY, _SCRATCH_BYTES = 250, 2**20  # an array's own; a thread's, for a large table
 _MARGINALS_SHARE = 1 / 4  # of the memory limit; larger marginals are computed when asked for
 _ALL_KEPT_BYTES = 2**28  # up to here, no table is computed twice
@@ -67,11 +68,13 @@ class JointPlan(Plan):
         working += 24.0 * self.transitions.rewards.n_kinds.prod(dtype=float)
         working += min(_SCRATCH_BYTES, 32 * largest) * thread_count()
         working += _BYTES_PER_MOVE * float(padded.sum()) + 8.0 * space.lookup_size
-        if problem.payoffs.on_moves:  # weights at λ, the reverse moves, and the pass over edges
-            working += (_BYTES_PER_MOVE + 32 * problem.n_agents) * float(padded.sum())
+        working += _BYTES_PER_PLACE * float(space.first_row[-1])
+        if problem.payoffs.on_moves:
+            working += (_BYTES_PER_EDGE + 32 * problem.n_agents) * float(padded.sum())
             working += 8 * (blocks + 2 * largest) * thread_count()
         marginals = float((8.0 * space.shapes + _BYTES_PER_ARRAY).sum())
         self.keeps_marginals = limits.fits(marginals / _MARGINALS_SHARE)
+        self.spares_marginals = marginals > _ALL_KEPT_BYTES  # until one is asked for
         working += marginals * self.keeps_marginals
         wanted = steps if self._all_bytes <= _ALL_KEPT_BYTES else 2 * math.isqrt(steps) + 1
         self._capacity = 1 if starts is not None else wanted

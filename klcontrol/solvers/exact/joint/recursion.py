@@ -97,8 +97,14 @@ class Recursion:
 
     def pushed(self, table: Table, t: int) -> Table:
         """Carry a table at t forward to t+1. Collisions lose their weight; no state is rewarded."""
-        step = Step(self.space.shapes[t], self.space.shapes[t + 1], self._agents >= 0)
-        return take_steps(table, self.transitions.forward(t, self.lam), step, self._apart(t + 1))[0]
+        before, after = self.space.shapes[t : t + 2]
+        if len(before) == 1:  # lengthening one agent's table is cheaper than cutting its matrix
+            before, nothing = self.space.shapes[-2], -np.inf if table.in_logs else 0.0
+            missing = np.full(before[0] - len(table.values), nothing)
+            table = table._replace(values=np.append(table.values, missing))
+        step = Step(before, after, self._agents >= 0)
+        matrices = self.transitions.forward(t, self.lam, before)
+        return take_steps(table, matrices, step, self._apart(t + 1))[0]
 
     def rewarded(self, table: Table, t: int) -> Table:
         """Add the rewards at time ``t`` to a table."""

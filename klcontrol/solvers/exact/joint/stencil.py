@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from inference.exact.kernels.vectors import LANES, load, store
-from inference.support.arrays import Floats, Ints, offsets, ranges
+from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel, plain_int, subkernel
 from inference.support.logspace import exp_in_place, log_in_place
 
@@ -32,21 +32,6 @@ class Stencil(NamedTuple):
     column: np.ndarray  # uint32
     weight: Floats  # plain or logarithmic, like the table
     band: Ints  # how many rows from each on are the same row, shifted one column further each
-
-
-def stencil_of(first_row: Ints, rows: Ints, columns: Ints, log_weights: Floats) -> Stencil:
-    """Lay out entries with logarithmic weights, each row's in the order of their columns."""
-    order = np.argsort(rows * first_row[-1] + columns, kind="stable")
-    degrees = np.bincount(rows, minlength=first_row[-1])
-    start = offsets(np.maximum(-(-degrees // WIDTH), 1) * WIDTH)
-    at, padding = (
-        ranges(start[:-1], degrees),
-        columns[order].take(offsets(degrees)[:-1], mode="clip"),
-    )
-    column = np.repeat(padding * (degrees > 0), np.diff(start)).astype(np.uint32)
-    weight = np.full(start[-1], -np.inf)
-    column[at], weight[at] = columns[order], log_weights[order]
-    return Stencil(first_row, start, column, weight, np.ones(len(degrees), np.int64))
 
 
 def find_entries(stencil: Stencil, rows: Ints, columns: Ints) -> Ints:

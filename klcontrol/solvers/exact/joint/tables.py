@@ -82,9 +82,8 @@ class Matrices:
 
     def __init__(self, stencil: Stencil, swaps: Swaps | None = None) -> None:
         self.logarithmic, self.swaps = stencil, swaps
-        agent_start = stencil.start[stencil.first_row[:-1]]
-        finite = np.where(stencil.weight > -np.inf, stencil.weight, 0.0)
-        self.fall = -float(np.minimum.reduceat(finite, agent_start).clip(max=0.0).sum())
+        own = np.split(stencil.weight, stencil.start[stencil.first_row[1:-1]])
+        self.fall = -float(sum(w.min(initial=0.0, where=w > -np.inf) for w in own))
         with np.errstate(over="ignore"):  # then the rise is inf, and steps are taken in logarithms
             totals = np.add.reduceat(self.plain.weight, stencil.start[:-1]).clip(1.0)
         self.rise = float(np.log(np.maximum.reduceat(totals, stencil.first_row[:-1])).sum())

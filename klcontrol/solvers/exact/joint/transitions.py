@@ -7,24 +7,28 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from klcontrol.model.joint_states import JointSpace
 from klcontrol.solvers.exact.joint.collisions import Swaps
+from klcontrol.solvers.exact.joint.layout import stencil_of
 from klcontrol.solvers.exact.joint.rewards import JointRewards
-from klcontrol.solvers.exact.joint.stencil import find_entries, stencil_of
+from klcontrol.solvers.exact.joint.stencil import find_entries
 from klcontrol.solvers.exact.joint.tables import Matrices
 
 
 class Direction:
-    """The edges of a space as the entries of a stencil: each in one of ``rows``, to a column."""
+    """The edges of a space as the entries of a stencil, or with ``reverse`` of its transpose."""
 
-    def __init__(self, space: JointSpace, rows: Ints, columns: Ints) -> None:
-        self._space, self._ends = space, (rows, columns)
-        self.passive = Matrices(stencil_of(space.first_row, rows, columns, space.edges.log_passive))
+    def __init__(self, space: JointSpace, *, reverse: bool) -> None:
+        self._space, self._reverse = space, reverse
+        self.passive = Matrices(stencil_of(space, reverse=reverse))
         self._swaps: Swaps | None = None
         self._recent: tuple[tuple[int, float], Matrices] | None = None
 
     @cached_property
     def entries(self) -> Ints:
         """The entry of each edge."""
-        return find_entries(self.passive.logarithmic, *self._ends)
+        space, edges = self._space, self._space.edges
+        first = space.first_row[space.row_agent[edges.row]]
+        ends = (first + edges.target, edges.row - first) if self._reverse else edges[:2]
+        return find_entries(self.passive.logarithmic, *ends)
 
     def at(self, t: int, lam: float) -> Matrices:
         """For the step that arrives at time ``t``. Each move's weight is q × exp(reward / λ)."""
@@ -63,21 +67,19 @@ class Transitions:
     @cached_property
     def backward(self) -> Direction:
         """Rows are the places that moves leave."""
-        return Direction(self.space, self.space.edges.row, self.space.edges.target)
+        return Direction(self.space, reverse=False)
 
     @cached_property
     def _reversed(self) -> Direction:
-        space, edges = self.space, self.space.edges
-        first = space.first_row[space.row_agent[edges.row]]
-        return Direction(space, first + edges.target, edges.row - first)
+        return Direction(self.space, reverse=True)
 
-    def forward(self, t: int, lam: float) -> Matrices:
-        """The transposed matrices, from the places within reach at time ``t``."""
+    def forward(self, t: int, lam: float, shape: Ints) -> Matrices:
+        """The transposed matrices, for the step at time ``t`` from a table of this shape."""
         shapes, whole = self.space.shapes, self._reversed.at(t + 1, lam)
-        if (shapes[t] == shapes[-2]).all():
+        if (shape == shapes[-2]).all():
             return whole
         stencil = whole.logarithmic
-        known = stencil.column < shapes[t].repeat(np.diff(stencil.start[stencil.first_row]))
+        known = stencil.column < shape.repeat(np.diff(stencil.start[stencil.first_row]))
         weight = np.where(known, stencil.weight, -np.inf)
         return Matrices(stencil._replace(column=stencil.column * known, weight=weight), whole.swaps)
 
