@@ -16,9 +16,10 @@ from inference.support.arrays import Floats
 from inference.support.display import Summarised
 from inference.support.limits import Limits
 
-DEFAULT_WORK = 1e9
+DEFAULT_WORK = 4e8
 MOST_WORK = 1e14  # days; it ends a search that has no limit
-ROUNDING = 2.0**-40  # of the size of all terms together; 4,096 times that of one addition
+_STEPS = 1024
+ROUNDING = 8 * _STEPS * 2.0**-53  # of the size of all terms together: eight roundings a step
 _CLOSE = 1e-6  # nats
 
 
@@ -84,6 +85,11 @@ def around(log_z: float, size: float) -> tuple[float, float]:
 def bounding_limits(memory_limit: float | str | None, work_limit: float | None) -> Limits:
     """Check a user's limits. Bounds take less work by default than exact answers may."""
     return Limits(memory_limit, DEFAULT_WORK if work_limit is None else work_limit)
+
+
+def size_over(steps: int, size: float) -> float:
+    """Raise the size of a sum of very many steps, whose errors of rounding may all add up."""
+    return float(size * max(1.0, steps / _STEPS))
 
 
 def finite_size(values: Floats) -> float:

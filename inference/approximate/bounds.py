@@ -15,6 +15,7 @@ from inference.approximate.anytime import (
     bounding_limits,
     descend,
     finite_size,
+    size_over,
 )
 from inference.approximate.mini_buckets import MiniBuckets, partition, scopes_of
 from inference.exact.planning.ordering import HEURISTICS, greedy_order
@@ -47,7 +48,7 @@ def log_z_bounds(
     evidence, memory_limit
         As in ``junction_tree``.
     work_limit
-        The work in all, in the units of ``plan_elimination``; by default 1e9, a few seconds. More
+        The work in all, in the units of ``plan_elimination``; by default 4e8, a few seconds. More
         never loosens a bound, and from the exact plan's work on, the two meet.
     """
     if not isinstance(graph, FactorGraph):
@@ -56,7 +57,7 @@ def log_z_bounds(
     packed = restrict(packed, graph.observed(evidence))[0]
     tables = [packed.log_weights[packed.weights_of(f)] for f in range(packed.n_factors)]
     log_states = float(np.log(packed.cardinalities).sum())
-    size = sum(map(finite_size, tables)) + log_states
+    size = size_over(len(packed.scopes), sum(map(finite_size, tables)) + log_states)
     if (plan := plan_packed(packed, {}, limits)).fits:
         return LogZBounds(*around(start_messages(plan).log_z(), size), exact=True)
     bracket = Bracket(size, limits.work)
@@ -102,8 +103,8 @@ def _cutset(graph: Packed, order: Ints, losses: Floats, most: int) -> Ints:
     rank, log_states = np.argsort(order), np.log(graph.cardinalities)
     buckets: list[set[int]] = [set() for _ in order]
     held = np.zeros(len(order), np.int64)
-    for scope in filter(None, scopes_of(graph)):
-        buckets[rank[list(scope)].min()] |= scope
+    for variables in filter(None, scopes_of(graph)):
+        buckets[rank[list(variables)].min()] |= variables
     for step, bucket in enumerate(buckets):
         scope = np.array(sorted(bucket), np.int64)
         scope = scope[held[scope] == 0]

@@ -55,7 +55,7 @@ def bounds(
     lam
         The temperature λ. Several give a list, with the same bounds as each would get alone.
     work_limit
-        The work for each λ, in the units of ``plan``; by default 1e9, a few seconds. More never
+        The work for each λ, in the units of ``plan``; by default 4e8, a few seconds. More never
         loosens a bound, and from the exact plan's work on, the two meet.
     memory_limit
         As in ``plan``.
@@ -74,5 +74,4 @@ def bounds(
 def bounds_without_exact(problem: Problem, lams: Sequence[float], limits: Limits) -> list[Bounds]:
     """Bounds at each λ, with no exact plan sought. Without a work limit, they take the default."""
     search = Search(Ties(explore(problem, bounding_limits(limits.memory_limit, limits.work_limit))))
-    brackets = zip(map(search.bracket, lams), lams, strict=True)
-    return [Bounds(bracket.lower, bracket.upper, False, lam) for bracket, lam in brackets]
+    return [Bounds(*search.bounds(lam), False, lam) for lam in lams]

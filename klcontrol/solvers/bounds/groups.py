@@ -99,7 +99,7 @@ class Groups:
 
     def _of_zeros(self, prices: Floats) -> Floats:
         """For each block, the price of its code 0, if it has that."""
-        return np.bincount(self.of_label[self._zeros], prices[self._zeros], len(self.blocks.group))
+        return np.where(self.blocks.code == 0, prices, 0.0)[self.blocks.first[:-1]]
 
     def inherit(self, finer: "Groups", prices: Floats) -> Floats:
         """Price each label at the least that it costs with smaller groups or bundles."""

@@ -43,7 +43,7 @@ class Legs:
         if found > len(edges):  # the arcs themselves are fewer
             self.kept[:] = True
             found, legs, _ = self._search(np.arange(count), len(edges))
-        self.origin, self.end, self.reward = (column[:found] for column in legs)
+        self.origin, self.end, self.reward = legs[0][:found], legs[1][:found], legs[2][:found]
 
     def _search(
         self, origins: Ints, room: int, lam: float | None = None
@@ -78,7 +78,7 @@ class Legs:
             for t in range(self.time[stop], now, -1):
                 stops[t, agent] = stop
                 stop = origin if before is None else before[stop]
-        return self._state[stops]
+        return np.asarray(self._state[stops])
 
 
 @kernel

@@ -45,7 +45,7 @@ class Relaxation:
             value = groups.log_z(tree, prices, heat) + excess
             return value / unit, groups.chances(tree) - wanted
 
-        return unit * descend(softened, prices / unit, calls)
+        return np.asarray(unit * descend(softened, prices / unit, calls))
 
     def bound_above(self, prices: Floats, bracket: Bracket) -> Floats:
         """Take in the upper bound that lies nearest to ``prices``, and return its own prices."""

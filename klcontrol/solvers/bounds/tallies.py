@@ -45,7 +45,7 @@ def worths(
         own = slice(branches.first[first], branches.first[end])
         labels = branches.label[own]
         weights = reached[first:end].repeat(np.diff(branches.first[first : end + 1]))
-        yield np.bincount(labels - labels[:1], weights * given[own])
+        yield np.asarray(np.bincount(labels - labels[:1], weights * given[own]), float)
         taken[own] = chances[labels]
         _forward(branches, first, end, taken, reached, unread)
 

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inference.approximate.anytime import finite_size
+from inference.approximate.anytime import finite_size, size_over
 from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
-from klcontrol.model.move_terms import Separation, crossings
+from klcontrol.model.move_terms import MoveTable, Separation, crossings
 from klcontrol.model.problem import Problem
 from klcontrol.model.reach import Reach
+from klcontrol.model.terms import Table
 
 _Seats = tuple[Ints, Bools, Floats, Ints, Ints]  # as ``Counts``, with lengths for ``first``
 
@@ -102,8 +103,7 @@ class Ties:
         """A number for each agent, the same for those that differ in their start alone."""
         problem, payoffs = self.problem, self.problem.payoffs
         agents = np.arange(problem.n_agents)
-        teams = [term.agents for term in (*payoffs.by_states.own, *payoffs.moves)]
-        teams += [term.agents for term in payoffs.separations]
+        teams = [term[0] for term in (*payoffs.by_states.own, *payoffs.moves, *payoffs.separations)]
         marks = [problem.dynamics.first_row, *payoffs.quorums.members]
         marks += [np.isin(agents, team) for team in teams]
         marks += [np.isin(agents, table.agents) * (agents + 1) for table in payoffs.tables]
@@ -111,13 +111,14 @@ class Ties:
 
 
 def size_of(problem: Problem, lam: float) -> float:
-    """The most that the logarithms of one path's weights can add up to, in size."""
+    """What rounding is measured against: the most that one path's logarithms can add up to."""
     payoffs, quorums = problem.payoffs, problem.payoffs.quorums
     paid = float(abs(quorums.reward).sum(axis=0) @ np.where(quorums.each, problem.n_agents, 1))
-    for term in (*payoffs.by_states.own, *payoffs.moves, *payoffs.tables):
+    terms: list[Table | MoveTable] = [*payoffs.by_states.own, *payoffs.moves, *payoffs.tables]
+    for term in terms:
         paid += finite_size(term.values) * len(term.agents) * np.count_nonzero(term.row >= 0)
     moves = problem.n_agents * problem.horizon
-    return float(paid / lam + moves * finite_size(problem.dynamics.log_passive))
+    return size_over(moves, paid / lam + moves * finite_size(problem.dynamics.log_passive))
 
 
 def _grouped(time: Ints, label: Ints, place: Ints, rule: tuple[Any, Any, Any]) -> _Seats:

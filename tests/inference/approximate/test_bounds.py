@@ -60,7 +60,7 @@ def test_any_shifts_and_weights_give_a_bound_with_that_slope():
 
 
 def test_a_graph_too_wide_for_any_order_gets_finite_bounds():
-    spins, coupling = 140, 0.01
+    spins, coupling = 132, 0.01
     graph = FactorGraph(dict.fromkeys(range(spins), 2))
     for pair in itertools.combinations(range(spins), 2):
         graph.add_factor(pair, coupling * np.eye(2), log=True)

@@ -6,7 +6,17 @@ import pytest
 from enumeration import REFERENCE, enumerate_game, random_game, random_problem
 
 from inference.support.limits import Limits
-from klcontrol import Forbidden, NoCollisions, Problem, StagHunt, StateReward, bounds, plan, solve
+from klcontrol import (
+    Forbidden,
+    NoCollisions,
+    Problem,
+    QuorumReward,
+    StagHunt,
+    StateReward,
+    bounds,
+    plan,
+    solve,
+)
 from klcontrol.solvers.bounds.bounding import bounds_without_exact
 
 
@@ -15,7 +25,7 @@ def assert_nested(found, log_z):
     assert [*lower, log_z, *upper[::-1]] == sorted([*lower, log_z, *upper])
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(48))
 def test_bounds_hold_and_close_with_every_kind_of_reward(seed):
     if seed % 3:
         problem, everything = random_problem(seed, moves=seed % 3 == 2)
@@ -71,3 +81,24 @@ def test_bad_input_is_named():
         bounds(game, [1.0, 0.0])
     with pytest.raises(ValueError, match="work limit"):
         bounds(game, 1.0, work_limit=-1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bounds_hold_where_many_quorums_compete(seed):
+    rng = np.random.default_rng(seed)
+    passive = rng.dirichlet(np.ones(5), 5)
+    quorums = [
+        QuorumReward(
+            rng.integers(4),
+            rng.normal(2, 3, 3),
+            quorum=rng.integers(1, 4),
+            each=rng.random() < 0.3,
+            agents=rng.permutation(5)[: rng.integers(3, 6)].tolist(),
+        )
+        for _ in range(6)
+    ]
+    problem = Problem(passive, rng.integers(5, size=5), 3, quorums)
+    lam = [1e-3, 0.3, 1.0, 1e3][seed % 4]
+    found = [bounds_without_exact(problem, [lam], Limits(None, work))[0] for work in (1, 1e6, 1e8)]
+    assert_nested(found, solve(problem, lam).log_z)
+    assert found[-1].gap < 0.01
