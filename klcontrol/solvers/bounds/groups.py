@@ -45,6 +45,7 @@ class Groups:
         np.maximum.at(last_group, chains.marks.tie, group[chains.marks.agent])
         self.branches, self.reward = lay_out(chains.ties, bundle, last_group, self.blocks)
         self._plan = self._planned()
+        self._own_shows: dict[int, tuple[csr_array, csr_array]] = {}  # SciPy is slow to slice
         self.work = _PASSES * self._plan.work + self._shows.nnz + 2 * len(self.reward)
 
     def _lay_out_entries(self) -> None:
@@ -160,10 +161,13 @@ class Groups:
         code, factor = self.blocks.code[own], group * self._depth
         prices[own] = worth - (worth * (code == 0))[first[:-1]].repeat(np.diff(first))
         starts = self._first_entry[factor : factor + self._depth + 1]
-        shows = self._shows[starts[0] : starts[-1], own]
+        if group not in self._own_shows:
+            shows = self._shows[starts[0] : starts[-1], own]
+            self._own_shows[group] = shows, shows.T
+        shows, shown_by = self._own_shows[group]
         for k, table in enumerate(np.split(shows @ prices[own], starts[1:-1] - starts[0])):
             tree.reweigh(factor + k, table)
-        found = self._entry_chances(tree, factor, factor + self._depth) @ shows
+        found = shown_by @ self._entry_chances(tree, factor, factor + self._depth)
         chances[own] = _with_zeros(found, first[:-1], code)
 
 

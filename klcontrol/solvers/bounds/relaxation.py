@@ -18,7 +18,7 @@ from inference.support.arrays import Floats
 from klcontrol.solvers.bounds.groups import Groups
 from klcontrol.solvers.bounds.tallies import means, soft_maximum, squeezed, worths
 
-SWEEPS = 6
+_SWEEPS, _LEAST_GAIN = 6, 0.01  # nats
 _FORBIDDEN = (
     1e100  # stands for infinity in a mean; a chance that it lets pass is below any rounding
 )
@@ -74,7 +74,7 @@ class Relaxation:
         prices, last = np.zeros(len(chances)), -np.inf
         tree = groups.solve(self._legs, prices)
         soft = _PENALTIES if np.isinf(self._paid).any() and not feasible else ()
-        for sweep in range(SWEEPS):
+        for sweep in range(_SWEEPS):
             penalty = soft[sweep] if sweep < len(soft) else _FORBIDDEN
             paid = self._penalised(penalty)
             for group, worth in enumerate(worths(branches, paid, chances, groups.first_block)):
@@ -87,6 +87,6 @@ class Relaxation:
             size = bracket.size + abs(log_z) + abs(prices) @ chances + abs(mean)
             if size < _FORBIDDEN**0.25:  # else a forbidden label is shown
                 bracket.at_least(value, size + _SECOND_ORDER * size**2)
-            if value < last + 1e-3:
+            if value < last + _LEAST_GAIN:
                 return
             last = value

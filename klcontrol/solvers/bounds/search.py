@@ -160,4 +160,4 @@ class _Ladder:
 
 def _work_of(groups: Groups, temperatures: _Temperatures) -> float:
     calls = _CALLS * len(temperatures) + _CALLS_BELOW
-    return calls * groups.work + _WORK_PER_BRANCH * len(groups.reward)
+    return float(calls * groups.work + _WORK_PER_BRANCH * len(groups.reward))
