@@ -131,7 +131,7 @@ def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -
         return {}
     try:
         reference = task_reference(problem, lam, budget.limits)
-        best = floor(problem, lam, policy_class, reference=reference)
+        best = floor(problem, lam, policy_class, exact=True, reference=reference)
     except TooLargeError:
         return {}
     return {

@@ -1,116 +1,31 @@
-"""Floors: the least forward KL that any policy of a class can reach.
+"""``floor``: the least KL that any policy of a class can reach, in either direction.
 
-KL(p*‖p) is a constant minus the log-likelihood of p*'s moves, so a class reaches its floor at its
-maximum-likelihood fit to them. A floor bounds the forward KL only.
+KL(p*‖p) is a constant minus the log-likelihood of p*'s moves, so a class reaches its forward floor
+at its maximum-likelihood fit to them. KL(p‖p*) is a constant plus the cost over λ, which has local
+minima, so a reverse floor is searched for.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from comparisons.floors.feature_classes import (
-    Features,
-    fit_centralized,
-    fit_distributed,
-    fit_features,
-)
-from comparisons.floors.visits import is_visited, visits
-from comparisons.grading.methods.by_states import joint_states_fit, score_by_states
+from comparisons.floors.feature_classes import Centralized, Distributed, Features, OwnFeatures
+from comparisons.floors.finding import Finder, Found
+from comparisons.floors.result import Floor as Floor
 from comparisons.grading.reference import Reference, reference_for
-from inference.support.arrays import Floats, Ints, batches, row_keys
-from inference.support.display import Summarised
-from inference.support.errors import TooLargeError, unknown
+from comparisons.grading.scoring import checked_inputs
+from inference.support.arrays import Rng
+from inference.support.errors import unknown
 from inference.support.limits import Limits
-from inference.support.logspace import log_softmax
-from klcontrol.model.joint_states import joint_sums
-from klcontrol.model.problem import Problem
-from klcontrol.policies.protocol import Policy
-from klcontrol.solvers.exact.policy import OptimalPolicy
+from klcontrol.model.problem import Problem, checked_problem
+from klcontrol.policies.chains import PassivePolicy
 from klcontrol.solvers.solution import Solution
 
-
-@dataclass(frozen=True, repr=False)
-class Floor(Summarised):
-    """The policy of a class that has the least forward KL.
-
-    Attributes
-    ----------
-    forward_kl
-        No policy of the class has less.
-    reverse_kl
-        That of the same policy. Others of the class may have less.
-    """
-
-    policy_class: str
-    forward_kl: float
-    reverse_kl: float
-    policy: Policy
-
-    def summary(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("policy_class", "forward_kl", "reverse_kl")}
-
-
-class _Projection(Policy):
-    def __init__(self, optimum: OptimalPolicy) -> None:
-        self.problem, self.optimum = optimum.problem, optimum
-
-    def _or_passive(self, states: Ints, table: Floats) -> Floats:
-        """Where p* never goes there is nothing to fit, so the policy follows q."""
-        unfitted = np.isneginf(table).all(axis=-1, keepdims=True)
-        if not unfitted.any():
-            return table
-        log_passive = self.problem.passive.log_moves(states)
-        return np.where(
-            unfitted, log_passive if self.independent else joint_sums(log_passive), table
-        )
-
-
-class _Independent(_Projection):
-    """Each agent draws from its own marginal of p*'s joint move."""
-
-    independent = True
-
-    def log_moves(self, t: int, states: Ints) -> Floats:
-        table = np.full((*states.shape, self.problem.n_moves), -np.inf)
-        if (seen := is_visited(self.optimum, t, states)).any():
-            table[seen] = self.optimum.move_marginals(t, states[seen])
-        return self._or_passive(states, table)
-
-
-class _Stationary(_Projection):
-    """p*'s moves in a state, averaged over the times at which p* is there."""
-
-    independent = False
-
-    def __init__(self, optimum: OptimalPolicy) -> None:
-        super().__init__(optimum)
-        keys = [row_keys(states) for _, states, _ in visits(optimum, -np.inf)]
-        self._keys = np.unique(np.concatenate(keys))
-        size = 32.0 * len(self._keys) * self.table_width
-        optimum.limits.check(size, "this floor", "use a smaller game")
-        flows = np.full((len(self._keys), self.table_width), -np.inf)
-        for t, states, log_chances in visits(optimum, -np.inf):
-            for rows in batches(len(states), self.table_width):
-                at = np.searchsorted(self._keys, keys[t][rows])
-                moves = optimum.log_moves(t, states[rows])
-                flows[at] = np.logaddexp(flows[at], log_chances[rows, None] + moves)
-        self._table = log_softmax(flows)
-
-    def log_moves(self, t: int, states: Ints) -> Floats:
-        keys = row_keys(states)
-        at = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
-        table = np.where((self._keys[at] == keys)[:, None], self._table[at], -np.inf)
-        return self._or_passive(states, table)
-
-
-# For each class, its maximum-likelihood fit to p*.
-CLASSES: dict[str, Callable[[OptimalPolicy], Policy]] = {
-    "stationary": _Stationary,
-    "independent": _Independent,
-    "centralized": fit_centralized,
-    "distributed": fit_distributed,
+DIRECTIONS = ("forward", "reverse")
+CLASSES: dict[str, Callable[[Finder], Found]] = {
+    "stationary": Finder.stationary,
+    "independent": Finder.independent,
+    "own-state": Finder.own_state,
+    "centralized": lambda finder: finder.softmax(Centralized(finder.problem)),
+    "distributed": lambda finder: finder.softmax(Distributed(finder.problem)),
 }
 
 
@@ -119,29 +34,66 @@ def floor(
     lam: float,
     policy_class: str | Features,
     *,
+    direction: str = "forward",
+    samples: int | None = None,
+    exact: bool | None = None,
     reference: Solution | Reference | None = None,
     memory_limit: float | str | None = None,
+    work_limit: float | None = None,
+    rng: Rng = None,
 ) -> Floor:
-    """Return the least forward KL in a class of policies, and the policy that reaches it.
+    """Return the least KL in a class of policies, and the policy that reaches it.
 
     Parameters
     ----------
     policy_class
         ``"stationary"``: any policy that ignores the time. ``"independent"``: any in which the
-        agents choose independently. ``"centralized"``, ``"distributed"``: the features of
+        agents choose independently. ``"own-state"``, or ``"own-cell"``: any in which each agent
+        sees only its own state and the time. ``"centralized"``, ``"distributed"``: the features of
         ``reinforce`` and ``ce``. Or ``features(t, positions, next_positions)`` of shape
         (batch, F), for the softmax of θ · features over the legal joint moves.
-    reference, memory_limit
-        As in ``evaluate``.
+    direction
+        ``"forward"`` for KL(p*‖p). ``"reverse"`` for KL(p‖p*), and so for the least cost; unless
+        the result is ``certain``, that is only the best found.
+    samples
+        The trajectories to draw in each direction if the floor is sampled. By default as many as
+        take a few seconds, up to 10,000.
+    exact
+        By default a floor is sampled only where the joint states are too many. True refuses
+        there instead, and False always samples. ``"own-state"`` never needs samples.
+    reference, memory_limit, work_limit
+        As in ``evaluate``. A floor needs the exact p*.
     """
-    if not callable(policy_class) and policy_class not in list(CLASSES):
+    name = "features" if callable(policy_class) else policy_class
+    name = "own-state" if str(name) == "own-cell" else name
+    if not callable(policy_class) and name not in list(CLASSES):
         raise ValueError(unknown("policy class", policy_class, CLASSES))
-    optimum = reference_for(problem, lam, Limits(memory_limit), reference).required().policy
-    if not joint_states_fit(optimum):
-        raise TooLargeError("a floor sums over all joint states, and this problem has too many")
+    if direction not in DIRECTIONS:
+        raise ValueError(unknown("direction", direction, DIRECTIONS))
+    problem = checked_problem(problem, "a floor")
+    generator = checked_inputs(PassivePolicy(problem), problem, False, False, samples, rng)[0]
+    reference = reference_for(problem, lam, Limits(memory_limit, work_limit), reference)
+    finder = Finder(reference, direction == "reverse", samples, exact, generator)
     if callable(policy_class):
-        name, policy = "features", fit_features(optimum, policy_class)
+        found = finder.softmax(OwnFeatures(problem, policy_class))
     else:
-        name, policy = policy_class, CLASSES[policy_class](optimum)
-    found = score_by_states(policy, optimum)
-    return Floor(name, found.forward_kl.value or 0.0, found.reverse_kl.value or 0.0, policy)
+        found = CLASSES[name](finder)
+    in_sample, lam = found.in_sample, reference.lam
+    return Floor(
+        name,
+        policy=found.policy,
+        direction=direction,
+        kind=found.kind,
+        forward_kl=found.forward_kl.value or 0.0,
+        forward_kl_se=found.forward_kl.se or 0.0,
+        forward_kl_kind=found.forward_kl.kind,
+        reverse_kl=found.reverse,
+        reverse_kl_se=found.reverse_kl.se or 0.0,
+        reverse_kl_kind=found.reverse_kl.kind,
+        expected_cost=reference.required().cost + lam * found.reverse,
+        expected_cost_se=lam * (found.reverse_kl.se or 0.0),
+        in_sample_kl=max(in_sample.value, 0.0) if in_sample else None,
+        in_sample_kl_se=in_sample.se if in_sample else None,
+        samples=found.samples,
+        note=found.note,
+    )

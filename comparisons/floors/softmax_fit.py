@@ -55,7 +55,7 @@ def differences(features: Floats, reference: Floats) -> Floats:
 
 def fit_softmax(choices: Choices) -> Floats:
     """Return a θ at which the loss is at its infimum."""
-    basis = _basis(choices)
+    basis = scaled_basis(choices)
     choices = choices._replace(features=choices.features @ basis)
     here, damping = _Point(choices, np.zeros(basis.shape[1])), _FIRST_DAMPING
     for _ in range(_MAX_STEPS):
@@ -70,7 +70,7 @@ def fit_softmax(choices: Choices) -> Floats:
     raise ValueError(f"the fit of these features was still improving after {_MAX_STEPS:,} steps")
 
 
-def _basis(choices: Choices) -> Floats:
+def scaled_basis(choices: Choices) -> Floats:
     """Combinations of the features, (F, rank), that are of size 1 and far from collinear."""
     from scipy.linalg import qr, solve_triangular
 

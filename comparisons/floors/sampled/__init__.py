@@ -1,0 +1,1 @@
+"""Floors of problems whose joint states are too many to list."""
