@@ -1,7 +1,7 @@
 """Endless problems beside SciPy, in CPU seconds: python benchmarks/stationary.py [SIDE] [KIND ...]
 
 The kinds are exit, average, discounted and hunt. SciPy is given its matrix ready made, and our time
-includes the plan. At the default side of 1000 all four take about ten minutes.
+includes the plan. At the default side of 1000 all four take about two minutes.
 """
 
 import math

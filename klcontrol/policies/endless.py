@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from inference.support.arrays import Floats, Ints, Rng, batches, checked_count
 from inference.support.logspace import log_sum
-from klcontrol.model.dynamics import Dynamics, Passive
+from klcontrol.model.dynamics import Passive
 from klcontrol.model.horizons import FINITE, FIRST_EXIT, ended, exited
 from klcontrol.model.problem import MAX_HORIZON, Problem
 from klcontrol.policies.distribution import TrajectoryDistribution
@@ -20,11 +20,10 @@ _PROBED_TIMES, _PROBED_STATES = (1, 2, 3, 10, 1001), 256
 _ALIKE = 1e-5  # probabilities; a network's answer varies a little with its batch
 
 
-def stand_in(problem: Problem, horizon: int, dynamics: Dynamics | None = None) -> Problem:
+def stand_in(problem: Problem, horizon: int, kind: type[Problem] = Problem) -> Problem:
     """The problem with a horizon, for code that counts steps. Only step 1 has rewards to read."""
-    dynamics, finite = dynamics or problem.dynamics, object.__new__(type(problem))
+    finite = object.__new__(kind)
     vars(finite).update(vars(problem), horizon=horizon, endless=False, criterion=FINITE)
-    vars(finite).update(dynamics=dynamics, passive=Passive(dynamics, problem.starts))
     return finite
 
 
@@ -36,7 +35,12 @@ def first_step(problem: Problem) -> Problem:
         for row in first + states:
             low, high = dynamics.row_start[row : row + 2]
             log_passive[low:high] = -math.log(high - low)
-    return stand_in(problem, 1, dynamics._replace(log_passive=log_passive))
+    finite, dynamics = (
+        stand_in(problem, 1, type(problem)),
+        dynamics._replace(log_passive=log_passive),
+    )
+    vars(finite).update(dynamics=dynamics, passive=Passive(dynamics, problem.starts))
+    return finite
 
 
 class EndlessPolicy(Policy):

@@ -60,7 +60,7 @@ class Played:
         edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
         visited = Links(n, *edges[:2]).reached_from(first, edges.log_policy > -np.inf)
         place, kept = (np.cumsum(visited) - 1).astype(np.int32), visited[edges.source]
-        edges = Edges(*(of_edges[kept] for of_edges in edges))
+        edges = Edges._make(of_edges[kept] for of_edges in edges)
         self.edges = edges = edges._replace(source=place[edges.source], target=place[edges.target])
         self.states, self.starts = space.states(np.flatnonzero(visited)), place[first]
         self.taken = edges.log_policy > -np.inf
@@ -94,7 +94,7 @@ class Played:
             new = new[~seen[new]]
         edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
         order = np.argsort(edges.source, kind="stable")
-        yield Edges(*(of_edges[order] for of_edges in edges))
+        yield Edges._make(of_edges[order] for of_edges in edges)
 
     def mean(self, of_edges: Floats) -> Floats:
         """The mean of a number for each edge, over each state's step. -inf counts as 0."""
@@ -191,7 +191,9 @@ class Played:
         pinned = np.zeros(len(closed), np.bool_)
         pinned[order[np.unique(classes[order], return_index=True)[1]]] = True
         pinned &= closed
-        factors = chain.elimination.factor(chain.chances * ~pinned[chain.source], 1.0 * pinned)
+        factors = chain.elimination.factor(
+            chain.chances * ~pinned[chain.source], pinned.astype(np.float64)
+        )
         values = factors.solve((of_steps - self.totals(of_steps)) * ~pinned)
         rounding = factors.solve(EPSILON * abs(of_steps) * ~pinned)
         if not (rounding <= WORST_ERROR * (1 + abs(values))).all():

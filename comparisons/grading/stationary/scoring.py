@@ -78,7 +78,7 @@ def _measures(played: Played, best: StationarySolution) -> Measures:
         notes.append(f"The cost is infinite: in {state} the policy can take a forbidden step.")
     stag = MISSING
     if problem.reports_catches:
-        caught = 1.0 * problem.payoffs.met(played.states).any(axis=1)
+        caught = np.where(problem.payoffs.met(played.states).any(axis=1), 1.0, 0.0)
         stag = Measure(float(np.clip(played.totals(caught)[start], 0, 1)))
     kls = control - (reward + best.cost) / best.lam, _forward(played, best, notes)
     return exact_measures(best.lam, kls, reward, control, stag, notes)

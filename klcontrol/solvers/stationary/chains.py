@@ -31,10 +31,16 @@ class Chain(ABC):
     def push(self, chances: Floats) -> Floats:
         """Move each state's chance on by one step."""
 
+    def _first_guess(self, source: Floats) -> Floats:
+        """Chances that have the same long run as ``source``."""
+        return source
+
     def visits(self, start: int) -> Floats:
         """Σ γ^t P(x_t = x) from t = 0; on average, each state's share of the long run."""
         source, average = np.zeros(len(self.ended)), self.problem.criterion == AVERAGE
         source[start] = 1.0
+        # The total is the slowest to settle, and without exits it is known.
+        total = 1.0 if average else None if self.ended.any() else 1 / (1 - self.discount)
 
         def step(mass: Floats) -> Floats:
             moved = self.push(mass)
@@ -46,9 +52,10 @@ class Chain(ABC):
             residual = float(abs(mass - given).sum() / mass.sum())
             for _ in range(STRIDE - 1):
                 mass = step(mass)
-            return mass / (mass.sum() if average else 1.0), residual, self.rounding
+            return mass * (total / mass.sum() if total else 1.0), residual, self.rounding
 
-        (mass,) = deque(fixed_point(advance, source, Budget(self.most_steps)), maxlen=1)
+        guess = self._first_guess(source) if average else source * (total or 1.0)
+        (mass,) = deque(fixed_point(advance, guess, Budget(self.most_steps)), maxlen=1)
         mass = mass.clip(0.0)
         lost = 1 - mass @ np.where(self.ended | average, 1.0, 1 - self.discount)
         if abs(lost) > WORST_ERROR:

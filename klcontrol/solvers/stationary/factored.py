@@ -5,14 +5,17 @@ That step sums one agent's moves at a time, so no joint move is ever listed.
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints, log_of
+from inference.support.logspace import log_softmax
 from klcontrol.model.horizons import AVERAGE, DISCOUNTED, EVERY_STEP, FIRST_EXIT, ended, forfeited
-from klcontrol.solvers.exact.joint.recursion import Recursion, Transitions
+from klcontrol.solvers.exact.joint.recursion import Recursion
 from klcontrol.solvers.exact.joint.tables import Table
+from klcontrol.solvers.exact.joint.transitions import Transitions
 from klcontrol.solvers.stationary.chains import Chain
 from klcontrol.solvers.stationary.iteration import STRIDE, Budget, ValueIteration
 from klcontrol.solvers.stationary.optimum import Optimum
@@ -37,6 +40,9 @@ class Tables:
         self.joint, self.lam, self._discount = joint, lam, joint.space.problem.discount or 1.0
         self._recursion = Recursion(joint.transitions, lam, 0)
         self._everyone = np.ones(joint.space.problem.n_agents, np.bool_)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tables, (self.joint, self.lam)
 
     def back(self, table: Table) -> Table:
         return self._recursion.moved(self._recursion.rewarded(table, EVERY_STEP), 0, self._everyone)
@@ -70,10 +76,19 @@ class _TiltedChain(Chain):
 
     def __init__(self, tables: Tables, numbers: Ints, values: Floats, most_steps: float) -> None:
         super().__init__(tables.joint.space.problem, tables.joint.ended[numbers], most_steps)
+        values = values - values.max()  # a constant changes no move, and costs digits
         self._tables, self._numbers, self._ahead = tables, numbers, self.discount * values
         totals = tables.back(Table(tables.spread(numbers, self._ahead), in_logs=True))
         self._totals = np.where(self.ended, np.inf, totals.logs(numbers))
         self.rounding = Chain.rounding + 1e-14 * abs(values).max()
+
+    def _first_guess(self, source: Floats) -> Floats:
+        # From one start, mass takes ages to even out among mirror images, as when agents are alike.
+        top = np.arange(len(source)) == self._ahead.argmax()
+        back = partial(self._tables.joint.warm.advance, self._numbers, steps=1)
+        if not _closure(back, top, Budget(self.most_steps)).all():
+            return source  # there are several closed sets, and the start decides their shares
+        return np.exp(log_softmax(2 * self._ahead))
 
     def push(self, chances: Floats) -> Floats:
         weights = self._tables.spread(self._numbers, log_of(chances) - self._totals)
@@ -114,8 +129,8 @@ class Factored:
             self.forfeits = np.flatnonzero(forfeit), forfeit[forfeit != 0]
         self._reachable: Ints | None = None
 
-    @cached_property
-    def _warm(self) -> Tables:
+    @property
+    def warm(self) -> Tables:
         """For questions of what is possible, which are cheapest where all weights are in range."""
         return Tables(self, 1.0 + self.space.problem.payoffs.largest)
 
@@ -123,7 +138,7 @@ class Factored:
         """The states that can be reached, and from which an exit can be, or an endless path."""
         problem, every = self.space.problem, np.arange(len(self.ended))
         if self._reachable is None:
-            back, live = partial(self._warm.advance, every, steps=1), every >= 0
+            back, live = partial(self.warm.advance, every, steps=1), every >= 0
             if problem.criterion == FIRST_EXIT:
                 live = _closure(back, self.ended, budget)
             elif problem.payoffs.forbids:
@@ -133,7 +148,7 @@ class Factored:
             # Elsewhere a gain may be greater, or without end. With a discount that does no harm.
             if problem.criterion != DISCOUNTED:
                 starts = np.isin(every, self.space.numbers(self.space.starts))
-                live &= _closure(self._warm.forward, starts, budget)
+                live &= _closure(self.warm.forward, starts, budget)
             self._reachable = np.flatnonzero(live)
         return self._reachable
 

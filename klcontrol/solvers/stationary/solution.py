@@ -209,7 +209,7 @@ class StationarySolution(Solution):
             chances = chain.push(chances) + chances * chain.ended
         self._followed = chain, t, chances
         own = np.bincount(optimum.space.states(optimum.numbers)[:, agent], chances)
-        return np.flatnonzero(own), own[own > 0]
+        return np.flatnonzero(own), own[own > 0].astype(np.float64)
 
     @cached_property
     def marginals(self) -> Floats:

@@ -54,7 +54,8 @@ class Steps(NamedTuple):
 
 def steps_from(problem: Problem, states: Ints) -> Steps:
     """List every legal joint move from ``states`` (batch, agent)."""
-    dynamics, entries = problem.dynamics, {}
+    dynamics = problem.dynamics
+    entries: dict[int, Ints] = {}
     row = option = np.arange(len(states))
     for agent in sorted(range(problem.n_agents), key=lambda agent: agent in problem.uncontrolled):
         rows = states[row, agent] + dynamics.first_row[agent]

@@ -106,9 +106,15 @@ class Graph(Links):
         renumbered = (np.cumsum(kept) - 1).astype(np.int32)
         return Graph(
             int(kept.sum()),
-            *(renumbered[end[edges]] for end in (self.source, self.target)),
-            *(of_states[kept] for of_states in (self.numbers, self.ended, lost)),
-            *(of[edges] for of in (self.log_passive, self.reward, self.chance, self.opens)),
+            renumbered[self.source[edges]],
+            renumbered[self.target[edges]],
+            self.numbers[kept],
+            self.ended[kept],
+            lost[kept],
+            self.log_passive[edges],
+            self.reward[edges],
+            self.chance[edges],
+            self.opens[edges],
         )
 
     def advance(self, values: Floats, lam: float, discount: float = 1.0) -> Floats:

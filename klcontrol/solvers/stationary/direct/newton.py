@@ -52,7 +52,9 @@ class Newton:
         return float(min(1.0, max(abs(self.graph.reward).max() / lam, self.graph.lost.max())) or 1)
 
     def _solver(self, backup: Backup, leak: float) -> _Solve:
-        return self.elimination.factor(backup.chances, self.graph.ended + leak).solve
+        return self.elimination.factor(
+            backup.chances, np.where(self.graph.ended, 1.0, 0.0) + leak
+        ).solve
 
     def _improved(
         self, lam: float, old: Floats, new: Floats, offset: Floats, leak: float
@@ -99,7 +101,7 @@ class Newton:
         first_doubt = factors.pivots[np.argmin(factors.pivots > 1e-9)]
         if gains and -np.inf < first_doubt < -1e-9:
             raise ValueError(GAIN_WITHOUT_END)
-        ratios = factors.solve(1.0 * graph.ended)
+        ratios = factors.solve(graph.ended.astype(np.float64))
         if not (first_doubt > 1e-9 and np.isfinite(ratios).all()):
             return None
         logs = np.log(ratios).clip(-_RANGE)

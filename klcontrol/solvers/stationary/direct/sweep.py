@@ -7,7 +7,7 @@ then takes one step of the recursion, from the values that its successors have b
 import numpy as np
 
 from inference.support.arrays import Floats, Ints
-from inference.support.compiled import kernel, subkernel
+from inference.support.compiled import kernel, plain_int, subkernel
 from klcontrol.solvers.stationary.direct.graph import Graph
 
 _SETTLED, _UNSEEN = -2, -1
@@ -78,14 +78,14 @@ def _sweep(
     start, source, target, first_in, incoming = links
     log_weight, passive, spent, lost, offset = weights
     states, slot, keys = heap
-    size = np.int64(0)
+    size = plain_int(0)
     for state in range(len(values)):
         if values[state] > -np.inf:
             size += 1
             _place(heap, size, size - 1, state, values[state] - before[state])
     while size:
         state, size = states[0], size - 1
-        _place(heap, size, size * 0, states[size], keys[size])
+        _place(heap, size, plain_int(0), states[size], keys[size])
         peak, total, leaving = -np.inf, 0.0, lost[state]
         for edge in range(start[state], start[state + 1]):
             known = not hopeful or slot[target[edge]] == _SETTLED
@@ -99,7 +99,7 @@ def _sweep(
             values[state] = max(values[state], discount * (found + offset[state]))
         slot[state] = _SETTLED
         for k in range(first_in[state], first_in[state + 1]):
-            other = np.int64(source[incoming[k]])
+            other = plain_int(source[incoming[k]])
             found = discount * (log_weight[incoming[k]] + values[state] + offset[other])
             if slot[other] != _SETTLED and found > values[other]:
                 size, at = size + (slot[other] == _UNSEEN), slot[other]

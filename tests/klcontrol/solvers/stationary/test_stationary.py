@@ -146,7 +146,7 @@ def test_reducible_and_periodic_chains(way):
 def test_a_slightly_better_place_far_away_wins_at_low_temperature(way):
     # A hunter stays on a hare more cheaply by the wall, where q has four moves, not five.
     game = StagHunt((7, 7), math.inf, [(4, 4)], [(4, 4), (0, 1)])
-    best = solve(game, 0.001)
+    best = pickle.loads(pickle.dumps(solve(game, 0.001)))
     assert best.policy.optimum.method == way
     assert best.cost == pytest.approx(-1 + 0.001 * math.log(4), abs=1e-12)
     assert best.occupancy[0, 0, 1] == pytest.approx(1)
