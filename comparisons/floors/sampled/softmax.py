@@ -37,11 +37,11 @@ def fit_to_samples(
     problem = family.problem
     room = MAX_FEATURE_ENTRIES / _FEWEST_PATHS / problem.horizon
     if family.n_actions > room or family.entries > room:  # the first spares the user's function
-        joint = f"{problem.n_moves}^{problem.n_agents} joint moves"
+        joint = f"{problem.n_moves}^{problem.n_agents} joint"
         raise TooLargeError(
-            f"a sampled fit lists the features of all {'own moves' if family.independent else joint} "
-            f"in every state of {_FEWEST_PATHS} trajectories or more, which is over its limit of "
-            f"{MAX_FEATURE_ENTRIES:.0g} numbers; use a smaller game, fewer features or another class"
+            f"a sampled fit lists the features of all {'own' if family.independent else joint} "
+            f"moves in every state of {_FEWEST_PATHS} trajectories or more, which is over its "
+            f"limit of {MAX_FEATURE_ENTRIES:.0g} numbers; use fewer features, or another class"
         )
     each = family.entries * problem.horizon
     wanted = samples or np.clip(_FIT_ENTRIES / each, _FEWEST_PATHS, 10_000)
