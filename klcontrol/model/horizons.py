@@ -70,7 +70,8 @@ def exit_states(
 def absorbing(dynamics: Dynamics, exits: tuple[Ints, ...]) -> Dynamics:
     """Block every move at an exit but one, which stays: its own self-loop, or else move 0."""
     kinds: dict[tuple[int, bytes], int] = {}
-    which, blocks = [], []
+    which: list[int] = []
+    blocks: list[tuple[Ints, Ints, Floats]] = []
     for first, size, states in zip(dynamics.first_row, dynamics.n_states, exits, strict=True):
         which.append(kinds.setdefault((first, states.tobytes()), len(kinds)))
         if which[-1] < len(blocks):

@@ -84,9 +84,11 @@ class ListedChain(Chain):
 
     @cached_property
     def factors(self) -> Factors | None:
+        if not self.elimination:
+            return None
         stop = NEVER if self.problem.criterion == AVERAGE else 1 - self.discount
         leak = np.where(self.ended, 1.0, stop)
-        return self.elimination and self.elimination.factor(self.discount * self.chances, leak)
+        return self.elimination.factor(self.discount * self.chances, leak)
 
     def push(self, chances: Floats) -> Floats:
         return np.asarray(chances @ self.matrix)

@@ -92,7 +92,7 @@ class _TiltedChain(Chain):
 
     def push(self, chances: Floats) -> Floats:
         weights = self._tables.spread(self._numbers, log_of(chances) - self._totals)
-        return np.exp(self._tables.forward(weights)[self._numbers] + self._ahead)
+        return np.asarray(np.exp(self._tables.forward(weights)[self._numbers] + self._ahead))
 
 
 def _closure(step: Callable[[Floats], Floats], marked: Bools, budget: Budget) -> Bools:

@@ -130,7 +130,7 @@ class ValueIteration:
 
     def _most_steps(self, residual: float) -> float:
         """Bound the steps to an exit, by how a small rise in the values dies away."""
-        rise, going = 1e3 * residual, 1.0 * ~self._ended
+        rise, going = 1e3 * residual, np.where(self._ended, 0.0, 1.0)
 
         def advance(rounds: Floats) -> tuple[Floats, float, float]:
             left = (self._advance(self.values + rise * rounds, STRIDE) - self.values) / rise

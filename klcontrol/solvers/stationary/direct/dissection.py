@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from inference.support.arrays import Ints, offsets
-from inference.support.compiled import kernel, subkernel
+from inference.support.compiled import kernel, plain_int, subkernel
 
 _LEAF = 16  # states that are not worth cutting
 _HUB = 10  # times √states: a state with more links would bring all levels together, and goes last
@@ -95,12 +95,12 @@ def _cut(
             if high > low:
                 parent_at[low] = parent
             continue
-        size, root = 0, np.int64(order[low])
+        size, root = 0, plain_int(order[low])
         for _ in range(2):
             for k in range(size):
                 level[queue[k]] = 0
             size = _search(start, linked, position, low, high, root, scratch)
-            root = np.int64(queue[size - 1])
+            root = plain_int(queue[size - 1])
         depth, middle, thinnest, before = level[root], 0, np.inf, 0
         for k in range(size):
             width[level[queue[k]]] += 1
