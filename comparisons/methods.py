@@ -6,16 +6,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from comparisons.grading.reference import BY_EXACT, BY_MONTE_CARLO, Given
 from inference.support.arrays import checked_count
 from inference.support.errors import unknown
 from inference.support.limits import Limits
 from klcontrol import Problem, StagHunt, TrajectoryDistribution, passive_policy
-from klcontrol.solvers.solution import Options
-from klcontrol.solvers.table import SOLVERS, compared_solvers
+from klcontrol.model.problem import checked_problem
+from klcontrol.solvers.solution import Options, Solution
+from klcontrol.solvers.table import SOLVERS, compared_solvers, is_exact
 from policy_gradient import CONTROLS, Fit, train
 from policy_gradient.features.base import checked_vision
 from policy_gradient.features.thesis import GridFeatures, WindowFeatures
-from policy_gradient.learners.table import LEARNERS
+from policy_gradient.learners.table import LEARNERS, default_learners
 
 PolicyAndColumns: TypeAlias = tuple[TrajectoryDistribution, dict[str, Any]]
 
@@ -27,8 +29,8 @@ LEARNER_NAMES = {"-".join(key).removesuffix("-centralized"): key for key in LEAR
 class Budget:
     """What a method may spend: the options of ``train``, then those of ``evaluate``.
 
-    ``learning_rate`` is that of REINFORCE and CE, or None for each one's own. The natural
-    learner's means something else.
+    ``learning_rate`` is that of REINFORCE and CE, or None for each one's own. The other
+    learners' mean something else.
     """
 
     iterations: int = 100
@@ -38,6 +40,7 @@ class Budget:
     samples: int | None = None
     limits: Limits = field(default_factory=Limits)
     checkpoints: int = 1
+    reference: Given = BY_EXACT
 
     def __post_init__(self) -> None:
         checked_count("iterations", self.iterations)
@@ -58,7 +61,7 @@ class Budget:
             control=control,
             iterations=self.iterations,
             rollouts=self.rollouts,
-            learning_rate=None if method == "natural" else self.learning_rate,
+            learning_rate=self.learning_rate if LEARNERS[method, control].shares_rate else None,
             vision=self.vision,
             initial_spread=spread,
             checkpoints=self.checkpoints,
@@ -73,15 +76,28 @@ def method_names() -> list[str]:
 
 
 def is_stag_hunt(problem: Problem) -> bool:
-    """Only a stag hunt has features for the learners, and a critical λ."""
+    """Only a stag hunt has the thesis's features, and a critical λ."""
     return isinstance(problem, StagHunt)
 
 
-def default_methods(problem: Problem) -> list[str]:
-    """Return what is compared unless the user says otherwise."""
+def default_methods(problem: Problem, exact: bool = True) -> list[str]:
+    """Return what is compared unless the user says otherwise. Without ``exact``, p* is sampled."""
     solvers = [name for name, solver in SOLVERS.items() if solver.compared_by_default]
-    learners = [method for method, control in LEARNERS if control == "centralized"]
-    return [*solvers, "passive", *(learners if is_stag_hunt(problem) else ())]
+    solvers = [BY_MONTE_CARLO if is_exact(name) and not exact else name for name in solvers]
+    treating = [name for name in solvers if not refusal(name, problem)]
+    return [*treating, "passive", *default_learners(problem)]
+
+
+def refusal(method: str, problem: Problem) -> str | None:
+    """Say why a method cannot treat this kind of problem, at any size."""
+    if learner := LEARNER_NAMES.get(method):
+        return (reason := LEARNERS[learner].refusal(problem)) and f"it {reason}"
+    if solver := SOLVERS.get(method):
+        try:
+            checked_problem(problem, "it", endless=solver.endless, uncontrolled=solver.uncontrolled)
+        except ValueError as error:
+            return str(error)
+    return None
 
 
 def checked_methods(names: Iterable[str], control: str = "centralized") -> list[str]:
@@ -129,8 +145,12 @@ def policy_maker(method: str, budget: Budget) -> Callable[[Problem, float, int],
             return fit.policy, {"train_rng": seed} | curve
         if solve is None:
             return passive_policy(problem), {}
-        (solution,) = solve(problem, [lam], Options(budget.limits))
-        columns = ("log_z", "log_z_kind", "converged", "iterations")
-        return solution.policy, {name: getattr(solution, name) for name in columns}
+        return policy_and_columns(*solve(problem, [lam], Options(budget.limits, rng=seed)))
 
     return make
+
+
+def policy_and_columns(solution: Solution) -> PolicyAndColumns:
+    """Return a solution's policy, and what it says of log Z and of its convergence."""
+    columns = ("log_z", "log_z_se", "log_z_kind", "converged", "iterations")
+    return solution.policy, {name: getattr(solution, name) for name in columns}

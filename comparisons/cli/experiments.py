@@ -43,6 +43,7 @@ def compare(
         int, Option(help="Policies graded along a built-in learner's curve.")
     ] = 1,
     samples: takes.Samples = None,
+    reference: takes.Reference = None,
     floors: Annotated[bool, Option(help="Find the floor of each method's policy class.")] = True,
     memory_limit: takes.MemoryLimit = None,
     work_limit: takes.WorkLimit = None,
@@ -68,7 +69,9 @@ def compare(
         limits = Limits(memory_limit, work_limit)
         problem, lams = takes.loaded_game(game), takes.parsed_lams(lam)
         names, own = methods and takes.listed(methods), labelled_sources(policy or [])
-        budget = Budget(iterations, rollouts, learning_rate, vision, samples, limits, checkpoints)
+        budget = Budget(
+            iterations, rollouts, learning_rate, vision, samples, limits, checkpoints, reference
+        )
         learners = labelled_sources(learner or [])
         request = Request(
             problem, lams, names, seeds, budget, floors, rng, own, log, control, learners, logits

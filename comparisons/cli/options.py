@@ -26,6 +26,10 @@ WorkLimit = Annotated[
 Log = Annotated[bool, Option("--log", help="Your function or table gives log-probabilities.")]
 Logits = Annotated[bool, Option("--logits", help="Your function or table gives logits.")]
 Samples = Annotated[int | None, Option(help="Trajectories to draw where a score is sampled.")]
+Reference = Annotated[
+    str | None,
+    Option(metavar="KIND", help="exact, monte-carlo or none. Default: exact where affordable."),
+]
 Control = Annotated[str, Option(help="The learners' control: centralized or distributed.")]
 Iterations = Annotated[int, Option(help="Iterations of a learner.")]
 Rollouts = Annotated[int, Option(help="Rollouts in each iteration.")]

@@ -98,6 +98,7 @@ def evaluate(
         bool, Option("--diagnose", help="Also show where the policy departs from p*.")
     ] = False,
     samples: takes.Samples = None,
+    reference: takes.Reference = None,
     memory_limit: takes.MemoryLimit = None,
     work_limit: takes.WorkLimit = None,
     rng: takes.Seed = 0,
@@ -114,7 +115,9 @@ def evaluate(
         if trajectories is not None and policy is None:
             if log or logits or diagnose or samples is not None:
                 raise ValueError("--log, --logits, --diagnose and --samples go with --policy")
-            result = comparisons.evaluate_log(trajectories, problem, lam, rng=rng, **limits)
+            result = comparisons.evaluate_log(
+                trajectories, problem, lam, reference=reference, rng=rng, **limits
+            )
         elif policy is not None and trajectories is None:
             from comparisons.methods import Budget, method_names, policy_maker
             from comparisons.policy_sources import user_policy
@@ -125,7 +128,9 @@ def evaluate(
             else:
                 graded = user_policy(policy, problem, log, logits)
             grade = comparisons.diagnose if diagnose else comparisons.evaluate
-            result = grade(graded, problem, lam, samples=samples, rng=rng, **limits)
+            result = grade(
+                graded, problem, lam, samples=samples, reference=reference, rng=rng, **limits
+            )
         else:
             raise ValueError("give either --policy FILE.py:NAME or --trajectories FILE")
     show(as_json, result.summary(), result)

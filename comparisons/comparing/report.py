@@ -11,6 +11,7 @@ from matplotlib.artist import setp
 from matplotlib.figure import Figure
 
 from comparisons.comparing.results import Comparison
+from comparisons.grading.reference import BY_MONTE_CARLO
 from comparisons.methods import LEARNER_NAMES
 from comparisons.plots.comparison import plot_comparison
 from comparisons.plots.grid import plot_trajectories
@@ -123,9 +124,11 @@ def _summary(comparison: Comparison) -> Iterator[Block]:
 
 def _distances(comparison: Comparison) -> Iterator[Block]:
     table = comparison.final
-    if table["reverse_kl"].notna().any():
+    if table["reference"].notna().any():
         caption = f"KL between each method's trajectories and p*'s. {BANDS} The axis is linear "
         caption += f"below {LINEAR_BELOW}; ∞ marks an infinite KL."
+        if (table["reference"] == BY_MONTE_CARLO).any():
+            caption += " p* is a Monte Carlo estimate, so KLs within its error are as good as 0."
         if "floor_class" in table:
             members = table.groupby("floor_class", sort=False)["method"].unique()
             classes = [f"{name} for {' and '.join(methods)}" for name, methods in members.items()]
@@ -136,7 +139,7 @@ def _distances(comparison: Comparison) -> Iterator[Block]:
             )
         yield Chart("kl", partial(_curves, comparison, "reverse_kl", "forward_kl"), caption)
     else:
-        yield "No exact plan fits, so there is no KL. Cost ranks policies as reverse KL would."
+        yield "There is no reference, and so no KL. Cost ranks policies as reverse KL would."
     timed = ["seconds"] if table["seconds"].notna().any() else []
     caption = "The cost that each policy really incurs, of which p*'s is the least possible"
     caption += ", and the time taken to get the policy, without compilation." if timed else "."
@@ -146,7 +149,7 @@ def _distances(comparison: Comparison) -> Iterator[Block]:
 def _learning(comparison: Comparison) -> Iterator[Block]:
     table = comparison.table
     lams = few_lams(sorted(set(table["lam"][table["step"].notna()])))
-    graded = table["reverse_kl"].notna().any()
+    graded = table["reference"].notna().any()
     measures = ("reverse_kl", "forward_kl") if graded else ("expected_cost",)
     caption = (
         "Each checkpoint against the steps of the game played in training. A step moves all agents "

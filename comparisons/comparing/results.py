@@ -9,15 +9,24 @@ from typing import Any
 
 import pandas as pd
 
-from comparisons.comparing.saved_table import named_in, saved_rows
+from comparisons.comparing.saved_table import LATER_NUMBERS, named_in, saved_rows, upgraded
 from comparisons.comparing.tasks import TRANSITION, floor_key, row_key, task_name
+from comparisons.grading.score import BOUNDS
 from comparisons.methods import LEARNER_NAMES, floor_class
 from comparisons.run_folder import RunFolder
 from comparisons.sweep import task_stem
 from comparisons.text import plain
 from inference.support.errors import TooLargeError
 
-_METHOD_COLUMNS = ("seconds", "converged", "iterations", "log_z", "log_z_kind", "train_rng")
+_METHOD_COLUMNS = (
+    "seconds",
+    "converged",
+    "iterations",
+    "log_z",
+    "log_z_se",
+    "log_z_kind",
+    "train_rng",
+)
 _TYPES = {"converged": "boolean", "iterations": "Int64", "train_rng": "Int64", "step": "Int64"}
 _MAY_BE_EMPTY = ("reverse_kl", "forward_kl", "stag_probability")
 
@@ -54,6 +63,12 @@ class Comparison:
         if self.unfinished:
             counts = ", ".join(f"{count:,} of {name}" for name, count in self.unfinished.items())
             lines.append(f"The run is unfinished. Rows still missing: {counts}.")
+        if doubted := {*self.table["lam"][self.table["reverse_kl_kind"] == BOUNDS]}:
+            lams = ", ".join(f"{lam:g}" for lam in sorted(doubted))
+            lines.append(
+                f"The Monte Carlo reference has not converged at λ = {lams}, where the KLs have "
+                "only bounds. A new run with a higher work limit may settle them."
+            )
         if "step" in self.table:
             runs = self.table.groupby(["method", "lam", "seed"], sort=False)["expected_cost"]
             flat = (runs.nunique() == 1)[runs.size() > 1].groupby("method", sort=False).all()
@@ -125,10 +140,11 @@ def gathered(
 
 def _checkpoint_rows(result: dict[str, Any], curve: bool) -> list[dict[str, Any]]:
     """A task's rows. Only the last has a time, which is that of the whole training."""
+    result = upgraded(result)
     result.pop("learner", None)
     earlier, step = result.pop("earlier", []), result.pop("step", None)
     own = {column: result.pop(column, None) for column in _METHOD_COLUMNS}
-    rows = [{"final": False} | row | own | {"seconds": None} for row in earlier if curve]
+    rows = [{"final": False} | upgraded(row) | own | {"seconds": None} for row in earlier if curve]
     rows.append({"step": step if curve else None, "final": True} | result | own)
     return [{"cpu": None} | row for row in rows]
 
@@ -155,9 +171,10 @@ def _asked(requests: Sequence[Mapping[str, Any]]) -> dict[str, dict[float, int]]
 
 def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
     if not rows:
-        return pd.DataFrame(columns=["method", "lam", "seed"])
+        return pd.DataFrame(columns=["method", "lam", "seed", "reverse_kl_kind"])
     numbers = [name + suffix for name in _MAY_BE_EMPTY for suffix in ("", "_se")]
-    table = pd.DataFrame(rows).astype(_TYPES | dict.fromkeys([*numbers, "seconds", "log_z"], float))
+    numbers += [*LATER_NUMBERS, "seconds", "log_z"]
+    table = pd.DataFrame(rows).astype(_TYPES | dict.fromkeys(numbers, float))
     first, last = ["method", "lam", "seed", "step", "final"], ["version", "cpu"]
     table = table[[*first, *table.columns.drop([*first, *last]), *last]]
     return table if table["step"].notna().any() else table.drop(columns=["step", "final"])

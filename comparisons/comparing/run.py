@@ -14,12 +14,15 @@ from comparisons.comparing.own_learners import NOT_ON_WORKERS
 from comparisons.comparing.request import GROWING, Request
 from comparisons.comparing.results import Comparison, check_has_rows, gathered, stored_comparison
 from comparisons.failures import failure_lines
+from comparisons.grading.reference import BY_EXACT
+from comparisons.grading.score import UNAVAILABLE
 from comparisons.methods import Budget
 from comparisons.problem_sources import load_problem
 from comparisons.python_files import after_files, pickled_with_files
 from comparisons.run_folder import TABLE, RunFolder, open_run, versions
 from comparisons.sweep import Outcome, SweepOptions, attempt_sweep
 from comparisons.sweep.backends import Task
+from comparisons.terminal import remark
 from comparisons.text import plain
 from inference.support.arrays import Rng
 from inference.support.limits import Limits
@@ -43,6 +46,7 @@ def compare(
     vision: int | tuple[int, int] = 2,
     checkpoints: int = 1,
     samples: int | None = None,
+    reference: str | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     floors: bool | None = None,
@@ -85,6 +89,10 @@ def compare(
         How many policies of each built-in learner are graded, evenly spaced over its training.
     samples, memory_limit, work_limit
         As in ``evaluate``.
+    reference
+        ``"exact"``, ``"monte-carlo"``, or ``"none"`` for costs without KLs. By default it is exact,
+        unless no plan fits or the whole sweep would pass the work limit. One Monte Carlo run then
+        serves all λ. A folder keeps to the kind that it has.
     floors
         Whether to add the floor of each method's policy class; by default only with ``out``.
     out, overwrite
@@ -96,7 +104,7 @@ def compare(
         whether to show progress.
     rng
         The seed. On one kind of CPU, a row depends on it and on its own method, λ and seed number,
-        and on no other row.
+        and on no other row. A Monte Carlo reference also depends on the λ that it is run with.
 
     Returns
     -------
@@ -109,7 +117,9 @@ def compare(
     options = SweepOptions(jobs, scheduler, overwrite, progress)
     limits = Limits(memory_limit, work_limit)
     problem = load_problem(game) if isinstance(game, str | Path) else game
-    budget = Budget(iterations, rollouts, learning_rate, vision, samples, limits, checkpoints)
+    budget = Budget(
+        iterations, rollouts, learning_rate, vision, samples, limits, checkpoints, reference
+    )
     floors = out is not None if floors is None else floors
     request = Request(
         problem, lam, methods, seeds, budget, floors, rng, policies, log, control, learners, logits
@@ -133,6 +143,7 @@ def run_request(request: Request, out: str | Path | None, options: SweepOptions)
     at_once = options.jobs is not None  # a deep learner's first run is too long for a trial
     with opened as folder:
         reported = folder is not None
+        request.find_references(folder, remark if options.progress else lambda text: None)
         budget, options = _for_workers(request, replace(options, keep_going=True))
         # Users' policies stay in this process, as they may not survive pickling. They are scored
         # on every run, as their code or weights may have changed.
@@ -195,7 +206,7 @@ def _train_own(
 
 def _can_be_scored_again(request: Request, row: Mapping[str, Any]) -> bool:
     """A row that has its KLs is not given up for one that a lower limit leaves without them."""
-    return row["reverse_kl"] is None or request.exact_plan is not None
+    return row["reverse_kl_kind"] == UNAVAILABLE or request.has_reference
 
 
 def _for_workers(request: Request, options: SweepOptions) -> tuple[Budget, SweepOptions]:
@@ -205,7 +216,8 @@ def _for_workers(request: Request, options: SweepOptions) -> tuple[Budget, Sweep
         # A copy has not read this machine's default, so each Dask worker reads its own.
         return replace(budget, limits=replace(budget.limits)), options
     limits = replace(budget.limits, memory_limit=budget.limits.memory)
-    if (exact := request.exact_plan) is not None:
+    solves = request.kind == BY_EXACT or BY_EXACT in request.methods
+    if solves and (exact := request.exact_plan) is not None:
         # A worker may hold the p* that it scores against, and a solution of its own.
         jobs = max(1, min(jobs, int(limits.memory // (2 * exact.memory + 1))))
     return replace(budget, limits=limits), replace(options, jobs=jobs)

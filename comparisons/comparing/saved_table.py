@@ -7,6 +7,8 @@ from itertools import product
 from typing import Any
 
 from comparisons.comparing.tasks import floor_key, row_key
+from comparisons.grading.reference import BY_EXACT
+from comparisons.grading.score import LOWER_BOUND
 from comparisons.run_folder import TABLE, RunFolder
 from comparisons.text import csv_cell
 
@@ -15,12 +17,30 @@ _MEASURES = (
     "stag_probability",
 )  # fmt: skip
 _FLOORS = ("floor_class", "floor_forward_kl", "floor_reverse_kl")
+_KLS = _MEASURES[:2]
+LATER_NUMBERS = (  # than version 0.1.0
+    *(f"{kl}_{side}" for kl in _KLS for side in ("lower", "upper")),
+    "optimal_cost", "optimal_cost_se", "log_z_se",
+)  # fmt: skip
 _NUMBERS = {"lam", "seconds", "log_z", *_FLOORS[1:], *_MEASURES, *(f"{m}_se" for m in _MEASURES)}
+_NUMBERS |= {*LATER_NUMBERS}
 _COUNTS = {"seed", "samples", "iterations", "train_rng"}
 _TRUTHS = {"exact", "converged", "regime_tie"}
 _TEXTS = {"reverse_kl_kind", "forward_kl_kind", "regime", "regime_rule", "note", "log_z_kind"}
-_NEEDED = {"method", *_NUMBERS, *_COUNTS, *_TRUTHS, *_TEXTS} - {*_FLOORS}
-_KNOWN = {*_NEEDED, *_FLOORS, "cpu", "step", "final"}
+_NEEDED = {"method", *_NUMBERS, *_COUNTS, *_TRUTHS, *_TEXTS} - {*_FLOORS, *LATER_NUMBERS}
+_KNOWN = {*_NEEDED, *_FLOORS, *LATER_NUMBERS, "reference", "cpu", "step", "final"}
+
+
+def upgraded(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a saved row with today's fields.
+
+    Version 0.1.0 had only the exact reference, and saved a lower bound in its estimate's place.
+    """
+    if "reference" in row:
+        return dict(row)
+    added: dict[str, Any] = dict.fromkeys(LATER_NUMBERS)
+    added |= {f"{kl}_lower": row[kl] for kl in _KLS if row[f"{kl}_kind"] == LOWER_BOUND}
+    return {**row, **added, "reference": None if row["reverse_kl"] is None else BY_EXACT}
 
 
 def named_in(request: Mapping[str, Any]) -> list[str]:

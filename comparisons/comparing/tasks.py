@@ -8,11 +8,20 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from comparisons.failures import explained, reason_of
 from comparisons.floors.classes import CLASSES, floor
-from comparisons.grading.reference import Reference, reference_for
+from comparisons.grading.reference import BY_EXACT, Given, Reference, reference_for
 from comparisons.grading.scoring import evaluate
-from comparisons.methods import LEARNER_NAMES, Budget, is_stag_hunt, policy_maker
+from comparisons.methods import (
+    LEARNER_NAMES,
+    Budget,
+    is_stag_hunt,
+    policy_and_columns,
+    policy_maker,
+    refusal,
+)
 from comparisons.run_folder import cpu
 from comparisons.sweep import stopwatch, task_seed
 from inference.support.errors import TooLargeError
@@ -46,15 +55,29 @@ def task_name(key: str, own_learners: Collection[str] = ()) -> str:
     return "the search for p*'s change of regime" if key.startswith(TRANSITION) else key
 
 
-def task_reference(problem: Problem, lam: float, limits: Limits) -> Reference:
+def task_reference(
+    problem: Problem, lam: float, limits: Limits, given: Given = BY_EXACT
+) -> Reference:
     """Return p* for a task. Tasks come λ by λ, but one at a time, so each worker holds its last."""
     held: Reference | None = vars(_worker).pop("reference", None)
-    if held and (held.problem, held.limits) != (problem, limits):
+    if given != BY_EXACT:
+        own = limits if isinstance(given, str | None) else Limits()  # a solution has its own
+        found = reference_for(problem, lam, own, given, np.random.default_rng(0))
+        if held and held.estimate and found.estimate and _setting(held) == _setting(found):
+            found = held  # with the tables that it has built
+        if found.kind:
+            _worker.reference = found
+        return found
+    if held and (held.estimate or (held.problem, held.limits) != (problem, limits)):
         held = None
     if held and held.refusal and limits.memory > held.limits.memory:
         held = None  # it may fit by now
     reference = _worker.reference = held.at(lam) if held else reference_for(problem, lam, limits)
     return reference
+
+
+def _setting(reference: Reference) -> tuple[Any, ...]:
+    return reference.problem, reference.lam, reference.estimate and reference.estimate.log_z
 
 
 def run_method(
@@ -65,8 +88,8 @@ def run_method(
     The row has the score's fields and ``seconds``, the time taken to get the policy. A solver adds
     what it says of log Z and of its convergence, a learner the ``rng`` that trains it again.
     """
-    if method in LEARNER_NAMES and not is_stag_hunt(problem):
-        return {"left_out": "the learners' features are made for a StagHunt"}
+    if reason := refusal(method, problem):
+        return {"left_out": reason}
     make = policy_maker(method, budget)
 
     def score(policy: TrajectoryDistribution, last: bool) -> dict[str, Any]:
@@ -80,6 +103,17 @@ def run_method(
     except TooLargeError as error:
         return {"left_out": str(error)}
     return row | {"seconds": seconds()} | facts
+
+
+def estimate_row(
+    found: Reference, seconds: float, seed: int, budget: Budget, pictured: bool = False
+) -> dict[str, Any]:
+    """Return the row of the Monte Carlo method, whose one run for all λ is already made."""
+    if found.estimate is None:
+        return {"left_out": str(found.refusal)}
+    policy, facts = policy_and_columns(found.estimate)
+    row = score_row(policy, found.problem, found.lam, seed, budget, pictured)
+    return row | {"seconds": seconds} | facts
 
 
 def curve_row(
@@ -112,7 +146,8 @@ def score_row(
 
     A picture that fails does not cost the score: it is ``{"failed": reason}``.
     """
-    reference, rng = task_reference(problem, lam, budget.limits), task_seed(seed, "score")
+    reference = task_reference(problem, lam, budget.limits, budget.reference)
+    rng = task_seed(seed, "score")
     score = evaluate(policy, problem, lam, samples=budget.samples, reference=reference, rng=rng)
     row = score.summary() | {"cpu": cpu()}
     try:

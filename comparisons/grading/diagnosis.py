@@ -11,7 +11,7 @@ from comparisons.grading.methods.by_paths import score_listing, split_by_steps
 from comparisons.grading.methods.by_samples import SampledScoring
 from comparisons.grading.methods.by_states import beats_sampling, score_by_states
 from comparisons.grading.methods.trajectories import Listing, all_trajectories
-from comparisons.grading.reference import Reference, reference_for
+from comparisons.grading.reference import Given, reference_for
 from comparisons.grading.score import Score, Visits
 from comparisons.grading.scoring import as_score, checked_inputs
 from inference.support.arrays import Floats, Ints, Rng, checked_count
@@ -21,7 +21,6 @@ from klcontrol.model.problem import Problem
 from klcontrol.policies.autoregressive import AutoregressivePolicy
 from klcontrol.policies.protocol import Policy, TrajectoryDistribution, drawn, is_markov
 from klcontrol.solvers.exact.policy import OptimalPolicy
-from klcontrol.solvers.solution import Solution
 
 _STYLE: Any = {"index": False, "float_format": "{:.4g}".format}
 _DIRECTIONS = ("reverse", "forward")
@@ -129,14 +128,14 @@ def diagnose(
     logits: bool = False,
     top: int = 5,
     samples: int | None = None,
-    reference: Solution | Reference | None = None,
+    reference: Given = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
 ) -> Diagnosis:
     """Split a policy's KL by time step, and find the ``top`` states of each direction.
 
-    The other arguments are those of ``evaluate``.
+    The other arguments are those of ``evaluate``. It needs p*'s moves, and so the exact solution.
     """
     generator, distribution = checked_inputs(policy, problem, log, logits, samples, rng)
     tally = _Tally(problem.horizon, checked_count("top", top))

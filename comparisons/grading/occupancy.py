@@ -7,17 +7,17 @@ import numpy as np
 
 from comparisons.grading.methods.by_states import joint_states_fit, joint_terms, score_by_states
 from comparisons.grading.methods.trajectories import trajectories_of
-from comparisons.grading.reference import Reference, reference_for, solution_of
+from comparisons.grading.reference import Given, reference_for, solution_of
 from comparisons.grading.score import Visits
 from comparisons.grading.scoring import checked_inputs
 from inference.support.arrays import Floats, Ints, Rng, batches, read_only
+from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
 from inference.support.progress import progress
 from klcontrol.model.problem import Problem
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.policies.protocol import Policy, is_markov
 from klcontrol.solvers.exact.policy import OptimalPolicy
-from klcontrol.solvers.solution import Solution
 
 _QUICK_TERMS = 2e7  # past this many joint moves in all, a picture is not worth the wait
 
@@ -29,15 +29,18 @@ class Occupancy:
     Attributes
     ----------
     samples
-        The trajectories behind ``policy``, or 0 if it is exact. ``optimal`` always is.
+        The trajectories behind ``policy``, or 0 if it is exact.
+    reference
+        Whether ``optimal`` is ``"exact"``, or from ``"monte-carlo"``.
     """
 
     policy: Floats
     optimal: Floats
     samples: int
+    reference: str
 
     def __repr__(self) -> str:
-        return f"Occupancy(shape {self.policy.shape}, {self.kind})"
+        return f"Occupancy(shape {self.policy.shape}, {self.kind}; p*: {self.reference})"
 
     @property
     def kind(self) -> str:
@@ -52,7 +55,7 @@ def occupancy_of(
     log: bool = False,
     logits: bool = False,
     samples: int | None = None,
-    reference: Solution | Reference | None = None,
+    reference: Given = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -62,18 +65,25 @@ def occupancy_of(
     The policy's are exact where that is quick, and are otherwise sampled.
     """
     generator, played = checked_inputs(policy, problem, log, logits, samples, rng)
-    best = reference_for(problem, lam, Limits(memory_limit, work_limit), reference).required()
+    found = reference_for(problem, lam, Limits(memory_limit, work_limit), reference, generator)
+    if found.doubt:
+        raise TooLargeError(f"this needs p*. {found.doubt}")
+    best, exact = found.estimate or found.required(), found.solution and found.solution.policy
     optimal = best.marginals
     best.limits.check(3.0 * optimal.nbytes, "the occupancy maps", "use a smaller game")
     if isinstance(played, OptimalPolicy):
-        return Occupancy(solution_of(played, played.lam).marginals, optimal, 0)
+        return Occupancy(solution_of(played, played.lam).marginals, optimal, 0, best.method)
     if is_markov(played) and isinstance(played, ChainPolicy):
-        return Occupancy(played.reach.spread(played.node_probabilities), optimal, 0)
+        return Occupancy(played.reach.spread(played.node_probabilities), optimal, 0, best.method)
     marginals = np.zeros((*optimal.shape[:2], optimal[0, 0].size))
-    quick = joint_terms(best.policy) <= _QUICK_TERMS
-    if is_markov(played) and quick and joint_states_fit(best.policy):
+    if (
+        exact
+        and is_markov(played)
+        and joint_terms(exact) <= _QUICK_TERMS
+        and joint_states_fit(exact)
+    ):
         count = 0
-        _propagate(played, best.policy, marginals)
+        _propagate(played, exact, marginals)
     elif listing := trajectories_of(played):
         count = 0
         for t, marginal in enumerate(marginals):
@@ -86,7 +96,7 @@ def occupancy_of(
                 for t, marginal in enumerate(marginals):
                     _add(marginal, paths[:, t], np.array(1 / count))
                 advance(len(paths))
-    return Occupancy(read_only(marginals.reshape(optimal.shape)), optimal, count)
+    return Occupancy(read_only(marginals.reshape(optimal.shape)), optimal, count, best.method)
 
 
 def _add(marginals: Floats, states: Ints, chances: Floats) -> None:

@@ -2,21 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from inference.support.arrays import Floats, Ints
 from inference.support.display import Summarised
 from klcontrol.model.problem import regime_text
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 EXACT, ESTIMATE, LOWER_BOUND, UNAVAILABLE = "exact", "estimate", "lower bound", "unavailable"
+BOUNDS = "bounds"
 
 
 class Measure(NamedTuple):
-    """A number, its standard error, and which kind of number it is."""
+    """A number, its standard error, which kind of number it is, and any bounds on it."""
 
     value: float | None
     se: float | None = 0.0
     kind: str = EXACT
+    lower: float | None = None
+    upper: float | None = None
 
 
 MISSING = Measure(None, None, UNAVAILABLE)
@@ -53,13 +59,33 @@ def exact_measures(
 
 
 def as_fields(measures: Mapping[str, Measure]) -> dict[str, Any]:
-    """Lay measures out as a result's fields: each value, its ``*_se``, and a KL's ``*_kind``."""
+    """Lay measures out as a result's fields: each value, its ``*_se``, a KL's kind and bounds."""
     found: dict[str, Any] = {}
-    for name, (value, se, kind) in measures.items():
+    for name, (value, se, kind, lower, upper) in measures.items():
         found |= {name: value, f"{name}_se": se}
         if name.endswith("_kl"):
-            found[f"{name}_kind"] = kind
+            found |= {f"{name}_kind": kind, f"{name}_lower": lower, f"{name}_upper": upper}
     return found
+
+
+def vouched_for(rows: "pd.DataFrame", column: str) -> "pd.Series[float]":
+    """Return a column of scores, with the lower bound wherever it has no estimate to rely on."""
+    lower = rows.reindex(columns=[f"{column}_lower"]).iloc[:, 0].astype(float)
+    return lower.fillna(rows[column].astype(float))
+
+
+def kl_text(result: Any, name: str, digits: int = 6) -> str:
+    """Write one KL of a result, with its error or its bounds."""
+    parts = ("", "_se", "_kind", "_lower", "_upper")
+    value, se, kind, lower, upper = (getattr(result, name + part) for part in parts)
+    if kind == BOUNDS:
+        return f"between {lower:.{digits}g} and {upper:.{digits}g}"
+    if value is None:
+        return str(kind)
+    text = f"{value:.{digits}g}" + (f" ± {se:.2g}" if se else "")
+    if kind == LOWER_BOUND:
+        return f"≥ {lower:.{digits}g} (lower bound: rare events may dominate the estimate {text})"
+    return text
 
 
 class Visits(NamedTuple):
@@ -84,10 +110,14 @@ class Score(Summarised):
     ----------
     reverse_kl, forward_kl
         KL(p‖p*) and KL(p*‖p) over whole joint trajectories, in nats. They can be ``inf``, and
-        are None where p* is out of reach.
+        are None without a reference, or with one that has not converged.
     reverse_kl_kind, forward_kl_kind
-        ``"exact"``, ``"estimate"``, ``"unavailable"``, or ``"lower bound"`` where events too rare
-        for the sample may carry much of the divergence.
+        ``"exact"``, ``"estimate"`` or ``"unavailable"``. ``"lower bound"``, if events too rare for
+        the sample may carry much of the divergence: rely on ``*_lower``, not on the estimate.
+        ``"bounds"``, if the reference has not converged: only ``*_lower`` and ``*_upper``.
+    reference, optimal_cost
+        How p* was found, ``"exact"`` or ``"monte-carlo"``, and its cost; or None. A Monte Carlo
+        reference's error is part of each KL's.
     expected_cost, expected_reward, control_cost
         C(p) = λ ``control_cost`` − ``expected_reward``, where ``control_cost`` is KL(p‖q).
     stag_probability
@@ -104,9 +134,13 @@ class Score(Summarised):
     reverse_kl: float | None
     reverse_kl_se: float | None
     reverse_kl_kind: str
+    reverse_kl_lower: float | None
+    reverse_kl_upper: float | None
     forward_kl: float | None
     forward_kl_se: float | None
     forward_kl_kind: str
+    forward_kl_lower: float | None
+    forward_kl_upper: float | None
     expected_cost: float
     expected_cost_se: float
     expected_reward: float
@@ -118,6 +152,9 @@ class Score(Summarised):
     regime: str | None
     regime_rule: str | None
     regime_tie: bool | None
+    reference: str | None
+    optimal_cost: float | None
+    optimal_cost_se: float | None
     exact: bool
     samples: int
     note: str
@@ -126,19 +163,18 @@ class Score(Summarised):
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _title(self) -> str:
-        return "Score (exact)" if self.exact else f"Score (from {self.samples:,} trajectories)"
+        drawn = [f"from {self.samples:,} trajectories"] * bool(self.samples)
+        against = ["against a Monte Carlo reference"] * (self.reference == "monte-carlo")
+        return f"Score ({'exact' if self.exact else ', '.join(drawn + against) or 'estimate'})"
 
     def _rows(self) -> dict[str, str]:
         rows = {}
         for name in (name for name in Measures._fields if hasattr(self, f"{name}_se")):
             value, se = getattr(self, name), getattr(self, f"{name}_se")
-            kind = getattr(self, f"{name}_kind", None)
-            if kind == LOWER_BOUND:
-                rows[name] = f"≥ {value:.6g} (lower bound: rare events may dominate)"
+            if name.endswith("_kl"):
+                rows[name] = kl_text(self, name)
             elif value is not None:
                 rows[name] = f"{value:.6g} ± {se:.2g}" if se else f"{value:.6g}"
-            elif kind:
-                rows[name] = kind
         if self.regime:
             rows["regime"] = regime_text(self.regime, self.regime_rule, self.regime_tie)
         return rows | ({"note": self.note} if self.note else {})

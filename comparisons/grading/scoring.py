@@ -7,6 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from comparisons.grading.methods.by_chains import score_by_chains
+from comparisons.grading.methods.by_estimate import EstimatedScoring
 from comparisons.grading.methods.by_own_moves import (
     PUSH_PRICE,
     own_moves_suffice,
@@ -20,15 +21,14 @@ from comparisons.grading.methods.by_states import (
     joint_terms,
     score_by_states,
 )
-from comparisons.grading.methods.estimates import raise_to_bounds
-from comparisons.grading.reference import Reference, reference_for
+from comparisons.grading.methods.estimates import beside_optimum
+from comparisons.grading.reference import Given, Reference, reference_for
 from comparisons.grading.score import (
     ESTIMATE,
     LOWER_BOUND,
     Measure,
     Measures,
     Score,
-    as_fields,
     exact_measures,
 )
 from comparisons.policy_sources import load_source, user_policy
@@ -40,7 +40,6 @@ from klcontrol.model.problem import Problem, checked_problem
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.policies.protocol import TrajectoryDistribution, is_markov
 from klcontrol.solvers.exact.policy import OptimalPolicy
-from klcontrol.solvers.solution import Solution
 
 MAX_SAMPLES = 10**8  # a few numbers are kept for each, which then take gigabytes
 _FEWEST_SAMPLES = 10  # fewer give no usable standard error
@@ -62,7 +61,7 @@ def evaluate(  # type: ignore[misc]
     logits: bool = False,
     samples: int | None = None,
     exact: bool | None = None,
-    reference: Solution | Reference | Iterable[Solution | Reference | None] | None = None,
+    reference: Given | Iterable[Given] = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -84,25 +83,30 @@ def evaluate(  # type: ignore[misc]
         fewer for ``bp-coordinated`` and for an autoregressive policy of over ten agents.
     exact
         By default a score is exact where that is affordable. True insists on it however long it
-        takes, and False always samples.
+        takes, and never uses Monte Carlo. False always samples.
     reference
-        ``solve(problem, lam)``, if you have it. In a loop it saves solving for p* on every call.
-        For a list of games, a list with one for each.
+        How to get p*. By default exactly if a plan fits, and else by Monte Carlo, which can take a
+        minute. ``"exact"`` and ``"monte-carlo"`` ask for that kind alone, and ``"none"`` for the
+        cost without the KLs. Or what ``solve`` returned by either method, which in a loop saves
+        solving on every call; for a list of games, a list with one for each.
     memory_limit, work_limit
-        For p*, as in ``klcontrol.plan``. Past them the KLs are left empty, with the reason.
+        For p*, as in ``klcontrol.solve``. Without p* the KLs are left empty, with the reason.
+    rng
+        The seed, of the samples and of a Monte Carlo reference.
     """
     limits, generator = Limits(memory_limit, work_limit), np.random.default_rng(rng)
     loaded = load_source(policy) if isinstance(policy, str | Path) else policy
+    drawing = None if exact else generator
 
     def score(game: Any, given: Any) -> Score:
         distribution = checked_inputs(loaded, game, log, logits, samples, generator)[1]
-        best = reference_for(game, lam, limits, given)
+        best = reference_for(game, lam, limits, given, drawing)
         return _scored(loaded, distribution, best, samples, exact, generator)
 
     if isinstance(problem, str) or not np.iterable(problem):
         return score(problem, reference)
     scores: list[Score] = []
-    for game, given in _paired(problem, reference, lam, limits):
+    for game, given in _paired(problem, reference, lam, limits, drawing):
         try:
             scores.append(score(game, given))
         except ValueError as error:
@@ -110,16 +114,20 @@ def evaluate(  # type: ignore[misc]
     return scores
 
 
-def _paired(problems: Any, references: Any, lam: float, limits: Limits) -> list[tuple[Any, Any]]:
+def _paired(
+    problems: Any, references: Any, lam: float, limits: Limits, rng: np.random.Generator | None
+) -> list[tuple[Any, Any]]:
     """Check a list of games and their references, before the first is scored."""
     games = [checked_problem(game) for game in listed("the games", problems)]
     if not games:
         raise ValueError("the list of games is empty")
-    given = [None] * len(games) if references is None else references
+    given = [references] * len(games) if isinstance(references, str | None) else references
     if not np.iterable(given) or len(given := listed("reference", given)) != len(games):
         raise ValueError(f"{len(games)} games need a list of as many references, in their order")
-    pairs = zip(games, given, strict=True)
-    return [(game, own and reference_for(game, lam, limits, own)) for game, own in pairs]
+    return [
+        (game, own if isinstance(own, str | None) else reference_for(game, lam, limits, own, rng))
+        for game, own in zip(games, given, strict=True)
+    ]
 
 
 def _scored(
@@ -137,7 +145,10 @@ def _scored(
             f"each {reference.problem.agent_noun} to follow a chain of its own; leave out "
             "exact=True to sample"
         )
-    if measures is None:
+    if reference.estimate:
+        scoring = EstimatedScoring(distribution, reference, generator)
+        measures, reference = scoring.completed(measures, samples), scoring.reference
+    elif measures is None:
         measures = SampledScoring(distribution, reference, generator).measures(samples)
     notes = []
     if getattr(policy, "converged", None) is False:
@@ -183,14 +194,15 @@ def as_score(
     if reference.refusal:
         ranking = "The expected cost ranks policies as the reverse KL does."
         notes += (f"No KL: {reference.reason}. {ranking}",)
-    notes += (*measures.notes, *raise_to_bounds(named, reference))
+    fields, remarks = beside_optimum(named, reference)
+    sampled = any(measure.kind in (ESTIMATE, LOWER_BOUND) for measure in named.values())
     regime = reference.problem.regime(policy)
     return Score(
-        **as_fields(named),
+        **fields,
         regime=regime.label if regime else None,
         regime_rule=regime.rule if regime else None,
         regime_tie=regime.tie if regime else None,
-        exact=not any(measure.kind in (ESTIMATE, LOWER_BOUND) for measure in named.values()),
+        exact=not (sampled or reference.estimate),
         samples=measures.samples,
-        note=" ".join(notes),
+        note=" ".join([*notes, *measures.notes, *remarks]),
     )

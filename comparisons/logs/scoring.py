@@ -1,9 +1,4 @@
-"""Grades for logged trajectories, with no policy at hand.
-
-The distance of a log from p* is the total variation between the two distributions of one agent's
-state, averaged over the agents and t = 1 … T. Even episodes drawn from p* have some distance: a
-state of probability p is seen Binomial(n, p) times, whose mean absolute deviation is known.
-"""
+"""Grades for logged trajectories, with no policy at hand."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -15,28 +10,33 @@ from numpy.typing import ArrayLike
 from comparisons.grading.methods.estimates import (
     ROUNDING,
     SURPRISE,
+    beside_optimum,
     log_ratio_at_stake,
     mean_of,
-    raise_to_bounds,
+    reverse_kl,
     reward_at_stake,
     too_low,
 )
 from comparisons.grading.methods.forbidden import can_collide, forbidden_goals, one_in_each_row
 from comparisons.grading.methods.notes import UNSEEN_ENTRY, own_move_text
-from comparisons.grading.reference import Reference, reference_for
-from comparisons.grading.score import ESTIMATE, LOWER_BOUND, UNAVAILABLE, Measure, as_fields
+from comparisons.grading.reference import Given, Reference, reference_for
+from comparisons.grading.score import (
+    BOUNDS,
+    ESTIMATE,
+    LOWER_BOUND,
+    UNAVAILABLE,
+    Measure,
+    as_fields,
+    kl_text,
+)
+from comparisons.logs.marginals import marginal_fields
 from comparisons.logs.reading import read_log
 from comparisons.text import number
 from inference.support.arrays import Bools, Floats, Ints, Rng, row_keys
 from inference.support.display import Summarised
 from inference.support.limits import Limits
-from inference.support.progress import progress
 from klcontrol.model.problem import Problem, checked_lam, checked_problem
 from klcontrol.solvers.exact.catches import share_with_error
-from klcontrol.solvers.solution import Solution
-
-# Logs drawn from p* to measure ``marginal_noise_sd``, which twenty give to about a sixth.
-_NOISE_LOGS, _NOISE_EPISODES = 20, 250
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,8 +57,10 @@ class LogScore(Summarised):
     marginal_distance, marginal_noise, marginal_noise_sd
         The log's distance from p*'s marginals, from 0 to 1; and the mean and the rough standard
         deviation of that distance for a log of this size from p* itself.
-    reverse_kl, reverse_kl_kind, expected_cost, control_cost
+    reverse_kl, reverse_kl_kind, reverse_kl_lower, reverse_kl_upper, expected_cost, control_cost
         As in ``evaluate``. They need each step's probabilities, or each episode's log-probability.
+    reference, optimal_cost
+        How p* was found, ``"exact"`` or ``"monte-carlo"``, and its cost.
     note
         Why something is missing or infinite, or deserves doubt.
     """
@@ -71,6 +73,7 @@ class LogScore(Summarised):
     catch_probabilities: tuple[float, ...]
     catch_probabilities_se: tuple[float, ...]
     optimal_reward: float | None = None
+    optimal_reward_se: float | None = None
     stag_probability: float | None = None
     stag_probability_se: float | None = None
     hare_probability: float | None = None
@@ -84,10 +87,15 @@ class LogScore(Summarised):
     reverse_kl: float | None = None
     reverse_kl_se: float | None = None
     reverse_kl_kind: str = UNAVAILABLE
+    reverse_kl_lower: float | None = None
+    reverse_kl_upper: float | None = None
     expected_cost: float | None = None
     expected_cost_se: float | None = None
     control_cost: float | None = None
     control_cost_se: float | None = None
+    reference: str | None = None
+    optimal_cost: float | None = None
+    optimal_cost_se: float | None = None
     note: str = ""
 
     def summary(self) -> dict[str, Any]:
@@ -101,15 +109,16 @@ class LogScore(Summarised):
         rows = {
             name: f"{number(value, 4)} ± {number(fields[f'{name}_se'], 2)}"
             for name, value in fields.items()
-            if f"{name}_se" in fields and isinstance(value, float)
+            if f"{name}_se" in fields and isinstance(value, float) and "optimal" not in name
         }
-        if self.reverse_kl_kind == LOWER_BOUND:
-            rows["reverse_kl"] = f"≥ {number(self.reverse_kl, 4)} (rare events may dominate)"
+        if self.reverse_kl_kind in (LOWER_BOUND, BOUNDS):
+            rows["reverse_kl"] = kl_text(self, "reverse_kl", 4)
         if self.optimal_reward is not None:
-            rows["mean_reward"] += f" (p*: {number(self.optimal_reward, 4)})"
+            error = f" ± {number(self.optimal_reward_se, 2)}" if self.optimal_reward_se else ""
+            rows["mean_reward"] += f" (p*: {number(self.optimal_reward, 4)}{error})"
             noise = f"{number(self.marginal_noise)} ± {number(self.marginal_noise_sd, 1)}"
             rows["marginal_distance"] += f" (sampling noise alone: {noise})"
-        return rows | ({"note": self.note} if self.note else {})
+        return rows | {name: fields[name] for name in ("reference", "note") if fields[name]}
 
 
 def evaluate_log(
@@ -119,7 +128,7 @@ def evaluate_log(
     *,
     log_prob: ArrayLike | None = None,
     probabilities: ArrayLike | None = None,
-    reference: Solution | Reference | None = None,
+    reference: Given = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -132,15 +141,15 @@ def evaluate_log(
         A CSV or NPZ file, a data frame or an array, and optionally what the policy that played
         it gave each episode, or each move at each step; see ``read_log``.
     reference, memory_limit, work_limit
-        As in ``evaluate``. Where p* does not fit, what needs p* is left out with the reason.
+        As in ``evaluate``. Without p*, what needs it is left out with the reason.
     rng
-        Only ``marginal_noise_sd`` is random.
+        The seed of a Monte Carlo reference, and of ``marginal_noise_sd``.
     """
     problem, lam = checked_problem(problem), checked_lam(lam)
-    limits = Limits(memory_limit, work_limit)
+    limits, generator = Limits(memory_limit, work_limit), np.random.default_rng(rng)
     episodes = read_log(log, problem, log_prob=log_prob, probabilities=probabilities)
     paths, logged = problem.to_states(episodes.paths), episodes.log_prob
-    reference = reference_for(problem, lam, limits, reference)
+    reference = reference_for(problem, lam, limits, reference, generator)
     rewards = problem.payoffs.of_paths(paths)
     fields, notes = _catches(problem, paths[:, -1]), []
     fields |= as_fields({"mean_reward": _mean(rewards, reward_at_stake(problem))})
@@ -149,12 +158,10 @@ def evaluate_log(
     elif risk := _forbidden_move(problem, paths, episodes.probabilities):
         notes.append(f"The reverse KL is infinite: {risk}.")
         rewards = np.full(len(paths), -np.inf)
-    others = [log_passive := problem.passive.log_prob(paths)]
-    if best := reference.solution:
-        others.append(log_best := best.policy.log_prob_states(paths))
-        fields |= as_fields({"mean_log_prob": _mean(log_best, log_ratio_at_stake(problem, lam))})
-        fields |= _marginal_fields(best, paths, np.random.default_rng(rng))
-        fields["optimal_reward"] = best.expected_reward
+    others, found = [log_passive := problem.passive.log_prob(paths)], dict[str, Measure]()
+    if best := reference.solution or reference.estimate:
+        log_best = best.policy.log_prob_states(paths)
+        others += [log_best] * best.exact  # only a true distribution can convict the log
     if logged is None:
         notes.append(
             "Reverse KL and cost need each step's probabilities or each episode's log_prob."
@@ -162,29 +169,32 @@ def evaluate_log(
     elif fault := _inconsistency(paths, logged, others, episodes.probabilities is not None):
         notes.append(f"Reverse KL and cost are left out: {fault}.")
     else:
-        costs, remarks = _costs(reference, logged - log_passive, rewards)
-        fields, notes = fields | costs, notes + remarks
-    if best is None:
+        found, reference = _costs(reference, logged - log_passive, rewards, notes)
+    if best := reference.trusted:
+        value, se, *_ = _mean(log_best, log_ratio_at_stake(problem, lam))
+        found["mean_log_prob"] = Measure(value, se and math.hypot(se, best.log_z_se or 0.0))
+        error = reference.estimate.expected_reward_se if reference.estimate else 0.0
+        found["optimal_reward"] = Measure(best.expected_reward, error)
+        fields |= marginal_fields(reference, paths, generator)
+    elif reference.refusal:
         notes.append(f"Nothing is compared with p*: {reference.reason}.")
-    return LogScore(problem.name, lam, len(paths), **fields, note=" ".join(notes))
+    costs, remarks = beside_optimum(found, reference)
+    return LogScore(problem.name, lam, len(paths), **fields | costs, note=" ".join(notes + remarks))
 
 
 def _costs(
-    reference: Reference, log_ratios: Floats, rewards: Floats
-) -> tuple[dict[str, Any], list[str]]:
-    """The fields that need each episode's log p/q, and notes on them."""
-    problem, lam, best = reference.problem, reference.lam, reference.solution
-    scale, costs = log_ratio_at_stake(problem, lam), lam * log_ratios - rewards
-    found = {
-        "control_cost": _mean(log_ratios, SURPRISE),
-        "expected_cost": _mean(costs, lam * scale),
-    }
-    notes, finite = raise_to_bounds(found, reference), bool(np.isfinite(costs).all())
+    reference: Reference, log_ratios: Floats, rewards: Floats, notes: list[str]
+) -> tuple[dict[str, Measure], Reference]:
+    """What needs each episode's log p/q, and the reference as ``reverse_kl`` leaves it."""
+    problem, lam = reference.problem, reference.lam
+    scale, costs = lam * log_ratio_at_stake(problem, lam), lam * log_ratios - rewards
+    found = {"control_cost": _mean(log_ratios, SURPRISE), "expected_cost": _mean(costs, scale)}
+    finite = bool(np.isfinite(costs).all())
     if unseen := finite and forbidden_goals(problem, reference.limits) is not None:
         notes.append(UNSEEN_ENTRY)
-    if best and (len(costs) > 1 or not finite):  # one episode bounds nothing
-        found["reverse_kl"] = mean_of(costs / lam + best.log_z, scale).divergence(unseen)
-    return as_fields(found), notes
+    if len(costs) > 1 or not finite:  # one episode bounds nothing
+        found["reverse_kl"], reference = reverse_kl(mean_of(costs, scale), reference, unseen)
+    return found, reference
 
 
 def _forbidden_move(problem: Problem, paths: Ints, probabilities: Floats | None) -> str:
@@ -251,54 +261,3 @@ def _inconsistency(paths: Ints, logged: Floats, others: list[Floats], merged: bo
     if any(too_low(logged - other) for other in others):
         return f"log_prob is so low that a KL would be negative. {cause}"
     return ""
-
-
-def _marginal_fields(best: Solution, paths: Ints, rng: np.random.Generator) -> dict[str, Any]:
-    optimal, size = _Marginals(best), min(len(paths), _NOISE_EPISODES)
-    distance, influence = optimal.distance(paths)
-    noise = optimal.expected_distance(len(paths))
-    # The spread relative to the mean hardly depends on a log's size, so small logs measure it.
-    trials = []
-    with progress("Grading the log", _NOISE_LOGS) as advance:
-        for _ in range(_NOISE_LOGS):
-            trials.append(optimal.distance(best.policy.sample_states(size, rng))[0])
-            advance(1)
-    return {
-        "marginal_distance": distance,
-        "marginal_distance_se": _mean(influence, 0.0).se,
-        "marginal_noise": noise,
-        "marginal_noise_sd": noise
-        and float(np.std(trials, ddof=1)) * noise / optimal.expected_distance(size),
-    }
-
-
-class _Marginals:
-    """A solution's marginals at t = 1 … T, end to end, and how far logs are from them."""
-
-    def __init__(self, solution: Solution) -> None:
-        problem = solution.problem
-        shape, n_states = (problem.horizon, problem.n_agents), math.prod(problem.state_shape)
-        layers = [solution.state_marginal(t + 1, agent) for t, agent in np.ndindex(shape)]
-        # A state's key is its number, counted on from those of the earlier times and agents.
-        self._first_keys = n_states * np.arange(len(layers)).reshape(shape)
-        keys = np.concatenate([x + np.int64(k * n_states) for k, (x, _) in enumerate(layers)])
-        order = keys.argsort(kind="stable")
-        self._keys, self._chances = keys[order], np.concatenate([p for _, p in layers])[order]
-
-    def distance(self, paths: Ints) -> tuple[float, Floats]:
-        """The distance, and each episode's first-order share in it (the delta method)."""
-        keys = (self._first_keys + paths[:, 1:]).reshape(len(paths), -1)
-        places = self._keys.searchsorted(keys.T)  # a layer at a time, which the cache holds
-        excess = np.bincount(places.ravel(), minlength=len(self._keys)) / len(paths) - self._chances
-        influence = np.sign(excess)[places].mean(axis=0) / 2
-        return float(abs(excess).sum() / (2 * len(places))), influence
-
-    def expected_distance(self, n: int) -> float:
-        """By de Moivre: E|X - np| = 2k C(n, k) p^k (1 - p)^(n - k + 1), with k = ⌊np⌋ + 1."""
-        from scipy.special import gammaln
-
-        p = self._chances[(self._chances > 0) & (self._chances < 1)]
-        k = np.minimum(np.floor(n * p) + 1, n)
-        log_ways = gammaln(n + 1) - gammaln(k) - gammaln(n - k + 1)
-        halves = np.exp(log_ways + k * np.log(p) + (n - k + 1) * np.log1p(-p))
-        return float(halves.sum() / (n * self._first_keys.size))

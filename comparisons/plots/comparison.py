@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from comparisons.grading.score import BOUNDS, LOWER_BOUND, vouched_for
 from comparisons.plots.style import (
     GREY,
     INK,
@@ -68,13 +69,14 @@ def plot_comparison(
 
 
 def checked_table(table: pd.DataFrame, measure: str, *needed: str) -> pd.DataFrame:
-    """Return a copy of a table in which ``measure`` can be plotted."""
+    """Return a copy of a table in which ``measure`` can be plotted, if need be by its bound."""
     if measure not in MEASURES:
         raise ValueError(unknown("measure", measure, MEASURES))
     table = pd.DataFrame(table).reset_index(drop=True)
     if absent := [name for name in ("method", "lam", measure, *needed) if name not in table]:
         raise ValueError(f"the table has no column {' or '.join(map(repr, absent))}")
     numbers = [name for name in ("lam", "step", measure) if name in table]
+    table = table.assign(**{measure: vouched_for(table, measure)})
     return table.astype({"method": str} | dict.fromkeys(numbers, float))
 
 
@@ -110,7 +112,7 @@ def mark_inexact(ax: Axes, rows: pd.DataFrame, measure: str, color: str, x: str 
     kind, mean = told[f"{measure}_kind"], rows.groupby(x)[measure].mean()
     sampled = denied["exact"] | (told[f"{measure}_se"].astype(float) > 0)
     sampled = kind.isin(["estimate"]) | (kind.isna() & sampled)
-    bound = kind.isin(["lower bound"]).groupby(rows[x]).any()
+    bound = kind.isin([LOWER_BOUND, BOUNDS]).groupby(rows[x]).any()
     marks = (
         ("sampled estimate", "o", 3.2, sampled.groupby(rows[x]).any() & ~bound),
         ("lower bound", "^", 5, bound),

@@ -30,7 +30,7 @@ def plot_occupancy(
     log: bool = False,
     logits: bool = False,
     samples: int | None = None,
-    reference: Solution | None = None,
+    reference: Solution | str | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     rng: Rng = None,
@@ -73,7 +73,7 @@ def plot_occupancy(
     maps = np.array(
         [[m[t, whose].sum(axis=0) for t in shown] for m in (found.policy, found.optimal)]
     )
-    rows = [f"policy\n({found.kind})", f"p* at λ = {lam:g}\n(exact)"]
+    rows = [f"policy\n({found.kind})", f"p* at λ = {lam:g}\n({found.reference})"]
     scale = f"expected {noun}s" if hunter is None else f"probability of {noun} {hunter}"
     return _draw(board, maps, shown, rows, scale)
 

@@ -23,7 +23,8 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY = (
     "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9",
 )  # fmt: skip
 REGIME_COLORS = {"payoff": BLUE, "risk": ORANGE, "none": "#d4d8dc"}
-_LEARNERS_COLORS = (RED, ORANGE, BLUE, "#332288", GREEN, "#999933")  # in their table's order
+# In the order of the learners' table.
+_LEARNERS_COLORS = (RED, ORANGE, BLUE, "#332288", GREEN, "#999933", "#6e40c9")
 BANDS = "Lines are means over seeds, and bands hold the middle 80% of the seeds."
 _OTHER_COLORS = ("#882255", "#44aa99", "#8c564b", "#aa4499", "#117733", "#bcbd22")
 LINEAR_BELOW = 0.01  # nats; a smaller KL is as good as none

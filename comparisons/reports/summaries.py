@@ -5,12 +5,15 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from comparisons.grading.reference import BY_EXACT, BY_MONTE_CARLO
+from comparisons.grading.score import BOUNDS, LOWER_BOUND, vouched_for
 from comparisons.text import number
 from klcontrol.solvers.table import compared_solvers, is_exact
 
 MARKS = {
     "~": "~ estimated from samples (standard errors are in results.csv)",
     "≥": "≥ only a lower bound: rare moves may carry more",
+    "…": "… bounds, since the reference did not converge",
     "†": "† the solver did not converge",
 }
 _ROUNDING = 1e-8  # a KL below this is shown as 0
@@ -50,21 +53,39 @@ def legend(summary: pd.DataFrame) -> list[str]:
 
 
 def approximations(table: pd.DataFrame) -> list[str]:
-    """Say which solvers in the table only approximate p*, if any do."""
-    names = [m for m in table["method"].unique() if m in compared_solvers() and not is_exact(m)]
-    meaning = "Each row scores the policy that the solver gives, and uses no estimate of log Z."
-    return [f"Approximate: {', '.join(names)}. {meaning}"] if names else []
+    """Say what the reference is, and which solvers in the table only approximate p*."""
+    lines, kinds = [], {*table["reference"]}
+    if BY_EXACT in kinds:
+        lines.append("Reference: the exact p*.")
+    if BY_MONTE_CARLO in kinds:
+        error = (table["optimal_cost_se"] / table["lam"]).max()
+        size = (
+            ""
+            if np.isnan(error)
+            else f" Its standard error, at most {number(error, 2)} nats, is part of each KL's."
+        )
+        lines.append(f"Reference: a Monte Carlo estimate of p*.{size}")
+    names = [m for m in table["method"].unique() if m in compared_solvers() and not _is_optimum(m)]
+    meaning = "Each row scores the policy that the solver gives, and not the solver's own log Z."
+    return lines + [f"Approximate: {', '.join(names)}. {meaning}"] * bool(names)
+
+
+def _is_optimum(method: str) -> bool:
+    return is_exact(method) or method == BY_MONTE_CARLO
 
 
 def _summary(rows: pd.DataFrame) -> dict[str, str]:
     def mean(column: str) -> str:
-        value = float(np.mean(rows[column].to_numpy(float)))
+        value = float(np.mean(vouched_for(rows, column).to_numpy()))
         if np.isnan(value):
             return number(None)
         kinds = set(rows.get(f"{column}_kind", ()))
+        if BOUNDS in kinds and np.isfinite(value):
+            upper = rows[f"{column}_upper"].fillna(rows[column]).mean()
+            return f"{number(value)}…{number(np.inf if LOWER_BOUND in kinds else upper)}"
         sampled = "estimate" in kinds if kinds else (rows[f"{column}_se"] != 0).any()
         sampled = sampled or not (kinds or rows["exact"].all())
-        mark = "≥" if "lower bound" in kinds else "~" if sampled else ""
+        mark = "≥" if LOWER_BOUND in kinds else "~" if sampled else ""
         return mark + number(0.0 if kinds and abs(value) < _ROUNDING else value)
 
     seconds = rows["seconds"].mean()
@@ -84,7 +105,9 @@ def _summary(rows: pd.DataFrame) -> dict[str, str]:
 def regime_shares(table: pd.DataFrame) -> pd.DataFrame:
     """Return, as text, each method's regimes where p* is in each of its own. Needs p*'s rows."""
     exact = table["method"].map(is_exact)
-    best = table[exact].groupby("lam")["regime"].first().dropna()
+    if not exact.any():
+        exact = table["method"] == BY_MONTE_CARLO
+    best = table[exact & table["converged"].fillna(True)].groupby("lam")["regime"].first().dropna()
     rows = []
     for _, runs in table[~exact].groupby("method", sort=False):
         row = {"method": _marked_name(runs)}

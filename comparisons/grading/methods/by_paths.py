@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from comparisons.grading.methods.by_estimate import EstimatedScoring
 from comparisons.grading.methods.by_samples import SampledScoring
 from comparisons.grading.methods.forbidden import first_forbidden
 from comparisons.grading.methods.notes import never_made
@@ -21,9 +22,10 @@ def score_by_paths(
     """Score a distribution exactly, if its trajectories are few enough."""
     if (listing := trajectories_of(policy, insist)) is None:
         return None
-    if listing.complete or reference.solution is None:
+    if listing.complete or reference.kind is None:
         return score_listing(listing, reference)
-    missed = SampledScoring(policy, reference, np.random.default_rng(0)).missed_move()
+    scoring = EstimatedScoring if reference.estimate else SampledScoring
+    missed = scoring(policy, reference, np.random.default_rng(0)).missed_move()
     if missed or not reference.problem.payoffs.forbids:
         return score_listing(listing, reference, missed or _SOME_PATHS)
     # The paths that it leaves out may all be forbidden.
@@ -58,7 +60,12 @@ def score_listing(listing: Listing, reference: Reference, missed: str = "") -> M
     if problem.reports_catches:
         caught = problem.payoffs.met(paths[:, -1]).any(axis=1)
         stag = Measure(min(1.0, float(chances[caught].sum())))
-    return exact_measures(lam, kls, reward, _divergence(log_p, log_q), stag, notes)
+    measures = exact_measures(lam, kls, reward, _divergence(log_p, log_q), stag, notes)
+    untaken = paths[(log_p == -np.inf) & (log_q + rewards > -np.inf)]
+    if reference.estimate and (missed or len(untaken)):
+        note = missed or never_made(f"the path {problem.describe(untaken[0])}")
+        return measures._replace(forward_kl=Measure(np.inf), notes=(*notes, note))
+    return measures
 
 
 def split_by_steps(listing: Listing, optimum: OptimalPolicy, observe: Observer) -> None:

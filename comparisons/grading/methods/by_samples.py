@@ -1,4 +1,4 @@
-"""Sampled scores, against the exact log Z.
+"""Sampled scores, against the exact log Z. ``by_estimate`` builds on them.
 
 A trajectory's *plain* term is its log ratio. Its *summed* term replaces each agent's sampled move
 by the sum over all its moves, given the state and the moves of the agents before it:
@@ -12,12 +12,13 @@ each sample allows. The plain terms of the others are pooled with it.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from comparisons.grading.methods.estimates import (
     SURPRISE,
+    Mean,
     log_ratio_at_stake,
     mean_of,
     pooled,
@@ -27,6 +28,7 @@ from comparisons.grading.methods.estimates import (
 from comparisons.grading.methods.forbidden import first_forbidden, forbidden_goals, forbidden_path
 from comparisons.grading.methods.notes import (
     MERGE_BLOCKED,
+    OWN_LOG_Z,
     UNSEEN_ENTRY,
     forbidden_step,
     never_allowed,
@@ -34,7 +36,15 @@ from comparisons.grading.methods.notes import (
     own_move_text,
 )
 from comparisons.grading.reference import Reference
-from comparisons.grading.score import ESTIMATE, MISSING, Measure, Measures, Observer, Visits
+from comparisons.grading.score import (
+    ESTIMATE,
+    LOWER_BOUND,
+    MISSING,
+    Measure,
+    Measures,
+    Observer,
+    Visits,
+)
 from inference.support.arrays import Bools, Floats, Ints, batches, weighted
 from inference.support.progress import progress
 from klcontrol.policies.mixtures import MixturePolicy
@@ -67,6 +77,16 @@ class _Sample(NamedTuple):
     summed: Floats
 
 
+@runtime_checkable
+class _FromRuns(Protocol):
+    """A Monte Carlo p*. Its paths are independent only from run to run; its log Z has an error."""
+
+    lam: float
+
+    def sample_by_run(self, n: int, rng: np.random.Generator) -> tuple[Ints, Ints]: ...
+    def mean_with_error(self, values: Floats, runs: Ints, log_z: float) -> tuple[float, float]: ...
+
+
 def plays_whole_paths(policy: TrajectoryDistribution) -> bool:
     """Whether it has no steps, or steps that are far dearer than its whole paths."""
     slow = isinstance(policy, MixturePolicy) and not policy.quick_turns
@@ -88,6 +108,12 @@ class SampledScoring:
         self._notes: dict[str, str] = {}
         self._advance: Callable[[float], None] = lambda steps: None
         self._has_zeros = False  # it rules out legal moves, so perhaps an unseen one that p* makes
+        self._n_summed = 0
+        best = reference.solution or reference.estimate
+        self._sources = {"reverse": policy, "forward": best and best.policy}
+        self._runs: dict[str, list[Ints]] = {"reverse": [], "forward": []}
+        own = (policy.problem, policy.lam) if isinstance(policy, _FromRuns) else None
+        self._is_optimum = own == (self.problem, reference.lam)
 
     def measures(self, samples: int | None) -> Measures:
         samples = samples or self.policy.affordable_samples
@@ -117,21 +143,38 @@ class SampledScoring:
             forward = self._divergence("forward", plain, optimal.summed, scale)
         if "reverse" in self._notes:
             rewards = np.full(1, -np.inf)
-        stag = Measure(*share_with_error(int(caught.sum()), samples), ESTIMATE)
+        share, error = share_with_error(int(caught.sum()), samples)
+        if self._runs["reverse"]:
+            error = max(error, self._mean("reverse", caught.astype(float), 0.0).error)
+        stag, costs = Measure(share, error, ESTIMATE), lam * log_ratios - rewards
+        self.cost = self._mean("reverse", costs, 0.0 if self._is_optimum else lam * scale, -lam)
         return Measures(
             reverse,
             forward,
-            expected_cost=mean_of(lam * log_ratios - rewards, lam * scale).measure(),
-            expected_reward=mean_of(rewards, reward_at_stake(problem)).measure(),
-            control_cost=mean_of(log_ratios, SURPRISE).measure(),
+            expected_cost=self.cost.measure(),
+            expected_reward=self._mean("reverse", rewards, reward_at_stake(problem)).measure(),
+            control_cost=self._mean("reverse", log_ratios, SURPRISE, -1.0).measure(),
             stag_probability=stag if problem.reports_catches else MISSING,
             samples=samples,
             notes=tuple(self._notes.values()),
         )
 
+    def _mean(self, direction: str, terms: Floats, scale: float, log_z: float = 0.0) -> Mean:
+        """``log_z`` is the coefficient in the terms of the log Z of the side that drew them."""
+        mean, source = mean_of(terms, scale), self._sources[direction]
+        if not isinstance(source, _FromRuns) or math.isinf(mean.value):
+            return mean
+        runs = np.concatenate(self._runs[direction])
+        return mean._replace(error=source.mean_with_error(terms, runs, log_z)[1])
+
+    def _by_construction(self, kl: Measure) -> Measure:
+        """A Monte Carlo p* has the same term on every path, so no rare one can dominate."""
+        self._notes["own"] = OWN_LOG_Z
+        return Measure(kl.value, kl.se, ESTIMATE) if kl.kind == LOWER_BOUND else kl
+
     def _check_log_probs(self, log_ratios: Floats) -> None:
         """A policy's moves are checked one by one; a distribution's log_prob only here."""
-        if isinstance(self.policy, Policy):
+        if isinstance(self.policy, Policy | _FromRuns):
             return
         if np.isnan(log_ratios).any() or too_low(log_ratios):
             raise ValueError(
@@ -142,7 +185,7 @@ class SampledScoring:
     def _seek_forbidden(self) -> None:
         """Any chance of a forbidden state makes the reverse KL infinite, drawn or not."""
         policy, problem = self.policy, self.problem
-        if isinstance(policy, OptimalPolicy) and policy.problem == problem:
+        if isinstance(policy, OptimalPolicy | _FromRuns) and policy.problem == problem:
             return
         if (goals := forbidden_goals(problem, self.reference.limits)) is None:
             return
@@ -173,9 +216,14 @@ class SampledScoring:
         if np.isinf(plain).any():
             self._notes[direction] = f"The {direction} KL is infinite on a sampled trajectory."
             return Measure(math.inf)
-        means = [mean_of(t, scale) for t in (summed, plain[len(summed) :]) if len(t)]
+        parts, scale = (summed, plain[len(summed) :]), 0.0 if self._is_optimum else scale
+        mean = pooled([self._mean(direction, terms, scale, -1.0) for terms in parts if len(terms)])
+        if direction == "forward" and self._runs["reverse"]:  # log p holds an estimate too
+            own = self._mean("reverse", np.zeros(len(plain)), 0.0, 1.0)
+            mean = mean._replace(error=math.hypot(mean.error, own.error))
         open_ended = self._has_zeros if direction == "forward" else "unseen" in self._notes
-        return pooled(means).divergence(open_ended)
+        found = mean.divergence(open_ended)
+        return self._by_construction(found) if self._is_optimum else found
 
     def _sample(self, direction: str, samples: int) -> _Sample:
         """Draw from the policy for the reverse KL, and from p* for the forward one."""
@@ -197,8 +245,12 @@ class SampledScoring:
     def _draw(self, direction: str, count: int, summed: Floats) -> tuple[Ints, Floats]:
         """Return paths and their log p, and add the first ones' terms to ``summed``."""
         policy, problem, whole = self.policy, self.problem, plays_whole_paths(self.policy)
-        if direction == "forward":
-            paths = self.reference.required().policy.sample_states(count, self.rng)
+        if isinstance(source := self._sources[direction], _FromRuns):
+            paths, runs = source.sample_by_run(count, self.rng)
+            self._runs[direction].append(runs)
+            log_p = policy.log_prob_states(paths) if whole else None
+        elif source and direction == "forward":
+            paths = source.sample_states(count, self.rng)
             log_p = policy.log_prob_states(paths) if whole else None
         elif whole:
             paths, log_p = policy.sample_with_log_prob(count, self.rng)
@@ -230,7 +282,7 @@ class SampledScoring:
             never = (log_probs == -np.inf) & (problem.passive.log_moves(states) > -np.inf)
             self._has_zeros |= bool(never.any())
             if forward and never.any():
-                self._check_zeros(step, never)
+                self._check_zeros(step, never, paths)
             if len(summed) and direction not in self._notes:
                 summed += (sums := self._compare(direction, step, slice(len(summed))))
                 if self.observe:
@@ -244,7 +296,7 @@ class SampledScoring:
         if self.observe:
             self.observe(visits if is_markov(self.policy) else visits._replace(paths=paths))
 
-    def _check_zeros(self, step: Transition[Floats], never: Bools) -> None:
+    def _check_zeros(self, step: Transition[Floats], never: Bools, paths: Ints) -> None:
         """See whether p* makes a move that the policy rules out: those drawn first, then others."""
         urgency = of_moves(never, step.moves).any(axis=1).astype(int) + never.any(axis=(1, 2))
         for row in np.argsort(-urgency)[:_CHECKED_ZEROS]:

@@ -5,17 +5,17 @@ trajectory's term by ``scale``, the mean is off by up to 3 × scale / n. Half of
 quadrature to the usual standard error, so two standard errors cover it.
 
 What is missed can only raise a divergence by much, never lower it: a log ratio is below -k with
-probability at most e^-k. So where the unseen part could be half of a KL estimate or more, the
-estimate is reported as a lower bound, less three sampling errors and what that little could be.
+probability at most e^-k. So where the unseen part could be half of a KL estimate or more, only a
+lower bound is vouched for: the estimate, less three sampling errors and what that little could be.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from comparisons.grading.reference import Reference
-from comparisons.grading.score import ESTIMATE, EXACT, LOWER_BOUND, Measure
+from comparisons.grading.score import BOUNDS, ESTIMATE, LOWER_BOUND, MISSING, Measure, as_fields
 from inference.support.arrays import Floats, log_of
 from klcontrol.model.problem import Problem
 
@@ -23,7 +23,8 @@ _UNSEEN = 3.0  # an event that is expected this often is still missed by one sam
 _DOMINANT = 0.5  # if the unseen part may be this share of a KL, its estimate misleads
 _FALSE_ALARM = 1e-6  # the chance that ``too_low`` refuses right log-probabilities
 _BETS = (0.01, 0.1, 0.5, 1.0)  # small ones find a fault in few draws, large ones a fault in all
-_ARITHMETIC = 1e-9  # a bound that is passed by less, relatively, is not worth a note
+_REFUTING = 5.0  # standard errors by which a cost must be below the reference's to refute it
+_ARITHMETIC = 1e-9  # a limit that is passed by less, relatively, is passed by rounding
 ROUNDING = 0.02  # nats by which a user's log-probability of a trajectory may be off
 SURPRISE = 10.0  # the log ratio of an unseen trajectory, apart from its reward
 
@@ -48,13 +49,39 @@ class Mean(NamedTuple):
         )
 
     def divergence(self, open_ended: bool = False) -> Measure:
-        """As a KL: never negative, and a lower bound where rare events may dominate."""
+        """As a KL: never negative, and with a lower bound where rare events may dominate."""
         if math.isinf(self.value):
             return self.measure()
-        if open_ended or self.unseen > _DOMINANT * self.value:
-            bound = self.value - 3 * self.error - self.missed * (self.value + 1)
-            return Measure(max(0.0, bound), self.se, LOWER_BOUND)
-        return self.measure()
+        value = max(0.0, self.value)
+        if open_ended or self.unseen > _DOMINANT * value:
+            return Measure(value, self.se, LOWER_BOUND, self.least_divergence)
+        return Measure(value, self.se, ESTIMATE)
+
+    @property
+    def least_divergence(self) -> float:
+        return max(0.0, self.value - 3 * self.error - self.missed * (self.value + 1))
+
+    def in_nats(self, lam: float, log_z: float, log_z_se: float = 0.0) -> "Mean":
+        """A cost as a reverse KL."""
+        error = math.hypot(self.error / lam, log_z_se)
+        return Mean(self.value / lam + log_z, error, self.unseen / lam, self.missed)
+
+
+def reverse_kl(cost: Mean, reference: Reference, open_ended: bool) -> tuple[Measure, Reference]:
+    """Return C / λ + log Z, and the reference: set aside, if no policy could cost so little."""
+    if (best := reference.solution or reference.estimate) is None:
+        return MISSING, reference
+    if math.isinf(cost.value):
+        return cost.measure(), reference
+    if reference.bracket is None:
+        kl = cost.in_nats(best.lam, best.log_z, best.log_z_se or 0.0)
+        if best.exact or kl.value >= -_REFUTING * kl.se - _ARITHMETIC * (1 + abs(best.log_z)):
+            return kl.divergence(open_ended), reference
+        reference = reference.bracketed()
+    low, high = (cost.in_nats(best.lam, log_z) for log_z in reference.bracket or ())
+    lower = low.least_divergence if math.isfinite(low.value) else 0.0
+    upper = math.inf if open_ended else max(lower, high.value + 3 * high.se)
+    return Measure(None, None, BOUNDS, lower, upper), reference
 
 
 def mean_of(terms: Floats, scale: float) -> Mean:
@@ -89,20 +116,27 @@ def too_low(log_ratios: Floats) -> bool:
     return bool(max(log_products) > math.log(len(_BETS) / _FALSE_ALARM))
 
 
-def raise_to_bounds(measures: dict[str, Measure], reference: Reference) -> list[str]:
-    """Raise a control cost below 0, and a cost below p*'s, in place. Returns a note for each."""
-    bounds, notes = [("control_cost", 0.0, "0")], []
-    if reference.solution:
-        bounds.append(("expected_cost", reference.solution.cost, "p*'s"))
-    for name, least, bound in bounds:
-        value, se, kind = measures[name]
-        if value is None or value >= least:
-            continue
-        measures[name] = Measure(least, se, kind)
-        if least - value > _ARITHMETIC * (1 + abs(least)):
-            error, what = "Rounding" if kind == EXACT else "Sampling error", name.replace("_", " ")
-            notes.append(f"{error} put the {what} at {value:.6g}; it is raised to {bound}.")
-    return notes
+def beside_optimum(
+    measures: dict[str, Measure], reference: Reference
+) -> tuple[dict[str, Any], list[str]]:
+    """Lay measures out as fields, with p*'s cost. Also returns notes on what is out of bounds."""
+    best, notes, optimal = reference.trusted, [], MISSING
+    if best:
+        optimal = Measure(best.cost, best.lam * (best.log_z_se or 0.0))
+    control, cost = (measures.get(name, MISSING) for name in ("control_cost", "expected_cost"))
+    if control.value is not None and control.value < 0:  # like the other KLs, it stops at 0
+        measures = measures | {"control_cost": control._replace(value=0.0)}
+        if control.value < -_ARITHMETIC:
+            notes.append(f"Sampling error put the control cost at {control.value:.6g}; 0 is given.")
+    if best and cost.value is not None and cost.value < best.cost:
+        if cost.value > best.cost - _ARITHMETIC * (1 + abs(best.cost)) or not (
+            cost.se or optimal.se
+        ):
+            measures = measures | {"expected_cost": cost._replace(value=best.cost)}  # by rounding
+        else:
+            notes.append("Sampling error put the expected cost below p*'s.")
+    fields = as_fields(measures | {"optimal_cost": optimal}) | {"reference": reference.kind}
+    return fields, [*notes, reference.doubt] if reference.doubt else notes
 
 
 def log_ratio_at_stake(problem: Problem, lam: float) -> float:

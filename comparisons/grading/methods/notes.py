@@ -7,6 +7,10 @@ from klcontrol.model.problem import Problem
 
 _LOG_UNDERFLOW = -700  # a smaller probability may not be a double
 MERGE_BLOCKED = "A blocked move's probability counts toward staying"
+OWN_LOG_Z = (
+    "A Monte Carlo solution's probabilities are p*'s with its own log Z, so its KLs show only how "
+    "far that is from the reference's."
+)
 UNSEEN_ENTRY = (
     "The reverse KL and the cost are lower bounds: the policy was not seen to take a forbidden "
     "step, but any chance of that would make them infinite."
@@ -23,12 +27,12 @@ def own_move_text(problem: Problem, t: int, agent: int, move: int, where: str) -
     return f"{problem.agent_noun} {agent}'s move {problem.move_name(move)!r} at t={t} {where}"
 
 
-def never_made(move: str, log_mass: float, given: str = "") -> str:
+def never_made(move: str, log_mass: float | None = None, given: str = "") -> str:
+    text = f"The forward KL is infinite: the policy never makes {move}, on which p* has"
+    if log_mass is None:
+        return f"{text} some mass."
     mass = f"{math.exp(log_mass):.3g}" if log_mass > _LOG_UNDERFLOW else f"e^{log_mass:.6g}"
-    return (
-        f"The forward KL is infinite: the policy never makes {move}, "
-        f"on which p* has mass {mass}{given}."
-    )
+    return f"{text} mass {mass}{given}."
 
 
 def never_allowed(move: str, collision: str = "") -> str:

@@ -148,7 +148,7 @@ def test_own_policies_are_scored_by_name(tmp_path):
 def test_a_method_that_cannot_fit_is_left_out_with_its_reason():
     game = StagHunt.load("field-path").replace(horizon=12)
     with pytest.warns(UserWarning, match="is left out") as warned:
-        table = compare(game, 1.0, ["exact", "ce", "passive"], 1, samples=50)
+        table = compare(game, 1.0, ["exact", "ce", "passive"], 1, samples=50, reference="exact")
     assert len(warned) == 2
     assert set(table.attrs["left_out"]) == {"exact", "ce"}
     assert table["method"].tolist() == ["passive"]

@@ -174,7 +174,7 @@ def test_a_policy_for_another_game_is_refused():
 def covers(score, truth, name):
     value, se = getattr(score, name), getattr(score, f"{name}_se")
     if getattr(score, f"{name}_kind", "") == "lower bound":
-        return value <= getattr(truth, name) + 1e-9
+        return getattr(score, f"{name}_lower") <= getattr(truth, name) + 1e-9
     return abs(value - getattr(truth, name)) <= 1.96 * se + 1e-9
 
 
@@ -202,6 +202,8 @@ def test_rare_events_turn_an_estimate_into_a_lower_bound():
     cold, warm = (evaluate(solve(DUO, v, "bp"), DUO, v, exact=False, rng=0) for v in (0.05, 1))
     assert (cold.forward_kl_kind, warm.forward_kl_kind) == ("lower bound", "estimate")
     assert "lower bound" in str(cold)
+    assert cold.forward_kl_lower <= cold.forward_kl
+    assert warm.forward_kl_lower is None
 
 
 def test_ten_hunters_are_sampled():
@@ -220,7 +222,10 @@ def test_ten_hunters_are_sampled():
 def test_without_a_plan_there_is_a_cost_but_no_kl():
     game = StagHunt.load("field-path").replace(horizon=12)
     walk = passive_policy(game)
-    truth, score = evaluate(walk, game, 1), evaluate(walk.__call__, game, 1, rng=0)
+    truth, score = (
+        evaluate(walk, game, 1, exact=True),
+        evaluate(walk.__call__, game, 1, reference="exact", rng=0),
+    )
     assert (score.reverse_kl, score.forward_kl, score.reverse_kl_kind) == (
         None,
         None,

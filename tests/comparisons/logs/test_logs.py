@@ -133,14 +133,15 @@ def test_step_probabilities_are_merged(name):
         assert getattr(score, field) == pytest.approx(getattr(truth, field), abs=4 * error)
 
 
-def test_noise_never_gives_a_negative_kl_or_beats_p_star():
+def test_noise_never_gives_a_negative_kl_and_is_named_where_it_beats_p_star():
     near, best, notes = solve(GAME, 50), solve(GAME, 40), ""
     for seed in range(12):
         paths = near.sample(30, rng=seed)
         logged = evaluate_log(paths, GAME, 40, log_prob=near.log_prob(paths))
         for score in (logged, evaluate(near, GAME, 40, exact=False, samples=30, rng=seed)):
             assert min(score.control_cost, score.reverse_kl) >= 0
-            assert score.expected_cost >= best.cost
+            assert score.optimal_cost == best.cost
+            assert (score.expected_cost < best.cost) == ("below p*'s" in score.note)
             notes += score.note
     assert "Sampling error put the control cost at -" in notes
     assert "Sampling error put the expected cost" in notes
