@@ -5,6 +5,7 @@ import hashlib
 import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder
@@ -51,9 +52,13 @@ def pickled_with_files(*values: Any) -> tuple[bytes, tuple[SourceFile, ...]]:
     return pickled, tuple(filter(None, files))
 
 
-def after_files(files: Sequence[SourceFile], task: Callable[[], Any]) -> Callable[[], Any]:
-    """Return the task such that a worker runs these files, once, before it unpickles the rest."""
-    return partial(_call, [_RunOnArrival(file) for file in files], task) if files else task
+def portable(tasks: Mapping[str, Callable[[], Any]], held: Any) -> Mapping[str, Callable[[], Any]]:
+    """Make a worker run the users' files that ``held`` has classes from, before it unpickles it."""
+    if any(name.startswith(_PREFIX) for name in sys.modules.copy()):
+        with suppress(TypeError, pickle.PicklingError):  # such a task can still run here
+            files = [_RunOnArrival(file) for file in pickled_with_files(held)[1]]
+            return {key: partial(_call, files, task) for key, task in tasks.items()}
+    return tasks
 
 
 def _call(_: object, task: Callable[[], Any]) -> Any:

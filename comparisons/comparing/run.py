@@ -18,10 +18,9 @@ from comparisons.grading.reference import BY_EXACT
 from comparisons.grading.score import UNAVAILABLE
 from comparisons.methods import Budget
 from comparisons.problem_sources import load_problem
-from comparisons.python_files import after_files, pickled_with_files
+from comparisons.python_files import portable
 from comparisons.run_folder import TABLE, RunFolder, open_run, versions
 from comparisons.sweep import Outcome, SweepOptions, attempt_sweep
-from comparisons.sweep.backends import Task
 from comparisons.terminal import remark
 from comparisons.text import plain
 from inference.support.arrays import Rng
@@ -156,7 +155,7 @@ def run_request(request: Request, out: str | Path | None, options: SweepOptions)
         )
         lams = [lam for asked in folder.requests for lam in asked["lam"]] if folder else []
         ours = attempt_sweep(
-            _portable(request.tasks(budget, lams), request.problem),
+            portable(request.tasks(budget, lams), request.problem),
             folder,
             options,
             title="Comparing",
@@ -177,17 +176,11 @@ def run_request(request: Request, out: str | Path | None, options: SweepOptions)
     return comparison
 
 
-def _portable(tasks: dict[str, Task], problem: Problem) -> dict[str, Task]:
-    """A problem may hold classes from a user's file, which a worker cannot import."""
-    _, files = pickled_with_files(type(problem), problem.rewards)
-    return {key: after_files(files, task) for key, task in tasks.items()}
-
-
 def _train_own(
     request: Request, budget: Budget, folder: RunFolder | None, options: SweepOptions, at_once: bool
 ) -> Outcome:
     """Train the user's learners on workers, and here those that cannot run there."""
-    if not (tasks := _portable(request.learner_tasks(budget, bool(folder)), request.problem)):
+    if not (tasks := portable(request.learner_tasks(budget, bool(folder)), request.problem)):
         return Outcome({}, {})
     sweep = partial(attempt_sweep, title="Your learners", provisional=request.gains_optimum)
     try:

@@ -26,7 +26,7 @@ REGIME_COLORS = {"payoff": BLUE, "risk": ORANGE, "none": "#d4d8dc"}
 # In the order of the learners' table.
 _LEARNERS_COLORS = (RED, ORANGE, BLUE, "#332288", GREEN, "#999933", "#6e40c9")
 BANDS = "Lines are means over seeds, and bands hold the middle 80% of the seeds."
-_OTHER_COLORS = ("#882255", "#44aa99", "#8c564b", "#aa4499", "#117733", "#bcbd22")
+_OTHER_COLORS = ("#882255", "#7b61ff", "#44aa99", "#aa4499", "#117733", "#bcbd22")
 LINEAR_BELOW = 0.01  # nats; a smaller KL is as good as none
 _LONGEST_LABEL = 28  # characters that a legend's column holds
 _LOG_SPAN = 30  # λ that span a greater factor would crowd at the left of a linear axis

@@ -16,7 +16,7 @@ from policy_gradient import METHODS
 MINE = """
 import os
 import numpy as np
-from klcontrol import Problem, StagHunt
+from klcontrol import Problem, StagHunt, solve
 from klcontrol.model.rewards import Reward
 
 class Heads(Reward):
@@ -39,6 +39,9 @@ def logits(t, positions):
 
 def fit(game, lam, rng):
     return {os.getpid(): lambda t, x: logits(t, x) / lam}
+
+def exact(game, lam, rng):
+    return solve(game, lam)
 """
 
 
@@ -69,6 +72,16 @@ def test_each_command_takes_a_problem_or_its_maker():
     shown = run("solve mine.py:coin --lam 1").stdout + run(graded).stdout
     assert "'coin'" in shown
     assert "regime" not in shown
+
+
+def test_a_graph_of_the_files_own_nodes_reaches_workers():
+    Path("rooms.py").write_text(
+        "import enum, networkx, klcontrol\n"
+        "Room = enum.Enum('Room', 'HALL CELLAR')\n"
+        "problem = klcontrol.Problem(networkx.complete_graph(list(Room)), [Room.HALL], 1)\n"
+    )
+    line = "compare rooms.py --lam 1 --methods exact --seeds 2 --learner mine.py:exact --jobs 2"
+    assert [row["reverse_kl"] for row in fields(line)["results"]] == [0] * 4
 
 
 def test_a_problem_and_a_learner_reach_workers_and_resume_in_another_process(tmp_path):
