@@ -8,7 +8,7 @@ from typing import Any
 
 from comparisons.comparing.tasks import floor_key, row_key
 from comparisons.grading.reference import BY_EXACT
-from comparisons.grading.score import LOWER_BOUND
+from comparisons.grading.score import LOWER_BOUND, NATS
 from comparisons.run_folder import TABLE, RunFolder
 from comparisons.text import csv_cell
 
@@ -28,7 +28,7 @@ _COUNTS = {"seed", "samples", "iterations", "train_rng"}
 _TRUTHS = {"exact", "converged", "regime_tie"}
 _TEXTS = {"reverse_kl_kind", "forward_kl_kind", "regime", "regime_rule", "note", "log_z_kind"}
 _NEEDED = {"method", *_NUMBERS, *_COUNTS, *_TRUTHS, *_TEXTS} - {*_FLOORS, *LATER_NUMBERS}
-_KNOWN = {*_NEEDED, *_FLOORS, *LATER_NUMBERS, "reference", "cpu", "step", "final"}
+_KNOWN = {*_NEEDED, *_FLOORS, *LATER_NUMBERS, "kl_unit", "reference", "cpu", "step", "final"}
 
 
 def upgraded(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def upgraded(row: Mapping[str, Any]) -> dict[str, Any]:
     """
     if "reference" in row:
         return dict(row)
-    added: dict[str, Any] = dict.fromkeys(LATER_NUMBERS)
+    added: dict[str, Any] = {**dict.fromkeys(LATER_NUMBERS), "kl_unit": NATS}
     added |= {f"{kl}_lower": row[kl] for kl in _KLS if row[f"{kl}_kind"] == LOWER_BOUND}
     return {**row, **added, "reference": None if row["reverse_kl"] is None else BY_EXACT}
 

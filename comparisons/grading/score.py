@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 EXACT, ESTIMATE, LOWER_BOUND, UNAVAILABLE = "exact", "estimate", "lower bound", "unavailable"
 BOUNDS = "bounds"
+NATS, DISCOUNTED_NATS, NATS_A_STEP = "nats", "discounted nats", "nats a step"
 
 
 class Measure(NamedTuple):
@@ -115,6 +116,9 @@ class Score(Summarised):
         ``"exact"``, ``"estimate"`` or ``"unavailable"``. ``"lower bound"``, if events too rare for
         the sample may carry much of the divergence: rely on ``*_lower``, not on the estimate.
         ``"bounds"``, if the reference has not converged: only ``*_lower`` and ``*_upper``.
+    kl_unit
+        ``"nats"``. Without a horizon or an exit, ``"discounted nats"`` or ``"nats a step"``, and
+        the cost and its parts are discounted or of one step too.
     reference, optimal_cost
         How p* was found, ``"exact"`` or ``"monte-carlo"``, and its cost; or None. A Monte Carlo
         reference's error is part of each KL's.
@@ -152,6 +156,7 @@ class Score(Summarised):
     regime: str | None
     regime_rule: str | None
     regime_tie: bool | None
+    kl_unit: str
     reference: str | None
     optimal_cost: float | None
     optimal_cost_se: float | None
@@ -172,7 +177,7 @@ class Score(Summarised):
         for name in (name for name in Measures._fields if hasattr(self, f"{name}_se")):
             value, se = getattr(self, name), getattr(self, f"{name}_se")
             if name.endswith("_kl"):
-                rows[name] = kl_text(self, name)
+                rows[name] = kl_text(self, name) + f" {self.kl_unit}" * (self.kl_unit != NATS)
             elif value is not None:
                 rows[name] = f"{value:.6g} ± {se:.2g}" if se else f"{value:.6g}"
         if self.regime:

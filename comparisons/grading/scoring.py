@@ -26,6 +26,7 @@ from comparisons.grading.reference import Given, Reference, reference_for
 from comparisons.grading.score import (
     ESTIMATE,
     LOWER_BOUND,
+    NATS,
     Measure,
     Measures,
     Score,
@@ -99,6 +100,10 @@ def evaluate(  # type: ignore[misc]
     drawing = None if exact else generator
 
     def score(game: Any, given: Any) -> Score:
+        if isinstance(game, Problem) and game.endless:
+            from comparisons.grading.stationary.scoring import endless_score
+
+            return endless_score(loaded, game, lam, limits, given, log=log, logits=logits)
         distribution = checked_inputs(loaded, game, log, logits, samples, generator)[1]
         best = reference_for(game, lam, limits, given, drawing)
         return _scored(loaded, distribution, best, samples, exact, generator)
@@ -118,16 +123,20 @@ def _paired(
     problems: Any, references: Any, lam: float, limits: Limits, rng: np.random.Generator | None
 ) -> list[tuple[Any, Any]]:
     """Check a list of games and their references, before the first is scored."""
-    games = [checked_problem(game) for game in listed("the games", problems)]
+    games = [
+        checked_problem(game, endless=True, uncontrolled=True)
+        for game in listed("the games", problems)
+    ]
     if not games:
         raise ValueError("the list of games is empty")
     given = [references] * len(games) if isinstance(references, str | None) else references
     if not np.iterable(given) or len(given := listed("reference", given)) != len(games):
         raise ValueError(f"{len(games)} games need a list of as many references, in their order")
-    return [
-        (game, own if isinstance(own, str | None) else reference_for(game, lam, limits, own, rng))
-        for game, own in zip(games, given, strict=True)
-    ]
+    pairs = list(zip(games, given, strict=True))
+    for k, (game, own) in enumerate(pairs):
+        if not (game.endless or isinstance(own, str | None)):
+            pairs[k] = game, reference_for(game, lam, limits, own, rng)
+    return pairs
 
 
 def _scored(
@@ -199,6 +208,7 @@ def as_score(
     regime = reference.problem.regime(policy)
     return Score(
         **fields,
+        kl_unit=NATS,
         regime=regime.label if regime else None,
         regime_rule=regime.rule if regime else None,
         regime_tie=regime.tie if regime else None,

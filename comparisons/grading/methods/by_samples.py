@@ -12,12 +12,13 @@ each sample allows. The plain terms of the others are pooled with it.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 import numpy as np
 
 from comparisons.grading.methods.estimates import (
     SURPRISE,
+    FromRuns,
     Mean,
     log_ratio_at_stake,
     mean_of,
@@ -77,16 +78,6 @@ class _Sample(NamedTuple):
     summed: Floats
 
 
-@runtime_checkable
-class _FromRuns(Protocol):
-    """A Monte Carlo p*. Its paths are independent only from run to run; its log Z has an error."""
-
-    lam: float
-
-    def sample_by_run(self, n: int, rng: np.random.Generator) -> tuple[Ints, Ints]: ...
-    def mean_with_error(self, values: Floats, runs: Ints, log_z: float) -> tuple[float, float]: ...
-
-
 def plays_whole_paths(policy: TrajectoryDistribution) -> bool:
     """Whether it has no steps, or steps that are far dearer than its whole paths."""
     slow = isinstance(policy, MixturePolicy) and not policy.quick_turns
@@ -112,7 +103,7 @@ class SampledScoring:
         best = reference.solution or reference.estimate
         self._sources = {"reverse": policy, "forward": best and best.policy}
         self._runs: dict[str, list[Ints]] = {"reverse": [], "forward": []}
-        own = (policy.problem, policy.lam) if isinstance(policy, _FromRuns) else None
+        own = (policy.problem, policy.lam) if isinstance(policy, FromRuns) else None
         self._is_optimum = own == (self.problem, reference.lam)
 
     def measures(self, samples: int | None) -> Measures:
@@ -162,7 +153,7 @@ class SampledScoring:
     def _mean(self, direction: str, terms: Floats, scale: float, log_z: float = 0.0) -> Mean:
         """``log_z`` is the coefficient in the terms of the log Z of the side that drew them."""
         mean, source = mean_of(terms, scale), self._sources[direction]
-        if not isinstance(source, _FromRuns) or math.isinf(mean.value):
+        if not isinstance(source, FromRuns) or math.isinf(mean.value):
             return mean
         runs = np.concatenate(self._runs[direction])
         return mean._replace(error=source.mean_with_error(terms, runs, log_z)[1])
@@ -174,7 +165,7 @@ class SampledScoring:
 
     def _check_log_probs(self, log_ratios: Floats) -> None:
         """A policy's moves are checked one by one; a distribution's log_prob only here."""
-        if isinstance(self.policy, Policy | _FromRuns):
+        if isinstance(self.policy, Policy | FromRuns):
             return
         if np.isnan(log_ratios).any() or too_low(log_ratios):
             raise ValueError(
@@ -185,7 +176,7 @@ class SampledScoring:
     def _seek_forbidden(self) -> None:
         """Any chance of a forbidden state makes the reverse KL infinite, drawn or not."""
         policy, problem = self.policy, self.problem
-        if isinstance(policy, OptimalPolicy | _FromRuns) and policy.problem == problem:
+        if isinstance(policy, OptimalPolicy | FromRuns) and policy.problem == problem:
             return
         if (goals := forbidden_goals(problem, self.reference.limits)) is None:
             return
@@ -245,7 +236,7 @@ class SampledScoring:
     def _draw(self, direction: str, count: int, summed: Floats) -> tuple[Ints, Floats]:
         """Return paths and their log p, and add the first ones' terms to ``summed``."""
         policy, problem, whole = self.policy, self.problem, plays_whole_paths(self.policy)
-        if isinstance(source := self._sources[direction], _FromRuns):
+        if isinstance(source := self._sources[direction], FromRuns):
             paths, runs = source.sample_by_run(count, self.rng)
             self._runs[direction].append(runs)
             log_p = policy.log_prob_states(paths) if whole else None

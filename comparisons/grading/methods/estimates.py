@@ -10,13 +10,13 @@ lower bound is vouched for: the estimate, less three sampling errors and what th
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from comparisons.grading.reference import Reference
 from comparisons.grading.score import BOUNDS, ESTIMATE, LOWER_BOUND, MISSING, Measure, as_fields
-from inference.support.arrays import Floats, log_of
+from inference.support.arrays import Floats, Ints, log_of
 from klcontrol.model.problem import Problem
 
 _UNSEEN = 3.0  # an event that is expected this often is still missed by one sample in twenty
@@ -27,6 +27,16 @@ _REFUTING = 5.0  # standard errors by which a cost must be below the reference's
 _ARITHMETIC = 1e-9  # a limit that is passed by less, relatively, is passed by rounding
 ROUNDING = 0.02  # nats by which a user's log-probability of a trajectory may be off
 SURPRISE = 10.0  # the log ratio of an unseen trajectory, apart from its reward
+
+
+@runtime_checkable
+class FromRuns(Protocol):
+    """A Monte Carlo p*. Its paths are independent only from run to run; its log Z has an error."""
+
+    lam: float
+
+    def sample_by_run(self, n: int, rng: np.random.Generator) -> tuple[Ints, Ints]: ...
+    def mean_with_error(self, values: Floats, runs: Ints, log_z: float) -> tuple[float, float]: ...
 
 
 class Mean(NamedTuple):

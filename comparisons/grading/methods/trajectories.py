@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from comparisons.grading.methods.answers import legal_moves
-from comparisons.grading.methods.estimates import ROUNDING
+from comparisons.grading.methods.estimates import ROUNDING, FromRuns
 from comparisons.grading.methods.notes import MERGE_BLOCKED
 from inference.support.arrays import Floats, Ints, batches
 from inference.support.logspace import log_softmax, log_sum
@@ -120,7 +120,11 @@ def all_trajectories(policy: TrajectoryDistribution, insist: bool = False) -> Li
 
 def _asked_about_all(policy: TrajectoryDistribution, insist: bool) -> Listing | None:
     problem = policy.problem
-    if _path_count(problem, _most_paths(problem, insist)) == math.inf:
+    # A Monte Carlo p*'s formula would add up to the true p*, whatever it samples.
+    if (
+        isinstance(policy, FromRuns)
+        or _path_count(problem, _most_paths(problem, insist)) == math.inf
+    ):
         return None
     paths = joint_paths(own_paths(problem))
     log_p = np.asarray(policy.log_prob_states(paths), np.float64)

@@ -10,13 +10,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from comparisons.grading.score import MISSING, Measure, Measures, Score, as_fields, exact_measures
+from comparisons.grading.reference import BY_EXACT, checked_kind
+from comparisons.grading.score import (
+    DISCOUNTED_NATS,
+    MISSING,
+    NATS,
+    NATS_A_STEP,
+    Measure,
+    Measures,
+    Score,
+    as_fields,
+    exact_measures,
+)
 from comparisons.grading.stationary.played import Played
 from comparisons.grading.value_array import Values
 from comparisons.policy_sources import user_policy
 from inference.support.arrays import Ints
 from inference.support.limits import Limits
-from klcontrol.model.horizons import AVERAGE
+from klcontrol.model.horizons import AVERAGE, DISCOUNTED
 from klcontrol.model.problem import Problem, checked_lam
 from klcontrol.policies.endless import EndlessPolicy
 from klcontrol.solvers.solution import Options
@@ -24,6 +35,7 @@ from klcontrol.solvers.stationary.policy import StationaryPolicy
 from klcontrol.solvers.stationary.solution import StationarySolution, solve_endless
 
 _NO_CONTROL = 1e-14  # nats in a step, which rounding explains
+_UNITS = {DISCOUNTED: DISCOUNTED_NATS, AVERAGE: NATS_A_STEP}
 _TIE = 1e-10  # relative; gains as close as this are equal
 
 
@@ -39,7 +51,12 @@ def endless_score(
 ) -> Score:
     """``evaluate``. The ``reference`` is what ``solve`` returned, if the caller has that."""
     lam, played = checked_lam(lam), _bound(policy, problem, log, logits)
-    best = reference or solve_endless(problem, [lam], Options(limits))[0]
+    if isinstance(reference, str) and checked_kind(reference) != BY_EXACT:
+        raise ValueError(
+            f"a problem without a horizon has only the exact reference, not {reference!r}"
+        )
+    solves = isinstance(reference, str | None)
+    best = solve_endless(problem, [lam], Options(limits))[0] if solves else reference
     if not isinstance(best, StationarySolution) or (best.problem, best.lam) != (problem, lam):
         raise ValueError(
             f"reference must be the solution of {problem!r} at λ = {lam!r}, got {best!r:.200}"
@@ -52,7 +69,9 @@ def endless_score(
     named = {name: m for name, m in measures._asdict().items() if isinstance(m, Measure)}
     no_regime: dict[str, Any] = dict.fromkeys(["regime", "regime_rule", "regime_tie"])
     note = " ".join(measures.notes)
-    return Score(**as_fields(named), **no_regime, exact=True, samples=0, note=note)
+    fields = as_fields(named | {"optimal_cost": Measure(best.cost)}) | no_regime
+    unit = _UNITS.get(problem.criterion, NATS)
+    return Score(**fields, kl_unit=unit, reference=BY_EXACT, exact=True, samples=0, note=note)
 
 
 def _bound(policy: Any, problem: Problem, log: bool, logits: bool) -> EndlessPolicy:

@@ -90,7 +90,7 @@ def test_a_missing_move_is_found_however_little_p_star_makes_it():
     for played in (policy, policy.__call__):
         score = evaluate(played, GAME, 0.05, reference=near, rng=0)
         assert (score.forward_kl, score.forward_kl_kind) == (np.inf, "exact")
-        assert "never makes" in score.note
+        assert "the policy never" in score.note
 
 
 def test_which_reference_is_used():
