@@ -20,8 +20,8 @@ LAMS = (0.05, 0.1, 1.0)
 def tally(scores, truth, name):
     right = bounds = 0
     for score in scores:
-        gap = getattr(score, name) - getattr(truth, name)
         is_bound = getattr(score, f"{name}_kind") == "lower bound"
+        gap = getattr(score, name + "_lower" * is_bound) - getattr(truth, name)
         right += gap <= 1e-9 if is_bound else abs(gap) <= 1.96 * getattr(score, f"{name}_se")
         bounds += is_bound
     return f"{right} ({bounds})"

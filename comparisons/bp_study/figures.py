@@ -16,6 +16,7 @@ from comparisons.bp_study.tasks import (
     PICTURED_METHODS,
     VERSUS_METHODS,
 )
+from comparisons.grading.score import vouched_for
 from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.style import (
     BLUE,
@@ -41,7 +42,7 @@ def trajectories(pictures: pd.DataFrame, name: str) -> Figure:
     """Each method's most probable moves, and some of its samples, hot and cold."""
     game, rows = StagHunt.load(name), pictures[pictures.game == name]
     figure, axes = new_figure(len(PICTURED_LAMS), len(PICTURED_METHODS), height=5.5)
-    for row in rows.to_dict("records"):
+    for row in rows.assign(reverse_kl=vouched_for(rows, "reverse_kl")).to_dict("records"):
         ax = axes[PICTURED_LAMS.index(row["lam"]), PICTURED_METHODS.index(row["method"])]
         picture = row["picture"]
         plot_trajectories(game, picture["samples"], highlight=picture["greedy"], ax=ax)

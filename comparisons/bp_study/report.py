@@ -18,7 +18,7 @@ from comparisons.bp_study.tasks import (
     VERSUS_METHODS,
     Design,
 )
-from comparisons.grading.score import EXACT, LOWER_BOUND
+from comparisons.grading.score import EXACT, LOWER_BOUND, vouched_for
 from comparisons.reports.page import Block, Chart, Section, Table, write_page
 from comparisons.run_folder import RunFolder
 from comparisons.text import number
@@ -61,7 +61,7 @@ def _kl_text(rows: pd.DataFrame, direction: str = "reverse") -> str:
     kinds = rows[f"{direction}_kl_kind"]
     sign = "≥ " if (kinds == LOWER_BOUND).any() else "" if (kinds == EXACT).all() else "≈ "
     unsettled = "†" if rows.converged.eq(False).any() else ""
-    return f"{sign}{number(round(rows[f'{direction}_kl'].mean(), 9), 2)}{unsettled}"
+    return f"{sign}{number(round(vouched_for(rows, f'{direction}_kl').mean(), 9), 2)}{unsettled}"
 
 
 def _interval(found: Estimate) -> str:

@@ -175,6 +175,7 @@ def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
     numbers = [name + suffix for name in _MAY_BE_EMPTY for suffix in ("", "_se")]
     numbers += [*LATER_NUMBERS, "seconds", "log_z"]
     table = pd.DataFrame(rows).astype(_TYPES | dict.fromkeys(numbers, float))
-    first, last = ["method", "lam", "seed", "step", "final"], ["version", "cpu"]
+    first = ["method", "lam", "seed", "step", "final"]
+    last = ["reference", *LATER_NUMBERS, "kl_unit", "version", "cpu"]
     table = table[[*first, *table.columns.drop([*first, *last]), *last]]
     return table if table["step"].notna().any() else table.drop(columns=["step", "final"])

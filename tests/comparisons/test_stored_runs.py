@@ -104,7 +104,7 @@ def test_a_folder_runs_only_what_is_missing_and_loses_nothing(tmp_path, monkeypa
 def test_what_a_limit_kept_out_is_run_once_it_fits(tmp_path):
     asked = ("duo", 1.0, ["exact", "bp", "passive"], 1)
     with pytest.warns(UserWarning, match="left out"):
-        tight = compare(*asked, out=tmp_path, memory_limit="10kB")
+        tight = compare(*asked, out=tmp_path, memory_limit="10kB", reference="exact")
     assert "exact" in tight.attrs["left_out"]
     assert tight["reverse_kl"].isna().all()
     roomy = compare(*asked, out=tmp_path)

@@ -135,7 +135,7 @@ def test_evaluate_takes_a_log():
 
 def test_a_log_is_graded_within_the_work_limit():
     np.savez("log.npz", paths=solve(DUO, 1.0).sample(50, rng=0))
-    graded = fields("evaluate duo --lam 1 --trajectories log.npz --work-limit 10")
+    graded = fields("evaluate duo --lam 1 --trajectories log.npz --work-limit 10 --reference exact")
     assert graded["mean_log_prob"] is None
     assert "work limit is 10 terms" in graded["note"]
 

@@ -163,7 +163,7 @@ def test_a_general_problem_gets_a_report_and_is_told_from_another(tmp_path):
         return Problem([[0.5, 0.5], [0.1, 0.9]], [0], 1, [StateReward({1: reward})])
 
     table = compare(problem(1.0), 1.0, seeds=1, out=tmp_path)
-    assert table["method"].tolist() == ["exact", "bp", "passive"]
+    assert table["method"].tolist() == ["exact", "bp", "passive", "natural", "z-learning"]
     assert table["log_z"][0] == pytest.approx(np.log(0.5 + 0.5 * np.e))
     assert "<img" in (tmp_path / "report.html").read_text(encoding="utf-8")
     with pytest.raises(ValueError, match="differs in game"):

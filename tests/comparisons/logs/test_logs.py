@@ -160,7 +160,7 @@ def test_without_an_exact_plan_the_cost_remains():
     game = StagHunt.load("field-path").replace(horizon=12)
     walk = passive_policy(game)
     paths = walk.sample(20, rng=0)
-    score = evaluate_log(paths, game, 1, log_prob=walk.log_prob(paths))
+    score = evaluate_log(paths, game, 1, log_prob=walk.log_prob(paths), reference="exact")
     assert score.reverse_kl is score.marginal_distance is None
     assert score.expected_cost == pytest.approx(-score.mean_reward)
     assert "Nothing is compared with p*" in str(score)

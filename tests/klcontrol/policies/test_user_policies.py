@@ -258,7 +258,7 @@ def test_a_policy_that_is_not_seen_to_enter_one_gets_a_lower_bound():
     policy = drifting(problem, never=11)
     score, truth = (evaluate(policy, problem, 1, exact=exact, rng=0) for exact in (False, True))
     assert score.reverse_kl_kind == "lower bound"
-    assert 0.9 * truth.reverse_kl < score.reverse_kl <= truth.reverse_kl
+    assert 0.9 * truth.reverse_kl < score.reverse_kl_lower <= truth.reverse_kl
     assert "forbidden" in score.note
 
 
