@@ -4,16 +4,10 @@ import numpy as np
 import pytest
 from value_iteration import KINDS, random_endless
 
-from comparisons import policy_value
+from comparisons import evaluate, policy_value
 from comparisons.grading.stationary import played
-from comparisons.grading.stationary.scoring import endless_score
-from inference.support.limits import Limits
 from klcontrol import Problem, StagHunt, StateReward, passive_policy, solve
 from policy_gradient import train
-
-
-def evaluate(policy, problem, lam):
-    return endless_score(policy, problem, lam, Limits())
 
 
 def divergences(p, q):
