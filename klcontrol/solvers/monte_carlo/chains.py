@@ -13,6 +13,7 @@ from klcontrol.solvers.monte_carlo.records import (
     FREE,
     NEGLIGIBLE,
     NO_VISIT,
+    PLAIN_RANGE,
     Desk,
     Graph,
     Level,
@@ -20,13 +21,18 @@ from klcontrol.solvers.monte_carlo.records import (
     inlined,
 )
 
-_WORK_OF_ARC, _WORK_OF_VISIT, _WORK_OF_CHAIN = 2.0, 12.0, 60.0  # in the units of ``work_limit``
+_WORK_OF_ARC, _WORK_OF_VISIT, _WORK_OF_CHAIN = 0.5, 8.0, 60.0  # in the units of ``work_limit``
+_DEARER_IN_LOGS = 2.0
 
 
 @inlined
-def log_add(a: float, b: float) -> float:
-    high, low = max(a, b), min(a, b)
-    return high + math.log(1.0 + math.exp(low - high)) if low > high + NEGLIGIBLE else high
+def added(peak: float, total: float, term: float) -> tuple[float, float]:
+    """Add e^term to a sum that is kept as e^peak × total."""
+    if term > peak - NEGLIGIBLE:
+        return term, 1.0
+    if term > peak:
+        return term, total * math.exp(peak - term) + 1.0
+    return peak, total + math.exp(term - peak) if term > peak + NEGLIGIBLE else total
 
 
 @inlined
@@ -65,7 +71,8 @@ def gain_at(graph: Graph, level: Level, desk: Desk, agent: int, visit: int) -> f
     """What an agent that is out would gain at a visit."""
     here = graph.visits[visit]
     desk.entries[agent, here.stage] = here.entry
-    return gained(graph, level, desk, here.first_seat, graph.visits[visit + 1].first_seat)
+    end_seat = graph.visits[visit + 1].first_seat
+    return gained(graph, level, desk, here.first_seat, end_seat) + level.guide[visit]
 
 
 @inlined
@@ -84,14 +91,14 @@ def count_at(graph: Graph, desk: Desk, visit: int, change: int) -> None:
     _count(graph, desk, graph.visits[visit].first_seat, graph.visits[visit + 1].first_seat, change)
 
 
-@inlined
+@borrowing
 def seat(graph: Graph, desk: Desk, agent: int, change: int) -> None:
-    """Put an agent in, with a ``change`` of 1, or take it out, with -1."""
+    """Put an agent ``IN``, or take it ``OUT``."""
     for stage in range(1, desk.at.shape[1] - 1):
         arc = desk.at[agent, stage]
         if arc >= 0:
             desk.entries[agent, stage] = graph.visits[graph.arcs[arc].target].entry
-            count_at(graph, desk, graph.arcs[arc].target, change)
+            count_at(graph, desk, np.int64(graph.arcs[arc].target), change)
             _count(graph, desk, graph.arcs[arc].first_seat, graph.arcs[arc + 1].first_seat, change)
 
 
@@ -102,43 +109,62 @@ def copy_row(source: Ints, target: Ints, agent: int) -> None:
 
 
 @inlined
-def gather(graph: Graph, level: Level, desk: Desk, visit: int, earliest: int) -> float:
-    """The log weight of the paths to a visit, from visits that are no earlier than ``earliest``."""
+def to_plain(log_weight: float) -> float:
+    if abs(log_weight) <= PLAIN_RANGE:
+        return math.exp(log_weight)
+    return 0.0 if log_weight == -np.inf else np.nan
+
+
+@inlined
+def _along(graph: Graph, level: Level, desk: Desk, arc: int) -> float:
+    """The log weight of the paths that end with an arc."""
+    here, after = graph.arcs[arc], graph.arcs[arc + 1]
+    term = desk.marks[here.source].through + level.legs[here.leg]
+    if here.first_seat < after.first_seat:
+        term += gained(graph, level, desk, here.first_seat, after.first_seat)
+    return float(term)
+
+
+@inlined
+def gather(graph: Graph, level: Level, desk: Desk, visit: int, earliest: int, gain: float) -> None:
+    """Mark a visit with the paths to it, from visits that are no earlier than ``earliest``."""
     here, mark, arcs = graph.visits[visit], desk.marks[visit], graph.arcs
-    end = graph.visits[visit + 1].first_arc
-    arc, peak, best = end, -np.inf, -1
-    while arc > here.first_arc and arcs[arc - 1].source >= earliest:
-        arc -= 1
-        term = desk.marks[arcs[arc].source].through + level.legs[arcs[arc].leg]
-        if here.seats_on_arcs:
-            term += gained(graph, level, desk, arcs[arc].first_seat, arcs[arc + 1].first_seat)
-        desk.terms[arc] = term
-        if term > peak:
-            peak, best = term, arc
-    mark.first_arc, mark.best_arc, total = arc, best, 1.0
-    for other in range(arc, end):
-        if other != best and desk.terms[other] > peak + NEGLIGIBLE:
-            total += math.exp(desk.terms[other] - peak)
-    desk.work[0] += _WORK_OF_VISIT + _WORK_OF_ARC * (end - arc)
-    return peak + math.log(total) if total > 1.0 else peak
+    first, end = np.uint64(here.first_arc), np.uint64(graph.visits[visit + 1].first_arc)
+    arc, total, one = end, 0.0, np.uint64(1)
+    while arc > first and arcs[arc - one].source >= earliest:
+        arc -= one
+        source, leg = np.uint32(arcs[arc].source), np.uint32(arcs[arc].leg)
+        total += desk.marks[source].plain * level.plain_legs[leg]
+    work, mark.first_arc = _WORK_OF_VISIT + _WORK_OF_ARC * (end - arc), arc
+    if here.seats_on_arcs or math.isnan(total):
+        peak, total, work = -np.inf, 0.0, _DEARER_IN_LOGS * work
+        for other in range(mark.first_arc, graph.visits[visit + 1].first_arc):
+            peak, total = added(peak, total, _along(graph, level, desk, np.int64(other)))
+        mark.ahead = peak + math.log(total) if total > 1.0 else peak
+        mark.plain = to_plain(mark.ahead + gain)
+    else:
+        mark.ahead = math.log(total) if total > 0.0 else -np.inf
+        is_same = gain == 0.0 and abs(mark.ahead) <= PLAIN_RANGE
+        mark.plain = total if is_same else to_plain(mark.ahead + gain)
+    mark.through = mark.ahead + gain
+    desk.work[0] += work
 
 
 @borrowing
 def forward(graph: Graph, level: Level, desk: Desk, agent: int) -> float:
     """The log weight of all paths through the pins of an agent that is out. It spends ``extra``."""
     marks, earliest = desk.marks, graph.first[agent, 0]
-    marks[earliest].through = 0.0
+    marks[earliest].through, marks[earliest].plain = 0.0, 1.0
     desk.work[0] += _WORK_OF_CHAIN
     for stage in range(1, desk.at.shape[1]):
         pin = desk.pins[agent, stage]
         for visit in range(graph.first[agent, stage], graph.first[agent, stage + 1]):
             mark = marks[visit]
-            mark.ahead = mark.through = -np.inf
+            mark.ahead, mark.through, mark.plain = -np.inf, -np.inf, 0.0
             if pin == FREE or pin == visit:  # noqa: SIM109
                 mark.gain = gain_at(graph, level, desk, agent, visit)
                 if mark.gain > -np.inf:
-                    mark.ahead = gather(graph, level, desk, visit, earliest)
-                    mark.through = mark.ahead + mark.gain + mark.extra
+                    gather(graph, level, desk, visit, earliest, mark.gain + mark.extra)
             mark.extra = 0.0
         earliest = max(earliest, pin)
     return float(marks[graph.first[agent, -1] - 1].through)
@@ -158,32 +184,26 @@ def backward(graph: Graph, level: Level, desk: Desk, agent: int) -> None:
         if visit == graph.first[agent, 0] or mark.behind + mark.through == -np.inf:
             continue
         last = graph.visits[visit + 1].first_arc
-        desk.work[0] += _WORK_OF_VISIT + _WORK_OF_ARC * (last - mark.first_arc)
+        desk.work[0] += _WORK_OF_VISIT + 4 * _WORK_OF_ARC * (last - mark.first_arc)
         for arc in range(mark.first_arc, last):
             source = marks[graph.arcs[arc].source]
             rise = mark.behind + mark.gain + level.legs[graph.arcs[arc].leg]
-            if rise > source.behind:
-                source.extra = source.extra * math.exp(source.behind - rise) + 1.0
-                source.behind = rise
-            elif rise > source.behind + NEGLIGIBLE:
-                source.extra += math.exp(rise - source.behind)
+            source.behind, source.extra = added(source.behind, source.extra, rise)
 
 
 @borrowing
-def draw(graph: Graph, desk: Desk, agent: int, rng: np.random.Generator) -> None:
+def draw(graph: Graph, level: Level, desk: Desk, agent: int, rng: np.random.Generator) -> None:
     """After ``forward``, draw the agent's row of the particle."""
     for stage in range(desk.at.shape[1]):
         desk.at[agent, stage] = NO_VISIT
     visit = graph.first[agent, -1] - 1
     while visit != graph.first[agent, 0]:
-        mark, end = desk.marks[visit], graph.visits[visit + 1].first_arc
-        chosen = mark.best_arc
-        if desk.terms[chosen] < mark.ahead:
-            left = rng.random() - math.exp(desk.terms[chosen] - mark.ahead)
-            while left >= 0.0 and end > mark.first_arc:
-                end -= 1
-                if end != mark.best_arc:
-                    left -= math.exp(desk.terms[end] - mark.ahead)
-                    chosen = end if left < 0.0 else chosen
+        mark, arc = desk.marks[visit], np.int64(graph.visits[visit + 1].first_arc)
+        left, chosen = rng.random(), -1
+        while left >= 0.0 and arc > mark.first_arc:
+            arc -= 1
+            log_share = _along(graph, level, desk, arc) - mark.ahead
+            if log_share > NEGLIGIBLE:
+                left, chosen = left - math.exp(log_share), arc
         desk.at[agent, graph.visits[visit].stage] = chosen
         visit = graph.arcs[chosen].source

@@ -13,19 +13,21 @@ import numpy as np
 
 from inference.support.arrays import Ints
 from klcontrol.solvers.monte_carlo.chains import (
+    added,
     backward,
     copy_row,
     count_at,
     draw,
     forward,
     gain_at,
-    log_add,
     seat,
+    to_plain,
     visit_of,
 )
 from klcontrol.solvers.monte_carlo.records import (
     FREE,
-    NEGLIGIBLE,
+    IN,
+    OUT,
     Desk,
     Graph,
     Level,
@@ -33,7 +35,8 @@ from klcontrol.solvers.monte_carlo.records import (
     inlined,
 )
 
-_WORK_OF_SPOT, _WORK_OF_LINK = 20.0, 1.5
+_WORK_OF_SPOT, _WORK_OF_LINK = 25.0, 0.7
+_TINY = 1e-140
 
 
 @inlined
@@ -71,9 +74,9 @@ def _describe(
         singly += gain_at(graph, level, desk, crew[k], visit)
     for k in range(len(crew)):
         together += gain_at(graph, level, desk, crew[k], graph.at_spot[crew[k], spot])
-        count_at(graph, desk, graph.at_spot[crew[k], spot], 1)
+        count_at(graph, desk, graph.at_spot[crew[k], spot], IN)
     for k in range(len(crew)):
-        count_at(graph, desk, graph.at_spot[crew[k], spot], -1)
+        count_at(graph, desk, graph.at_spot[crew[k], spot], OUT)
     pledge.spot, pledge.forced, pledge.synergy = spot, pinned == len(crew), together - singly
     desk.work[0] += _WORK_OF_SPOT
     if pledge.forced:
@@ -99,28 +102,36 @@ def plan(graph: Graph, level: Level, desk: Desk, crew: Ints, careful: int) -> in
             backward(graph, level, desk, crew[k])
         else:
             unpledged += level.alone[graph.first[crew[k], 0]].behind
-    count, forced, total = 0, -1, -np.inf
+    count, forced, band = np.int64(0), -1, level.between.shape[2]
     for spot in range(graph.at_spot.shape[1]):
         if not _describe(graph, level, desk, crew, careful, spot, count):
             continue
-        pledge = pledges[count]
+        pledge, first = pledges[count], max(forced, count - band, 0)
         if forced >= 0:
             pledge.enter = -np.inf
-        peak, scaled = pledge.enter, 1.0
-        for earlier in range(count - 1, max(forced, count - level.between.shape[2], 0) - 1, -1):
-            term = pledges[earlier].through + _link(graph, level, crew, pledges[earlier].spot, spot)
-            if term > peak:
-                peak, scaled = term, scaled * math.exp(peak - term) + 1.0
-            elif term > peak + NEGLIGIBLE:
-                scaled += math.exp(term - peak)
-            desk.work[0] += _WORK_OF_LINK
-        pledge.through = peak + math.log(scaled) + pledge.weight
+        total = to_plain(pledge.enter)
+        for earlier in range(first, count):
+            back, term = np.uint32(spot - pledges[earlier].spot - 1), pledges[earlier].plain
+            for k in range(len(crew) if back < band else 0):
+                term *= level.plain_between[np.uint32(graph.kind[crew[k]]), np.uint32(spot), back]
+            total += term if back < band else 0.0
+        peak, work = 0.0, _WORK_OF_LINK * (count - first)
+        if not _TINY < total < np.inf:  # a product of more than two may leave the range
+            peak, total, work = pledge.enter, 1.0, 3 * work
+            for earlier in range(first, count):
+                link = _link(graph, level, crew, pledges[earlier].spot, spot)
+                peak, total = added(peak, total, pledges[earlier].through + link)
+        pledge.through = peak + math.log(total) + pledge.weight
+        pledge.plain = to_plain(pledge.through)
         if pledge.forced:
-            forced, total, unpledged = count, -np.inf, -np.inf
-        total = log_add(total, pledge.through + pledge.leave)
+            forced, unpledged = count, -np.inf
+        desk.work[0] += work
         count += 1
-    pledges[count].enter, pledges[count].through = unpledged, log_add(total, unpledged)
-    pledges[count].weight = 0.0
+    peak, total = unpledged, 1.0
+    for number in range(max(forced, 0), count):
+        peak, total = added(peak, total, pledges[number].through + pledges[number].leave)
+    end = pledges[count]
+    end.enter, end.weight, end.through = unpledged, 0.0, peak + math.log(total)
     return count
 
 
@@ -131,7 +142,7 @@ def _step(graph: Graph, level: Level, desk: Desk, crew: Ints, count: int, a: int
         return float(desk.pledges[b].enter)
     if b == count:
         return float(desk.pledges[a].leave)
-    return _link(graph, level, crew, desk.pledges[a].spot, desk.pledges[b].spot)
+    return _link(graph, level, crew, desk.pledges[a].spot, np.int64(desk.pledges[b].spot))
 
 
 @inlined
@@ -170,35 +181,36 @@ def grow(
     count: int,
     old: Ints,
     is_new: bool,
+    log_weight: float,
     rng: np.random.Generator,
 ) -> float:
     """After ``plan``, put a crew in: on new paths, or else on its rows of ``old``.
 
-    Returns the log of what that adds to the target's weight, over the chance of proposing it. The
-    crew is put in on its old paths, at -inf, if the proposal fails. A crew of one needs no plan.
+    Returns ``log_weight`` plus the log of what that adds to the target's weight, over the chance of
+    proposing it. Once that is -inf, members go back on their old paths. One agent needs no plan.
     """
-    pledges, log_weight = desk.pledges, 0.0
+    pledges = desk.pledges
     if count:
         if is_new:
             _propose(graph, level, desk, crew, count, rng)
         else:
             _recall(graph, desk, crew, count, old, rng)
-        earlier, chain = -1, 0.0
+        earlier, chain = np.int64(-1), 0.0
         for number in range(count + 1):
             if number == count or pledges[number].chosen:
                 chain += _step(graph, level, desk, crew, count, earlier, number)
                 chain, earlier = chain + pledges[number].weight, number
-        log_weight = pledges[count].through - chain if chain > -np.inf else -np.inf
+        log_weight += pledges[count].through - chain if chain > -np.inf else -np.inf
     for k in range(len(crew)):
         agent = crew[k]
         if log_weight > -np.inf:
             _pin(graph, desk, crew, k, count)
             log_weight += forward(graph, level, desk, agent)
         if is_new and log_weight > -np.inf:
-            draw(graph, desk, agent, rng)
+            draw(graph, level, desk, agent, rng)
         else:
             copy_row(old, desk.at, agent)
-        seat(graph, desk, agent, 1)
+        seat(graph, desk, agent, IN)
     return log_weight
 
 

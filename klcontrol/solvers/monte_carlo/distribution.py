@@ -13,11 +13,11 @@ from klcontrol.model.problem import Problem
 from klcontrol.model.reach import explore
 from klcontrol.policies.greedy import GreedyPaths
 from klcontrol.policies.protocol import TrajectoryDistribution
-from klcontrol.solvers.monte_carlo.annealing import REGROWTHS, RUNS, resampled, streams
+from klcontrol.solvers.monte_carlo.annealing import RUNS, resampled, streams
 from klcontrol.solvers.monte_carlo.estimates import Estimate, jackknife
-from klcontrol.solvers.monte_carlo.moves import sweep
 from klcontrol.solvers.monte_carlo.network import Network
 from klcontrol.solvers.monte_carlo.records import Level
+from klcontrol.solvers.monte_carlo.sweeps import sweep
 
 _REFRESHING_WORK, _MOST_SWEEPS = 2e8, 8  # what full sweeps may take, before samples are handed out
 _SAMPLES_IN_JOB = 2**17  # steps of agents
@@ -68,8 +68,8 @@ class SampledOptimum(TrajectoryDistribution):
         def fill(job: tuple[int, np.random.Generator]) -> None:
             rows, desk = slice(job[0], job[0] + size), network.desk()
             chosen = particles[runs[rows], picks[rows]]
-            for regrowths in [REGROWTHS] * sweeps or [0.0]:
-                sweep(network.graph, level, desk, chosen, regrowths, job[1])
+            for _ in range(sweeps or 1):
+                sweep(network.graph, level, desk, chosen, job[1], singly=not sweeps)
             paths[rows] = network.paths(level.beta, chosen, job[1])
 
         in_threads(fill, zip(firsts, streams(rng, len(firsts)), strict=True))
@@ -111,7 +111,7 @@ class SampledOptimum(TrajectoryDistribution):
         particles = particles[resampled(shares, rng, int(np.clip(affordable, *_GREEDY_PARTICLES)))]
         for t in range(1, problem.horizon + 1):
             level = self._level(network)
-            sweep(network.graph, level, network.desk(), particles, REGROWTHS, rng)
+            sweep(network.graph, level, network.desk(), particles, rng)
             moves, shares = _likeliest(_first_moves(network, level.beta, particles), rng)
             path.append(problem.passive.step(path[-1][None], moves[None])[0])
             if t < problem.horizon:

@@ -20,7 +20,9 @@ from klcontrol.solvers.monte_carlo.records import (
     Desk,
     Graph,
     Level,
+    plain,
 )
+from klcontrol.solvers.monte_carlo.roles import fits
 from klcontrol.solvers.monte_carlo.seating import Seating
 
 _ARCS_PER_EDGE = 4  # past this, it is cheaper to keep every node as a visit
@@ -45,8 +47,7 @@ class Network:
         everyone = np.arange(self.problem.n_agents)
         self.agent = np.append(ties.agent, everyone)
         self.time = np.append(ties.time, 0 * everyone + self.problem.horizon + 1)
-        self.state = np.concatenate([reach.state, reach.starts[0], 0 * everyone])
-        self.time[ties.n_nodes : len(ties.time)] = reach.now
+        self.state = np.append(ties.state, 0 * everyone)
 
         # Agents of one kind share what lies ahead of a *stop*: a time and a state.
         kind = ties.kinds()
@@ -76,7 +77,7 @@ class Network:
         arcs = np.zeros(len(order) + 1, ARC)
         for name, column in (("source", source), ("target", target), ("leg", leg)):
             arcs[name][:-1] = column[order]
-        arcs["leg"][-1] = self._n_legs  # where NO_VISIT leads
+        arcs["leg"][-1] = self._n_legs  # NO_VISIT indexes this arc, which adds nothing to a sum
         self.graph = self._graph(arcs, stage, kind)
 
     def _visits(self, stop: Ints) -> Bools:
@@ -122,7 +123,7 @@ class Network:
         ties = seating.records(self.times)
         spots, visits["spot"] = ties["spot"][seating.tie], -1
         visits["spot"][place[spots >= 0]] = spots[spots >= 0]
-        at_spot = np.full((len(kind), ties["spot"].max(initial=-1) + 1), -1, np.int32)
+        at_spot = np.full((len(kind), ties["spot"].max(initial=-1) + 1), -1)
         there = np.flatnonzero(visits["spot"] >= 0)
         at_spot[self.agent[node[there]], visits["spot"][there]] = there
         layers = np.arange(len(kind))[:, None] * n_stages + np.arange(n_stages + 1)
@@ -130,8 +131,10 @@ class Network:
         # Half of the moves centre on quorums, however many other ties there are.
         pools = [seating.tie[~on_edge & side] for side in (spots >= 0, spots < 0)]
         foci = [np.resize(pool, max(map(len, pools))) if len(pool) else pool for pool in pools]
-        seats = seating.tie[np.argsort(place, kind="stable")].astype(np.int32)
-        rest = seating.members, seating.values, first, at_spot, kind, np.concatenate(foci)
+        seats = seating.tie[np.argsort(place, kind="stable")]
+        posts = np.flatnonzero(ties["spot"] >= 0)
+        posts = posts[ties["stage"][posts] == ties["stage"][posts].max(initial=0)]
+        rest = seating.members, seating.values, first, at_spot, kind, np.concatenate(foci), posts
         return Graph(visits, arcs, seats, ties, *rest)
 
     def _arcs(self, sources: Ints, targets: Ints) -> Ints:
@@ -157,6 +160,7 @@ class Network:
 
     @property
     def span(self) -> float:
+        """About the most that the reward changes by when a few agents change their minds."""
         return self.largest * max(1, len(self.times) - 2) or 1e-300
 
     def alone_log_z(self, level: Level) -> float:
@@ -167,8 +171,7 @@ class Network:
         graph, marks = self.graph, np.zeros(len(self.node), MARK)
         at, entries, pins = np.full((3, *self.shape), FREE, np.int32)
         heads, pledges = np.zeros(len(graph.ties), np.int32), graph.at_spot.shape[1] + 1
-        terms = np.empty(len(graph.arcs))
-        return Desk(at, heads, entries, marks, terms, pins, np.zeros(pledges, PLEDGE), np.zeros(1))
+        return Desk(at, heads, entries, marks, pins, np.zeros(pledges, PLEDGE), np.zeros(1))
 
     @cached_property
     def first_move(self) -> Ints:
@@ -188,21 +191,22 @@ class Network:
         self.reach.limits.check(16.0 * np.prod(shape), "the ways between quorums", "use fewer")
         return shape
 
-    def level(self, beta: float, penalty: float) -> tuple[Level, Floats, float]:
+    def level(
+        self, beta: float, penalty: float, guide: Floats | None = None
+    ) -> tuple[Level, Floats, float]:
         """The weights at one temperature, each leg's mean reward, and the work that they took."""
         moves, desk = self.moves, self.desk()
+        guide = np.zeros(len(self.node)) if guide is None else guide
         _, weights, means, _, seen = legs.weigh(
             moves, self.origins, beta, moves.reward, self._n_legs + 1
         )
         weights[-1] = means[-1] = 0.0
         between = np.full(self._band_shape, -np.inf)
-        level = Level(float(beta), float(penalty), weights, desk.marks, between)
+        in_logs = float(beta), float(penalty), weights, desk.marks, between, guide
+        level = Level(*in_logs, plain(weights), between, between)
         _link_spots(self.graph, level, desk, np.zeros(between.shape[:2], np.bool_))
+        level = level._replace(plain_between=plain(between), fits=fits(self.graph, level))
         return level, means, _WORK_OF_NODE * seen + float(desk.work[0])
-
-    def over_legs(self, of_legs: Floats, particles: Ints) -> Floats:
-        """Add up a number for each leg over those that particles take."""
-        return np.asarray(of_legs[self.graph.arcs["leg"][particles]].sum(axis=(-2, -1)))
 
     def paths(
         self,
@@ -240,6 +244,24 @@ class Network:
         found[:, :, -1] = self._arcs(last, first[:, -2])
         return found
 
+    def posts_held(self, particles: Ints) -> Ints:
+        """How many posts have their quorum in each particle (..., agent, stage), teams aside."""
+        graph = self.graph
+        if not len(posts := graph.ties[graph.posts]):
+            return np.zeros(particles.shape[:-2], np.int64)
+        spots = graph.visits["spot"][graph.arcs["target"][particles[..., posts["stage"][0]]]]
+        heads = (spots[..., None] == posts["spot"]).sum(axis=-2)
+        return np.asarray((heads >= posts["size"]).sum(axis=-1))
+
+    def own_rewards(self, paths: Ints) -> Floats:
+        """What the agents of feasible paths of states (path, time, agent) earn on their legs."""
+        reach, width = self.reach, len(self.agent)
+        nodes = np.array([reach.find(t, paths[:, t]) for t in range(paths.shape[1])])
+        keys = reach.source * width + reach.target
+        order = np.argsort(keys, kind="stable")
+        edges = order[np.searchsorted(keys, nodes[:-1] * width + nodes[1:], sorter=order)]
+        return np.asarray(self.seating.own[edges].sum(axis=(0, 2)))
+
     def flows(self, beta: float, particles: Ints, shares: Floats) -> Floats:
         """The chance of each edge of ``reach``, given particles with these shares."""
         taken = particles >= 0
@@ -260,12 +282,12 @@ def _link_spots(graph: Graph, level: Level, desk: Desk, known: Bools) -> None:
             spot = graph.visits[origin].spot
             if spot < 0 or known[kind, spot]:
                 continue
-            known[kind, spot], desk.marks[origin].through = True, 0.0
+            known[kind, spot], desk.marks[origin].through, desk.marks[origin].plain = True, 0.0, 1.0
             for visit in range(origin + 1, end):
                 later = graph.visits[visit].spot
                 if later - spot > level.between.shape[2]:
                     break
-                desk.marks[visit].through = gather(graph, level, desk, visit, origin)
+                gather(graph, level, desk, visit, origin, 0.0)
                 if later >= 0:
                     level.between[kind, later, later - spot - 1] = desk.marks[visit].through
         forward(graph, level, desk, agent)

@@ -20,8 +20,19 @@ from inference.support.compiled import subkernel
 Records: TypeAlias = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+IN, OUT = np.int64(1), np.int64(-1)  # numba would compile a subkernel anew for each literal
 NO_VISIT, FREE = -1, -2  # besides a visit, what an agent can be pinned to at a stage
 NEGLIGIBLE = -37.0  # a term this far below the largest, in nats, leaves a sum of doubles as it is
+
+# Sums are first tried in plain doubles. A weight beyond e^±PLAIN_RANGE is NaN there, and a sum that
+# it spoils is done again in logarithms.
+PLAIN_RANGE = 330.0
+
+
+def plain(log_weights: Floats) -> Floats:
+    """The weights, or NaN where the product of two could leave the range of doubles."""
+    beyond = (abs(log_weights) > PLAIN_RANGE) & (log_weights > -np.inf)
+    return np.exp(np.where(beyond, np.nan, log_weights))
 
 
 def _record(whole: str, real: str = "") -> np.dtype[Any]:
@@ -36,9 +47,9 @@ ARC = _record("source target leg first_seat")
 TIE = _record("size each stage spot first_member first_value", "reward")
 MEMBER = _record("agent stride")
 # Log weights of the paths to a visit, without and with what it earns, and of those from it on.
-MARK = _record("first_arc best_arc", "ahead through behind gain extra")
+MARK = _record("first_arc", "ahead through behind gain extra plain")
 # A spot where a crew may pledge to meet.
-PLEDGE = _record("spot stage forced chosen", "synergy weight enter leave through")
+PLEDGE = _record("spot stage forced chosen", "synergy weight enter leave through plain")
 
 
 class Graph(NamedTuple):
@@ -52,16 +63,21 @@ class Graph(NamedTuple):
     at_spot: Ints  # (agent, spot): the visit there, or -1
     kind: Ints  # (agent,)
     foci: Ints  # ties, as often as moves are to centre on them
+    posts: Ints  # the ties that have a spot at the last stage with any
 
 
 class Level(NamedTuple):
-    """The target q exp(beta × reward - penalty × broken constraints)."""
+    """The target q exp(beta × reward - penalty × broken constraints + guide)."""
 
     beta: float
     penalty: float
     legs: Floats  # log weights
     alone: Records  # each visit's ``MARK``, for an agent that is alone
     between: Floats  # (kind, spot, spots back - 1): log weight of all ways from an earlier spot
+    guide: Floats  # what each visit adds to the log weight
+    plain_legs: Floats  # the same weights, as ``plain`` gives them
+    plain_between: Floats
+    fits: Floats  # (agent, post, stage), as ``roles`` describes
 
 
 class Desk(NamedTuple):
@@ -71,7 +87,6 @@ class Desk(NamedTuple):
     heads: Ints  # of each tie
     entries: Ints  # (agent, stage): the ``entry`` of each agent's visit, along its axis of tables
     marks: Records
-    terms: Floats  # of each arc
     pins: Ints  # (agent, stage)
     pledges: Records
     work: Floats  # (1,)

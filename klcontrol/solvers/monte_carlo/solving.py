@@ -1,34 +1,31 @@
-"""The Monte Carlo method's line in the table: rounds of growing runs, and the checks on them.
-
-A first, small round finds how much work the precision takes. Later rounds are pooled, until every
-λ has that precision or the work is spent. Work is counted, never timed, so the seed alone decides.
-"""
+"""The Monte Carlo method's line in the table, and the checks that an estimate must pass."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
 
 from inference.support.errors import TooLargeError, ZeroWeightError, check_log_z
+from inference.support.limits import Limits
 from inference.support.progress import progress
 from klcontrol.model.problem import NO_FEASIBLE_PATH, Problem, check_reward_scale
 from klcontrol.model.reach import explore
+from klcontrol.solvers.bounds.bounding import bounds_without_exact
 from klcontrol.solvers.bounds.programme import Programme
-from klcontrol.solvers.monte_carlo.annealing import RUNS, Populations, Rung, climb
+from klcontrol.solvers.monte_carlo.annealing import Populations, Rung
 from klcontrol.solvers.monte_carlo.distribution import SampledOptimum, Setting
-from klcontrol.solvers.monte_carlo.estimates import Estimate, jackknife
+from klcontrol.solvers.monte_carlo.estimates import Estimate
+from klcontrol.solvers.monte_carlo.guides import MELTED, Guides
 from klcontrol.solvers.monte_carlo.network import Network
+from klcontrol.solvers.monte_carlo.rounds import Rounds
 from klcontrol.solvers.monte_carlo.solution import MonteCarloSolution, UntiedSolution
 from klcontrol.solvers.solution import Options
 
 DEFAULT_PRECISION, ACCEPTED_BY_DEFAULT = 0.1, 0.5  # nats
 LEAST_WORK = 1e9  # is granted whatever the limit: some seconds
-_FIRST_WORK, _FIRST_SIZES = 5e7, (4, 128)
-_USUAL_LEVELS = 60
-_GROWTH = 8  # the most that a round outgrows those before
-_MARGIN = 0.85  # rounds aim below the precision, as the error that sizes them is itself uncertain
 _FEWEST_EFFECTIVE_RUNS = 4.0
+_WORK_OF_BOUNDS = 1e7
 
 
 def solve_by_monte_carlo(
@@ -41,25 +38,48 @@ def solve_by_monte_carlo(
     if network.alone_log_z(network.level(0.0, 0.0)[0]) == -math.inf:
         raise ZeroWeightError(NO_FEASIBLE_PATH)
     if not len(network.graph.foci):
-        runs, setting = Populations(network, 1, rng), Setting(network, math.inf)
-        found = {beta: Estimate.of(runs.move_to(Rung(beta, math.inf))) for beta in betas}
-        policies = [SampledOptimum(setting, lam, found[1 / lam]) for lam in lams]
-        return [UntiedSolution(policy, 0.0, None) for policy in policies]
+        return _solve_untied(network, lams, rng)
 
-    budget = max(options.limits.work, LEAST_WORK)
+    budget, programme = max(options.limits.work, LEAST_WORK), Programme(network.ties)
     with progress("Monte Carlo", budget) as advance:
-        rounds = _Rounds(network, betas, rng, advance)
+        guides = Guides(network, programme, betas[-1])
+        may_be_infeasible = network.has_constraints and not len(guides.paths)
+        if may_be_infeasible and programme.solve().bound == -math.inf:
+            raise ZeroWeightError(NO_FEASIBLE_PATH)
+        rounds = Rounds(network, guides, betas, rng, advance)
         found = rounds.until(precision or DEFAULT_PRECISION, budget)
-    best, solutions = Programme(network.ties).solve(), list[MonteCarloSolution]()
-    setting = Setting(network, rounds.sweep_work)
-    log_q = -math.inf if best.path is None else float(problem.passive.log_prob(best.path[None])[0])
-    for lam in lams:
+    if len(found) < len(betas):
+        raise TooLargeError(
+            "Monte Carlo found no path that keeps all the hard constraints, nor that there is none"
+        )
+    setting, solutions = Setting(network, rounds.sweep_work), list[MonteCarloSolution]()
+    for lam, (lower, upper) in zip(lams, _bounds(network, guides, lams), strict=True):
         estimate, error = found[1 / lam], rounds.error(1 / lam, found[1 / lam])
         check_log_z(estimate.log_z)
-        bounds = log_q + best.reward / lam, best.bound / lam
-        doubt = _doubt(estimate, error, precision or ACCEPTED_BY_DEFAULT, *bounds)
+        doubt = _doubt(estimate, error, precision or ACCEPTED_BY_DEFAULT, lower, upper)
         solutions.append(MonteCarloSolution(SampledOptimum(setting, lam, estimate), error, doubt))
     return solutions
+
+
+def _solve_untied(
+    network: Network, lams: Sequence[float], rng: np.random.Generator
+) -> list[MonteCarloSolution]:
+    """There is only one particle, so its weight is Z."""
+    setting, guides = Setting(network, math.inf), Guides(network, None, 0.0)
+    solutions = list[MonteCarloSolution]()
+    for lam in lams:
+        runs = Populations(network, 1, rng, lambda *work: None).move_to(Rung(1 / lam))
+        policy = SampledOptimum(setting, lam, Estimate.of(runs, guides, rng))
+        solutions.append(UntiedSolution(policy, 0.0, None))
+    return solutions
+
+
+def _bounds(network: Network, guides: Guides, lams: Sequence[float]) -> list[tuple[float, float]]:
+    """Certain bounds on log Z: by the guides, or by a short search if it is cold and has none."""
+    if len(guides.paths) or network.largest / min(lams) < MELTED:
+        return [(guides.lower_bound(1 / lam), math.inf) for lam in lams]
+    limits = Limits(network.reach.limits.memory_limit, _WORK_OF_BOUNDS)
+    return [(b.lower, b.upper) for b in bounds_without_exact(network.problem, lams, limits)]
 
 
 def _checked_precision(precision: object) -> float | None:
@@ -83,65 +103,3 @@ def _doubt(
     if error > precision:
         return f"the work ran out before the error was down to {precision:g}; raise work_limit"
     return None
-
-
-class _Rounds:
-    """Anneals rounds of ``RUNS`` populations, and keeps count of the work."""
-
-    def __init__(
-        self,
-        network: Network,
-        betas: list[float],
-        rng: np.random.Generator,
-        advance: Callable[[float], None],
-    ) -> None:
-        self._network, self._betas, self._rng, self._advance = network, betas, rng, advance
-        self._spent = self._per_particle = self._per_round = 0.0
-        trial = Populations(network, 1, rng)
-        self.sweep_work = trial.move_to(trial.rung).work / RUNS
-
-    def error(self, beta: float, estimate: Estimate) -> float:
-        """The standard error of log Z, with room for what is too rare for any particle to show."""
-        unseen = min(1.0, beta * self._network.largest) / (RUNS * estimate.size)
-        return math.hypot(jackknife(estimate.log_z_left_out), unseen)
-
-    def until(self, precision: float, budget: float) -> dict[float, Estimate]:
-        size = int(np.clip(_FIRST_WORK / (RUNS * _USUAL_LEVELS * self.sweep_work), *_FIRST_SIZES))
-        found, pooled = self._anneal(size), 0
-        while True:
-            worst = max(self.error(*item) for item in found.items()) / precision
-            # A small first round that looks precise may only have been lucky.
-            if worst <= (1.0 if pooled else 0.5 * (size >= 32)):
-                return found
-            needed = (pooled or size) * min((worst / _MARGIN) ** 2, 1 + _GROWTH) - pooled
-            wanted = max(needed, pooled / 4 if pooled else 2 * size)
-            affordable = (budget - self._spent - self._per_round) / self._per_particle
-            # Rather one large round than two, if a further one would be needed.
-            size = int(affordable if 2 * wanted > affordable and worst > 2 else wanted)
-            size = min(size, int(affordable), self._room())
-            if size < max(_FIRST_SIZES[0], next(iter(found.values())).size / 4):
-                return found
-            more = self._anneal(size)
-            found = {b: found[b].joined(e, self._rng) for b, e in more.items()} if pooled else more
-            pooled += size
-
-    def _room(self) -> int:
-        """The most particles that a run may have within the memory limit."""
-        each = 4 * math.prod(self._network.shape) * (RUNS + 8) + 40 * RUNS
-        return int(self._network.reach.limits.memory / 2 / each)
-
-    def _anneal(self, size: int) -> dict[float, Estimate]:
-        runs, found, done = Populations(self._network, size, self._rng), {}, 0.0
-        for rung in climb(runs, self._betas):
-            runs.move_to(rung)
-            if rung.beta in self._betas:
-                found[rung.beta] = Estimate.of(runs)
-            self._advance(runs.work - done)
-            done = runs.work
-        if not found:
-            if Programme(self._network.ties).solve().bound == -math.inf:
-                raise ZeroWeightError(NO_FEASIBLE_PATH)
-            raise TooLargeError("Monte Carlo found no path that keeps all constraints")
-        self._per_particle, self._per_round = runs.work / size, runs.ladder_work
-        self._spent += runs.work + runs.ladder_work
-        return found
