@@ -37,7 +37,7 @@ MAX_INDEPENDENT_TERMS, MAX_STATIONARY_TERMS = 3e8, 2e7
 _ZERO = 1e-9  # nats; no policy has less than 0, so a floor this low is certain
 _TEACHERS = 4  # own-state optima that start the other searches
 _SCORED_MOVES = 4e7  # actions weighed for a softmax's sampled score, by default
-_CUT_SHORT = "The search was still improving when its work was spent."
+_CUT_SHORT = "The search had spent its work before it came to rest."
 _NO_SOFTMAX = "A softmax makes every legal move, so each one enters what is forbidden."
 _FEW_BLENDS = (
     "The joint states are too many to search, so this is the best of the own-state floor and a few "
@@ -80,7 +80,9 @@ class Finder:
     def own_state(self) -> Found:
         """Each agent sees only its own state and the time. No size makes this sampled."""
         fitted = self._scored(fit_own_state(self._best))
-        return fitted if self._is_final(fitted) else _least(fitted, self._best_chains)
+        if self._is_final(fitted):
+            return fitted
+        return _after_search(self._best_chains, fitted, self._own_state_search[1])
 
     def independent(self) -> Found:
         """Agents choose independently, given the time and the joint state."""
@@ -172,8 +174,12 @@ class Finder:
         return not self._reverse or fitted.reverse <= _ZERO
 
     @cached_property
-    def _basins(self) -> list[Basin]:
+    def _own_state_search(self) -> tuple[list[Basin], bool]:
         return own_state_optima(self._best)
+
+    @property
+    def _basins(self) -> list[Basin]:
+        return self._own_state_search[0]
 
     @property
     def _best_chains(self) -> Found:

@@ -18,7 +18,7 @@ from inference.support.progress import progress
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.solvers.exact.solution import ExactSolution
 
-_WORK = 1e8  # edges, for the paths and again for the exchanges: a few seconds
+_WORK = 2e8  # edges: a few seconds, of which the paths may take a quarter
 _PATHS, _EXCHANGES = 256, 1000
 _ROUGH, _ROUGH_SWEEPS = 1e-4, 30  # nats a sweep, to tell basins apart
 _FINE, _FINE_SWEEPS = 1e-13, 500
@@ -34,19 +34,20 @@ class Basin(NamedTuple):
     value: float
 
 
-def own_state_optima(best: ExactSolution) -> list[Basin]:
-    """Return the best local optima that were found, the cheapest first."""
+def own_state_optima(best: ExactSolution) -> tuple[list[Basin], bool]:
+    """Return the best local optima found, the cheapest first, and whether the search ran dry."""
     search = _Search(best)
-    with progress("Searching", 2 * _WORK) as advance:
-        for tries in (search.from_paths(), search.exchanges()):
-            first, idle = search.field.work, 0
+    with progress("Searching", _WORK) as advance:
+        for tries, work in ((search.from_paths(), _WORK / 4), (search.exchanges(), _WORK)):
+            idle = 0
             for chances, order in tries:
                 before = search.field.work
                 idle = 0 if search.start(chances, order) else idle + 1
                 advance(search.field.work - before)
-                if search.field.work > first + _WORK or idle > _PATIENCE * len(order):
+                if search.field.work > work or idle > _PATIENCE * len(order):
                     break
-    return search.polished()
+    rested = search.field.work <= _WORK
+    return search.polished(), rested
 
 
 class _Search:
