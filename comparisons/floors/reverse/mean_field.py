@@ -75,7 +75,8 @@ class MeanField:
         """Each agent's chance to take a seat of each count, (agent, count)."""
         shape = len(self._seats) - 1, len(self._reward)
         cells = self.owner[self._place] * shape[1] + self._count
-        return np.bincount(cells, chances[self._place], math.prod(shape)).reshape(shape) + 0.0
+        totals = np.bincount(cells, chances[self._place], math.prod(shape))
+        return totals.astype(np.float64).reshape(shape)
 
     def settle(
         self, chances: Floats, order: Ints, fine: float, tolerance: float, sweeps: int
@@ -115,10 +116,10 @@ class MeanField:
                 table.add_field(agent, chances, fine, field)
             first, end = self._fans[agent : agent + 2]
             value += _respond(graph, first, end, field, scratch, chains.log_steps, chances)
-            own = np.bincount(counts, chances[places], len(gains))
+            own = np.bincount(counts, chances[places], len(gains)).astype(np.float64)
             if self.forbids:
                 crowd = crowd + (own > 0 if hard else own)
-            value += own @ self._gains(earlier, None)
+            value += float(own @ self._gains(earlier, None))
             earlier = _with_one_more(earlier, own)
         return float(value + sum(table.mean(chances) for table in self._tables))
 

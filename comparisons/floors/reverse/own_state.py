@@ -59,11 +59,12 @@ class _Search:
         # A path is feasible, so with no fines this start always leads to a finite cost.
         likeliest = field.on_path(best.problem.to_states(best.most_probable_path()))
         self._keep(field.settle(likeliest, self._agents, math.inf, _ROUGH, _ROUGH_SWEEPS))
-        starts = [
-            np.concatenate([own.node_probabilities, self._agents * 0 + 1, own.edge_probabilities])
+        sure = np.ones(len(self._agents))
+        starts: list[Floats] = [
+            np.concatenate([own.node_probabilities, sure, own.edge_probabilities])
             for own in (fitted, ChainPolicy(field.reach, field.reach.log_passive))
         ]
-        for chances in (*starts, 0 * likeliest):
+        for chances in (*starts, np.zeros(len(likeliest))):
             self._keep(field.settle(chances, self._agents, 1.0, _ROUGH, _ROUGH_SWEEPS))
 
     def start(self, chances: Floats, order: Ints) -> bool:
@@ -76,7 +77,7 @@ class _Search:
         if found.value <= (basins[-1].value if len(basins) == _KEPT else -math.inf):
             return False
         record = not basins or found.value > basins[0].value + _ROUGH
-        apart, alike = [], [found]
+        apart, alike = list[Chains](), [found]
         for own in basins:
             (apart if abs(own.chances - found.chances).max() > _DISTINCT else alike).append(own)
         apart.append(max(alike, key=lambda own: own.value))

@@ -3,6 +3,7 @@
 Each start is climbed for a while, and the best one to the end.
 """
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -49,13 +50,13 @@ def search_softmax(
     family: SoftmaxClass, optimum: OptimalPolicy, fitted: Floats, teachers: list[Policy]
 ) -> tuple[Policy, bool]:
     """Return the best policy found, and whether its climb came to rest. Nothing is forbidden."""
-    search, rng = _Search(family, optimum, fitted), np.random.default_rng(0)
-    if not (rank := search.basis.shape[1]):
+    search = _Search(family, optimum, fitted)
+    if not search.basis.size:
         return family.policy(fitted), True
     steps = _WORK / search.work
-    noise = (search.basis @ (size * rng.normal(size=rank)) for size in _NOISE)
+    further = _further_starts(family, optimum, search.basis)
     starts = [fitted, 0 * fitted, *imitations(family, teachers)]
-    starts += islice(noise, max(0, int(steps / 2 / _HEATS[1]) - len(starts)))
+    starts += islice(further, max(0, int(steps / 2 / _HEATS[1]) - len(starts)))
     heat, found = int(np.clip(steps / 2 / len(starts), *_HEATS)), []
     with progress("Searching", 2 * len(starts)) as advance:
         for start in starts:
@@ -64,6 +65,18 @@ def search_softmax(
         best = min(found, key=lambda end: end[0])[1]
         _, theta, rested = search.climb(best, int(np.clip(steps / 2, *_FINAL)))
     return family.policy(theta), rested
+
+
+def _further_starts(
+    family: SoftmaxClass, optimum: OptimalPolicy, basis: Floats
+) -> Iterator[Floats]:
+    """Noise; and fits to single paths of p*, since a narrow class may do best on just one."""
+    rng, seen = np.random.default_rng(0), set[bytes]()
+    for size, path in zip(_NOISE, optimum.sample_states(len(_NOISE), rng), strict=True):
+        if path.tobytes() not in seen:
+            seen.add(path.tobytes())
+            yield family.imitate(path[None], _BLUR)
+        yield basis @ (size * rng.normal(size=basis.shape[1]))
 
 
 class _Search:

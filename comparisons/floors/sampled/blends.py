@@ -37,7 +37,7 @@ class Blend(Policy):
 
     def log_moves(self, t: int, states: Ints) -> Floats:
         logits, nodes = self.problem.passive.log_moves(states), self._reach.find(t, states)
-        known = (nodes >= 0).all(axis=1)[:, None, None] & (logits > -np.inf)
+        known = (nodes.min(axis=1)[:, None, None] >= 0) & (logits > -np.inf)
         edges = (self._reach.first_edge[nodes] - 1)[..., None] + known.cumsum(axis=-1)
         fits = self.power * (self._log_chances[nodes].sum(axis=1) + self._priors)
         planned = log_sum(self._log_steps[edges] + fits[:, None, None])

@@ -23,13 +23,15 @@ def affordable_samples(optimum: OptimalPolicy, questions: float) -> int:
 
 def required_samples(optimum: OptimalPolicy, questions: float, samples: int | None) -> int:
     """The user's number of samples, or the affordable one; unless that is too few."""
-    if samples is None and (samples := affordable_samples(optimum, questions)) < FEWEST_SAMPLES:
+    if samples is not None:
+        return samples
+    if (affordable := affordable_samples(optimum, questions)) < FEWEST_SAMPLES:
         raise TooLargeError(
             "this floor needs p*'s moves in every sampled state, and here they are so dear that "
             f"fewer than {FEWEST_SAMPLES} trajectories take seconds; give samples= to wait for "
             "them, or use the class 'own-state'"
         )
-    return samples
+    return affordable
 
 
 def forward_terms(policy: TrajectoryDistribution, optimum: OptimalPolicy, paths: Ints) -> Floats:

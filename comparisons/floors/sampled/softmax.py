@@ -61,7 +61,7 @@ def search_by_samples(
     with progress("Searching", _HEAT * len(starts) + _FINAL) as advance:
 
         def climb(theta: Floats, steps: int, first_kl: float) -> tuple[float, Floats]:
-            fisher, trail = np.zeros((family.size, family.size)), []
+            fisher, trail = np.zeros((family.size, family.size)), list[tuple[float, Floats]]()
             for most in np.geomspace(first_kl, _LAST_KL * _FINAL / steps, steps):
                 batch = _sample(family, lam, theta, count, rng)
                 fisher = _MEMORY * fisher + (1 - _MEMORY) * batch.fisher if trail else batch.fisher

@@ -79,4 +79,5 @@ class TimeAveraged(TrajectoryDistribution):
         seen = visits > -np.inf  # elsewhere it follows q
         ratios = np.zeros(len(states))
         ratios[seen] = log_sum(self._by_time(states, arrival))[seen] - visits[seen]
-        return self.problem.passive.log_prob(paths) + ratios.reshape(len(paths), -1).sum(axis=1)
+        totals: Floats = ratios.reshape(len(paths), -1).sum(axis=1)
+        return self.problem.passive.log_prob(paths) + totals
