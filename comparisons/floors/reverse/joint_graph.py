@@ -14,7 +14,7 @@ import numpy as np
 from inference.support.arrays import Bools, Floats, Ints, row_keys
 from inference.support.compiled import kernel
 from klcontrol.model.joint_states import joint_move_rewards, joint_sums
-from klcontrol.policies.protocol import Policy
+from klcontrol.policies.protocol import Policy, own_moves
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
 BYTES_PER_TERM = 120
@@ -64,6 +64,11 @@ class JointGraph:
             targets, gains = joint_moves(optimum, t, states)
             legal = joint_sums(problem.passive.log_moves(states)) > -np.inf
             paid = optimum.plans.joint.transitions.rewards.on_arrival(t + 1)
+            if pooled:  # a row lists its moves for the agents in the order of their states
+                places = problem.n_moves ** (problem.n_agents - 1 - states.argsort(axis=1))
+                order = places @ own_moves(problem, np.arange(optimum.table_width)).T
+                at = np.arange(len(states))[:, None], order
+                states, targets, gains, legal = np.sort(states), targets[at], gains[at], legal[at]
             self.layers.append(states)
             count, onward = count + len(states), np.full(len(paid), -1)
             if t + 1 < problem.horizon:

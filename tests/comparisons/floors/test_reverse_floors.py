@@ -79,6 +79,12 @@ def test_the_better_of_the_hare_and_the_stag_is_found(lam):
         assert_no_worse_than_brute_force(near, enumerate_game(near), lam, policy_class)
 
 
+@pytest.mark.parametrize("policy_class", ["centralized", "distributed"])
+def test_hunters_that_come_to_a_formation_in_either_order(policy_class):
+    game = StagHunt((2, 2), 3, [(0, 0), (1, 0)], [(1, 1)], [(1, 0), (0, 1)], quorum=1)
+    assert_no_worse_than_brute_force(game, enumerate_game(game), 0.3, policy_class)
+
+
 def test_a_wider_class_has_a_lower_floor():
     least = {name: floor(DUO, 0.5, name, direction="reverse").kl for name in CLASSES}
     assert least["independent"] <= min(least["own-state"], least["distributed"])
