@@ -43,7 +43,13 @@ def animate_hunt(
     """
     board, states = board_of(game, layout), game.to_states(read_log([path], game).paths[0])
     earned = np.cumsum(
-        [0.0, *(game.payoffs.total(t, states[t, None])[0] for t in range(1, len(states)))]
+        [
+            0.0,
+            *(
+                game.payoffs.total(t, states[t, None], states[t - 1, None])[0]
+                for t in range(1, len(states))
+            ),
+        ]
     )
     side = 3.4 if max(board.size) <= 10 else 5.5
     axes: Any = new_figure(height=side + 0.2, width=side)[1][0, 0] if ax is None else ax

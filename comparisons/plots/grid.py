@@ -12,7 +12,7 @@ from comparisons.plots.boards.base import Board, agent_colors
 from comparisons.plots.boards.graph import Layout
 from comparisons.plots.style import INK, axes_or_new
 from inference.support.arrays import Ints
-from klcontrol import Problem
+from klcontrol import Problem, StagHunt
 
 
 def plot_game(game: Problem, *, layout: Layout | None = None, ax: Axes | None = None) -> Axes:
@@ -29,8 +29,9 @@ def draw_starts(board: Board, ax: Axes) -> Axes:
     """Draw a board, and a ring where each agent starts."""
     board.draw(ax)
     problem, unit = board.problem, board.unit_points(ax)
-    rings: Any = {"edgecolors": agent_colors(problem), "linewidths": min(0.09 * unit, 1.3)}
-    x, y = board.points(problem.starts).T
+    ringed = problem.n_hunters if isinstance(problem, StagHunt) else None  # a stag has its star
+    rings: Any = {"edgecolors": agent_colors(problem)[:ringed], "linewidths": min(0.09 * unit, 1.3)}
+    x, y = board.points(problem.starts[:ringed]).T
     ax.scatter(x, y, (0.36 * unit) ** 2, "white", zorder=5, **rings)
     label = f"{problem.agent_noun}'s start"
     ax.plot([], [], "o", color=INK, markerfacecolor="white", markersize=4.5, label=label)

@@ -42,7 +42,7 @@ def plot_occupancy(
     times
         Up to twelve steps to show; by default up to five, ending at the horizon.
     hunter
-        Show this agent alone.
+        Show this agent alone, which may be an uncontrolled one. By default those are left out.
     layout
         As in ``plot_game``. The other arguments are those of ``evaluate``.
     """
@@ -69,11 +69,12 @@ def plot_occupancy(
         work_limit=work_limit,
         rng=rng,
     )
-    whose = slice(None) if hunter is None else slice(hunter, hunter + 1)
+    whose = list(game.controlled) if hunter is None else [hunter]
     maps = np.array(
         [[m[t, whose].sum(axis=0) for t in shown] for m in (found.policy, found.optimal)]
     )
     rows = [f"policy\n({found.kind})", f"p* at λ = {lam:g}\n({found.reference})"]
+    noun = "agent" if hunter in game.uncontrolled else noun
     scale = f"expected {noun}s" if hunter is None else f"probability of {noun} {hunter}"
     return _draw(board, maps, shown, rows, scale)
 

@@ -65,7 +65,7 @@ class Encoding:
         *,
         apart: bool = True,
     ) -> None:
-        self.problem, self.reach = reach.problem, reach
+        self.problem, self.reach = checked_problem(reach.problem, "a factor graph"), reach
         self.agent_rank = np.arange(self.problem.n_agents) if agent_rank is None else agent_rank
         apart = apart and bool(self.problem.payoffs.separations)
         self.contests = contests = Contests(reach) if apart else None

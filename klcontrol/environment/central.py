@@ -49,7 +49,7 @@ class CentralStagHunt(OneHunt, Env[Observation, Any]):
         render_mode: str | None = None,
     ) -> None:
         super().__init__(game, 1, observation, grid, "team", lam, masked, record, render_mode)
-        self.joint, self._running, n_hunters = joint, False, self.game.n_agents
+        self.joint, self._running, n_hunters = joint, False, self.game.n_hunters
         self.observation_space = space_of(self._view, lambda own: np.concatenate([own] * n_hunters))
         self.action_space = spaces.MultiDiscrete([len(MOVES)] * n_hunters)
         if joint:

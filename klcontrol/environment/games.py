@@ -26,7 +26,7 @@ def checked_game(game: object) -> StagHunt:
     if not isinstance(game, StagHunt | str | Path):
         raise ValueError(f"the environment needs a StagHunt, got {game!r:.80}")
     game = game if isinstance(game, StagHunt) else StagHunt.load(game)
-    checked_problem(game, "the environment")
+    checked_problem(game, "the environment", uncontrolled=True)
     return game
 
 
@@ -35,9 +35,15 @@ def checked_games(given: Games) -> tuple[StagHunt, ...]:
     several = np.iterable(given) and not isinstance(given, str)
     if not (games := tuple(map(checked_game, listed("games", given) if several else [given]))):
         raise ValueError("the list of games is empty")
-    if len(counts := sorted({game.n_agents for game in games})) > 1:
+    if len(counts := sorted({game.n_hunters for game in games})) > 1:
         raise ValueError(f"an environment's games must have equally many hunters, got {counts}")
-    check_limit("hunters in the environment", counts[0], MAX_HUNTERS)
+    check_limit("hunters in the environment", games[0].n_agents, MAX_HUNTERS)
+    rules = {(game.n_agents, game.stag_reward, game.stag_pays, game.quorum) for game in games}
+    if len(rules) > 1 and any(game.uncontrolled for game in games):
+        raise ValueError(
+            "if stags wander in one of an environment's games, they must do so in all, and be "
+            "alike in number, stag_reward, stag_pays and quorum"
+        )
     return games
 
 
@@ -51,24 +57,30 @@ def side_by_side(games: Sequence[StagHunt], first_cell: Ints) -> Problem:
         targets.append(game.dynamics.targets + first)
         rewards: Sequence[Any] = game.rewards
         hares.append(rewards[0].values)
-        stags += [replace(stag, state=stag.state + first) for stag in rewards[1:]]
+        if game.uncontrolled:  # the same agents are the stags of every game
+            stags = list(rewards[1:])
+        else:
+            stags += [replace(stag, state=stag.state + first) for stag in rewards[1:]]
     dynamics = games[0].dynamics._replace(
         n_states=np.full(games[0].n_agents, first_cell[-1]),
         row_start=len(MOVES) * np.arange(first_cell[-1] + 1),
         targets=np.concatenate(targets),
         log_passive=np.concatenate([game.dynamics.log_passive for game in games]),
     )
-    return Problem(dynamics, games[0].starts, 1, [StateReward(np.concatenate(hares)), *stags])
+    on_hares = StateReward(np.concatenate(hares), agents=games[0].controlled)
+    return Problem(
+        dynamics, games[0].starts, 1, [on_hares, *stags], uncontrolled=games[0].uncontrolled
+    )
 
 
 def split_moves(game: StagHunt, joint_moves: np.ndarray) -> Ints:
     """Check a user's joint moves (...), and return each hunter's, (..., hunter)."""
-    count = len(MOVES) ** game.n_agents
+    count = len(MOVES) ** game.n_hunters
     if joint_moves.dtype.kind not in "iu" or joint_moves.min() < 0 or joint_moves.max() >= count:
         raise ValueError(
             f"a joint move is a whole number from 0 to {count - 1}, got {joint_moves!s:.80}"
         )
-    return own_moves(game, joint_moves)
+    return own_moves(game, joint_moves)[..., game.n_agents - game.n_hunters :]
 
 
 def log_action_priors(problem: Problem, masked: bool) -> Floats:

@@ -1,6 +1,7 @@
 """The rules of every environment: n episodes side by side, each in a game of the list.
 
-Arrays have a row for each episode. ``states`` number the cells of all games in one run.
+Arrays have a row for each episode. ``states`` number the cells of all games in one run. Stags that
+wander follow the hunters in them, and take no actions.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,7 @@ from klcontrol.environment.games import (
 )
 from klcontrol.environment.recording import Recorder, Recording
 from klcontrol.model.problem import checked_lam
+from klcontrol.policies.turns import draw
 from klcontrol.policies.users.outputs import Logits, plain_numbers, plain_output
 from klcontrol.stag_hunt.game import StagHunt
 from klcontrol.stag_hunt.grid import MOVES
@@ -58,13 +60,13 @@ class Hunts:
         self.masked = observation == "dict" if masked is None else bool(masked)
         self._view = view = View(games, observation, grid)
         self.grid, longest = view.grid, int(view.horizons.max())
-        kept = bool(record) * (longest + 1) * view.n_hunters * (1 + len(MOVES))
+        kept = bool(record) * (longest + 1) * view.n_agents * (1 + len(MOVES))
         # A space holds its bounds, which are as large as an observation.
         Limits().check(8.0 * n * (4 * view.size + kept), "a step", "use fewer or smaller games")
         self._world = side_by_side(games, view.first_cell)
         if self.lam is not None:
             self._passive_terms = self.lam * log_action_priors(self._world, self.masked)
-        self._recorder = Recorder(n, longest, view.n_hunters) if record else None
+        self._recorder = Recorder(n, longest, view.n_hunters, view.n_agents) if record else None
         self._starts = np.stack([game.starts for game in games]) + view.first_cell[:-1, None]
         self._paid_from = np.where([game.cost == "end" for game in games], view.horizons, 1)
         self._t, self._playing = np.zeros(n, np.int64), np.zeros(n, np.int64)
@@ -109,7 +111,11 @@ class Hunts:
 
     @property
     def _action_shape(self) -> tuple[int, ...]:
-        return self._states.shape
+        return self._hunters.shape
+
+    @property
+    def _hunters(self) -> Ints:
+        return self._states[:, : self._view.n_hunters]
 
     def _recording(self) -> Recorder:
         if self._recorder is None:
@@ -168,10 +174,15 @@ class Hunts:
         """
         individual, world = self.reward_mode == "individual", self._world
         if self.lam is not None:
-            passive = self._passive_terms.take(len(MOVES) * self._states + moves)
+            passive = self._passive_terms.take(len(MOVES) * self._hunters + moves)
             if self.masked and passive.min() == -np.inf:
                 self._refuse_blocked(moves, passive)
-        self._states = world.passive.step(self._states, moves)
+        made = moves
+        if world.uncontrolled:
+            stags = self._states[:, moves.shape[1] :]
+            walks = draw(world.passive.log_moves(stags), self.np_random.random(stags.shape))
+            made = np.hstack([moves, walks])
+        self._states = world.passive.step(self._states, made)
         self._t += 1
         scored, ended = self._t >= self._first_paid, self._t == self._horizons
         if not (paying := np.count_nonzero(scored)):
@@ -179,6 +190,7 @@ class Hunts:
             paid = np.zeros(moves.shape) if individual else team
         elif individual:
             team, paid = world.payoffs.earnings(world.horizon, self._states)[:2]
+            paid = paid[:, : moves.shape[1]]
         else:
             team = paid = world.payoffs.total(world.horizon, self._states)
         if 0 < paying < len(moves):
@@ -197,7 +209,7 @@ class Hunts:
                 f"actions must be whole numbers in shape {shape}, got {moves.dtype} in shape "
                 f"{moves.shape}"
             )
-        moves = moves.astype(np.int64, order="C", copy=False).reshape(self._states.shape)
+        moves = moves.astype(np.int64, order="C", copy=False).reshape(len(self._t), -1)
         if (unsigned := moves.view(np.uint64)).max() >= len(MOVES):
             row, hunter = divmod(int(unsigned.argmax()), shape[-1])
             self._refuse_action(hunter, int(moves[row, hunter]))
@@ -225,7 +237,7 @@ class Hunts:
                 "the term λ log q is set for a learner that applies no action masks; make the "
                 "environment with masked=True"
             )
-        return np.asarray(self._view.legal.take(self._states, axis=0), np.bool_)
+        return np.asarray(self._view.legal.take(self._hunters, axis=0), np.bool_)
 
     def _observe(self) -> Observation:
         return self._view(self._t, self._playing, self._states)
@@ -239,8 +251,10 @@ class Hunts:
         game, cells = self.games[self._playing[row]], self._cells(row)
         if self.render_mode in (None, "rgb_array"):
             return game.pixels(cells) if self.render_mode else None
-        signs = np.select([game.has_hare, game.has_stag, game.is_open], ["h", "S", "."], "#")
-        signs[tuple(cells.T)] = "H"
+        stays = game.has_stag & (not game.stags_wander)
+        signs = np.select([game.has_hare, stays, game.is_open], ["h", "S", "."], "#")
+        signs[tuple(cells[game.n_hunters :].T)] = "S"
+        signs[tuple(cells[: game.n_hunters].T)] = "H"
         text = "\n".join([f"t = {self._t[row]}", *map("".join, signs)])
         return text if self.render_mode == "ansi" else print(text, end="\n\n")
 
@@ -255,12 +269,12 @@ class OneHunt(Hunts):
 
     @property
     def positions(self) -> Ints:
-        """The hunters' cells, (hunter, 2)."""
+        """The hunters' cells, and then those of stags that wander: (agent, 2)."""
         return self._cells(0)
 
     @property
     def _action_shape(self) -> tuple[int, ...]:
-        return self._states.shape[1:]
+        return (self._view.n_hunters,)
 
     def state(self) -> Ints:
         """Return ``[t, row 0, column 0, row 1, column 1, ...]``."""

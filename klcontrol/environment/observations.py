@@ -91,9 +91,9 @@ class ObservationPolicy(Unbound):
     def playing(self, game: object) -> "ObservationPolicy":
         """Return the policy as it observes this game."""
         game = checked_game(game)
-        if isinstance(self.functions, tuple) and len(self.functions) != game.n_agents:
+        if isinstance(self.functions, tuple) and len(self.functions) != game.n_hunters:
             raise ValueError(
-                f"expected a function, or a list of {game.n_agents}: one for each hunter"
+                f"expected a function, or a list of {game.n_hunters}: one for each hunter"
             )
         return replace(self, game=game)
 
@@ -115,13 +115,13 @@ class ObservationPolicy(Unbound):
 
     def __call__(self, t: int, positions: ArrayLike) -> Any:
         """Return the functions' answers for all hunters. With ``history``, give paths."""
-        given, n_hunters = self._game.to_states(positions), self._game.n_agents
+        given, n_hunters = self._game.to_states(positions), self._game.n_hunters
         if checked_count("t", t, 0) > self._game.horizon:
             raise ValueError(f"t runs from 0 to {self._game.horizon}, got {t}")
         steps = t + 1 if self.history else 1
         if self.history and given.shape[-2:-1] != (steps,):
             raise ValueError(f"a history at t={t} has {steps} steps; got {np.shape(positions)}")
-        paths, parts = given.reshape(-1, steps, n_hunters), []
+        paths, parts = given.reshape(-1, steps, self._game.n_agents), []
         for rows in batches(len(paths), steps * self._view.size):
             seen = self._view.of_paths(paths[rows], t + 1 - steps)
             seen = seen if self.history else mapped(seen, itemgetter(np.s_[:, 0]))
@@ -138,24 +138,24 @@ class ObservationPolicy(Unbound):
             output = self._ask(self.functions, None, together, t, states)
         else:
             shared = callable(self.functions)
-            functions: Any = [self.functions] * game.n_agents if shared else self.functions
+            functions: Any = [self.functions] * game.n_hunters if shared else self.functions
             by_hunter = rows_of(mapped(seen, lambda array: np.rollaxis(array, axis)))
             pairs = enumerate(zip(functions, by_hunter, strict=True))
             outputs = [self._ask(function, k, own, t, states) for k, (function, own) in pairs]
             output = stacked(outputs, f"the answer at t={t}", 1)
-        numbers = _numbers(output)
-        if numbers.shape == states.shape:
+        numbers, hunters = _numbers(output), states[:, : game.n_hunters]
+        if numbers.shape == hunters.shape:
             return numbers
         if numbers.ndim == 1:
             return split_moves(game, numbers)
-        if numbers[0].size == game.n_agents * len(MOVES):
-            numbers = numbers.reshape(*states.shape, len(MOVES))
+        if numbers[0].size == game.n_hunters * len(MOVES):
+            numbers = numbers.reshape(*hunters.shape, len(MOVES))
         if not (self.logits or isinstance(output, Logits)):
             if self.masked:
                 raise ValueError("masked=True needs logits=True, or a distribution for an answer")
             return numbers
         if self.masked:
-            blocked = game.passive.log_moves(states) == -np.inf
+            blocked = game.passive.log_moves(hunters) == -np.inf
             blocked = blocked if numbers.ndim == 3 else joint_sums(blocked)
             numbers = np.where(blocked, -np.inf, numbers)
         return Logits(numbers)
@@ -165,7 +165,7 @@ class ObservationPolicy(Unbound):
     ) -> _Output:
         """One function's answers for all rows: a hunter's, or with None the whole team's."""
         who = "the team" if hunter is None else f"hunter {hunter}"
-        name, n_hunters, n_moves = f"the answer of {who} at t={t}", states.shape[1], len(MOVES)
+        name, n_hunters, n_moves = f"the answer of {who} at t={t}", self._game.n_hunters, len(MOVES)
         batch = states.shape[: self.batched]
         tables, moves = [(*batch, n_moves)], [batch]
         if hunter is None:
@@ -180,7 +180,7 @@ class ObservationPolicy(Unbound):
                 form, shape = (type(output), numbers.shape, is_move), numbers.shape[len(batch) :]
                 answers = np.empty((len(states), *shape), np.int64 if is_move else np.float64)
             if form != (type(output), numbers.shape, is_move):
-                state = self._game.describe(states[place].reshape(-1, n_hunters)[0])
+                state = self._game.describe(states[place].reshape(-1, states.shape[1])[0])
                 raise ValueError(
                     f"at t={t} in {state}, the function for {who} must return move probabilities "
                     f"of shape {' or '.join(map(str, tables))} or integer moves, in one form "

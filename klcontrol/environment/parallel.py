@@ -26,7 +26,8 @@ class StagHuntEnv(OneHunt, ParallelEnv):  # type: ignore[misc]
     """All hunters move at once, for exactly ``game.horizon`` steps.
 
     Agents are ``"hunter_0"``, ``"hunter_1"``, ... Actions 0 to 4 are stay, up, down, left and
-    right; a blocked one leaves the hunter in place.
+    right; a blocked one leaves the hunter in place. Stags that wander move at the same time, and
+    observations show them: after the hunters in a vector, and counted on their plane.
 
     Parameters
     ----------
@@ -75,7 +76,7 @@ class StagHuntEnv(OneHunt, ParallelEnv):  # type: ignore[misc]
         render_mode: str | None = None,
     ) -> None:
         super().__init__(game, 1, observation, grid, rewards, lam, masked, record, render_mode)
-        self.possible_agents = [f"hunter_{hunter}" for hunter in range(self.game.n_agents)]
+        self.possible_agents = [f"hunter_{hunter}" for hunter in range(self.game.n_hunters)]
         self.agents: list[str] = []
         self._rng: Rng = None
         last_cell = [size - 1 for size in self.grid]
@@ -90,7 +91,7 @@ class StagHuntEnv(OneHunt, ParallelEnv):  # type: ignore[misc]
 
     @property
     def np_random(self) -> np.random.Generator:
-        """What draws the games. It is made on first use, so that copies of a new env differ."""
+        """What draws games and stags' moves. Made on first use, so copies of a new env differ."""
         self._rng = np.random.default_rng(self._rng)
         return self._rng
 
@@ -103,13 +104,13 @@ class StagHuntEnv(OneHunt, ParallelEnv):  # type: ignore[misc]
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[_Observations, _Infos]:
-        """Start an episode. ``seed`` seeds the draw of games, and the action spaces.
+        """Start an episode. ``seed`` seeds the draw of games, the stags and the action spaces.
 
         ``options={"game": ...}`` picks a game of the list, or its place. Others are refused.
         """
         asked = self._asked_games(options)
         if seed is not None:
-            seeds = np.random.SeedSequence(seed).generate_state(self.game.n_agents).tolist()
+            seeds = np.random.SeedSequence(seed).generate_state(self.game.n_hunters).tolist()
             for space, own_seed in zip(self.action_spaces.values(), seeds, strict=True):
                 space.seed(own_seed)
             self._rng = seed

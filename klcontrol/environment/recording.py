@@ -16,7 +16,7 @@ class Recording:
     Attributes
     ----------
     paths
-        Cells, (episode, T+1, M, 2).
+        Cells, (episode, T+1, M, 2). Stags that wander follow the hunters.
     probabilities
         (episode, T, M, 5) if any were recorded, with NaN at the steps that had none.
     """
@@ -34,9 +34,9 @@ class Recording:
 class Recorder:
     """Follows episodes that run side by side, and keeps each one that reaches its horizon."""
 
-    def __init__(self, n: int, horizon: int, n_hunters: int) -> None:
-        self._rows = np.arange(n)
-        self._paths = np.zeros((n, horizon + 1, n_hunters), np.int32)
+    def __init__(self, n: int, horizon: int, n_hunters: int, n_agents: int) -> None:
+        self._rows, self._n_hunters = np.arange(n), n_hunters
+        self._paths = np.zeros((n, horizon + 1, n_agents), np.int32)
         self._probabilities: Floats | None = None
         self._is_whole = np.zeros(n, np.bool_)  # whether it began since the log was last cleared
         self._finished: list[tuple[Ints, Ints, Floats | None]] = []
@@ -48,7 +48,9 @@ class Recorder:
 
     def note(self, t: Ints, probabilities: Floats) -> None:
         if self._probabilities is None:
-            self._probabilities = np.full((*self._paths.shape, len(MOVES)), np.nan)
+            self._probabilities = np.full(
+                (*self._paths.shape[:2], self._n_hunters, len(MOVES)), np.nan
+            )
         self._probabilities[self._rows, t] = probabilities
 
     def arrive(self, t: Ints, games: Ints, states: Ints, ended: Bools) -> None:

@@ -25,8 +25,9 @@ def space_of(view: View, arrange: Callable[[Any], Any]) -> spaces.Space[Any]:
     if view.kind == "planes":
         high = np.ones(view.shape)
         high[PLANES.index("other hunters")] = max(view.n_hunters - 1, 1)
+        high[PLANES.index("stags")] = max(view.n_agents - view.n_hunters, 1)
         return box(0, high, np.float32)
     last_cell = [size - 1 for size in view.grid]
-    vector = [view.horizons.max(), view.n_hunters - 1, *last_cell * (view.n_hunters + 1)]
+    vector = [view.horizons.max(), view.n_hunters - 1, *last_cell * (view.n_agents + 1)]
     mask = box(0, np.ones(len(MOVES)), np.int8)
     return spaces.Dict({"observation": box(0, np.array(vector), np.int64), "action_mask": mask})

@@ -59,7 +59,7 @@ class VectorStagHunt(Hunts, VectorEnv[Observation, Any, Any]):
 
     @property
     def positions(self) -> Ints:
-        """The hunters' cells, (n, hunter, 2)."""
+        """The hunters' cells, and then those of stags that wander: (n, agent, 2)."""
         columns = np.array([game.shape[1] for game in self.games])[self._playing, None]
         own_states = self._states - self._view.first_cell[self._playing, None]
         return np.stack(np.divmod(own_states, columns), axis=-1)
@@ -67,7 +67,7 @@ class VectorStagHunt(Hunts, VectorEnv[Observation, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        """Start every game anew. ``seed`` seeds the draw of games, and the action space.
+        """Start every game anew. ``seed`` seeds the draw of games, the stags and the action space.
 
         The option ``"game"`` picks these episodes' game, or lists one for each. ``"reset_mask"``,
         n booleans, starts only some. Others are refused.

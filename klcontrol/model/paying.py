@@ -21,9 +21,9 @@ def pay_own(lookup: tuple[Any, ...], asked: Ints, earned: Floats) -> None:
 
 @kernel
 def pay(terms: tuple[Any, ...], t: int, states: Ints, with_own: bool, out: tuple[Any, ...]) -> None:
-    """Add up each row's rewards. Only the quorums on its states are looked at."""
+    """Add up each row's rewards. Of the quorums that stay put, only those on its states count."""
     values, start, first, items = terms[:4]
-    size, each, scored, reward, team_of, members, first_at, next_at = terms[4:]
+    state, size, each, scored, reward, team_of, members, first_at, next_at = terms[4:]
     team, own, shares, in_quorum, met = out
     (n_rows, n_agents), by_agent = states.shape, len(own) > 0
     for agent in range(n_agents if with_own else 0):
@@ -47,6 +47,22 @@ def pay(terms: tuple[Any, ...], t: int, states: Ints, with_own: bool, out: tuple
             for k in range(lo, hi if by_agent else lo, 2):
                 own[row, items[k]] += paid
                 shares[row, items[k]] += paid / ((hi - lo) // 2)
+
+    for q in range(len(size)):
+        for row in range(n_rows if state[q] < 0 else 0):
+            there, count = states[row, ~state[q]], 0
+            for agent in range(n_agents):
+                count += members[team_of[q], agent] & (states[row, agent] == there)
+            if count >= size[q]:
+                paid = reward[t, q]
+                team[row] += paid * count if each[q] else paid
+                if len(met):
+                    met[row, q] = True
+                for agent in range(n_agents if by_agent and scored[t, q] else 0):
+                    if members[team_of[q], agent] and states[row, agent] == there:
+                        own[row, agent] += paid
+                        shares[row, agent] += paid if each[q] else paid / count
+                        in_quorum[row, agent] = True
 
     heads, counted_in = np.zeros(len(size), np.int64), np.full(len(size), -1)
     for row in range(n_rows if len(size) else 0):

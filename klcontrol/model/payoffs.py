@@ -145,11 +145,13 @@ class Payoffs:
     def watched(self, agents: Ints, states: Ints) -> Bools:
         """Whether a shared table or a quorum looks at an agent in a state. The two broadcast."""
         agents, states = np.broadcast_arrays(agents, states)
-        in_table = np.zeros(self._n_agents, np.bool_)
-        for table in self.tables:
-            in_table[table.agents] = True
         quorums, flat = self.quorums, agents.ravel()
-        watched, (place, quorum) = in_table[flat], quorums.on(states.ravel())
+        moving = quorums.state < 0
+        anywhere = np.ravel(quorums.members[np.unique(quorums.team[moving])].any(axis=0))
+        anywhere[~quorums.state[moving]] = True
+        for table in self.tables:
+            anywhere[table.agents] = True
+        watched, (place, quorum) = anywhere[flat], quorums.on(states.ravel())
         watched[place[quorums.members[quorums.team[quorum], flat[place]]]] = True
         return watched.reshape(agents.shape)
 
@@ -250,7 +252,7 @@ class Payoffs:
         team = np.zeros(len(states))
         if self._scores[t] or met.size:
             states = np.array(states, np.int64, order="C")
-            terms = self._lookup + self.quorums[1:]  # numba takes a plain tuple quickest
+            terms = self._lookup + self.quorums  # numba takes a plain tuple quickest
             pay(terms, int(t), states, with_own, (team, *by_agent, met))
         return team
 

@@ -35,6 +35,10 @@ NO_FEASIBLE_PATH = (
     "the problem has no feasible path: every path enters a forbidden state, makes a forbidden move "
     "or collides"
 )
+NO_SAFE_POLICY = (
+    "the problem has no feasible policy: whatever is done, the uncontrolled agents' moves leave "
+    "some chance of a forbidden state, a forbidden move or a collision"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +119,8 @@ class Problem:
     discount
         The factor γ, between 0 and 1, by which each step counts less than the one before.
     uncontrolled
-        The agents that follow q whatever is done.
+        The agents that follow q whatever is done. The others, ``controlled``, do not see their
+        moves before making their own.
     name
         A label for tables and reports.
 
@@ -194,6 +199,11 @@ class Problem:
     def n_moves(self) -> int:
         """The most moves that any state has."""
         return self.passive.n_moves
+
+    @cached_property
+    def controlled(self) -> tuple[int, ...]:
+        """The agents that a policy moves."""
+        return tuple(np.delete(np.arange(self.n_agents), self.uncontrolled).tolist())
 
     @property
     def state_shape(self) -> tuple[int, ...]:
@@ -315,6 +325,10 @@ class Problem:
         """Name a move for messages and tables."""
         return f"move {move}"
 
+    def describe_uncontrolled(self) -> str:
+        """Name the uncontrolled agents for messages."""
+        return str(list(self.uncontrolled))
+
     def describe(self, states: Ints) -> str:
         """Write one joint state (agent,) for messages and tables."""
         return str(self.to_positions(states).tolist())
@@ -375,7 +389,8 @@ def checked_problem(
         )
     if problem.uncontrolled and not uncontrolled:
         raise ValueError(
-            f"{what} cannot treat uncontrolled {problem.agent_noun}s, and {problem.name!r} has "
-            f"{list(problem.uncontrolled)}: it would steer them like the others"
+            f"{what} cannot treat uncontrolled agents, and {problem.name!r} has "
+            f"{problem.describe_uncontrolled()}: it would steer them like the others; solve() with "
+            "method 'exact' treats them"
         )
     return problem

@@ -7,6 +7,7 @@ know these terms, and no kind of reward.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -26,8 +27,21 @@ class Table(NamedTuple):
     values: Floats
 
 
+@dataclass(frozen=True)
+class Quarry:
+    """In place of a quorum's state: wherever this agent is.
+
+    It must be uncontrolled, since only code that treats such agents knows of quorums that move.
+    """
+
+    agent: int
+
+
 class Quorums(NamedTuple):
-    """The quorum rewards. Those on state s are ``first_at[s]``, ``next_at`` of that, ... to -1."""
+    """The quorum rewards. Those on state s are ``first_at[s]``, ``next_at`` of that, ... to -1.
+
+    One that follows a ``Quarry`` is on no such list, and its ``state`` is ``~agent``.
+    """
 
     state: Ints
     size: Ints
@@ -91,7 +105,10 @@ class Terms:
     ) -> None:
         """Pay ``reward``, once or to ``each``, when ``size`` of the agents are in ``state``."""
         members = None if agents is None else tuple(self._agents(agents).tolist())
-        number = self._state_index(min(members or [0]), state, f"{name}'s state")
+        if isinstance(state, Quarry):
+            number = ~state.agent
+        else:
+            number = self._state_index(min(members or [0]), state, f"{name}'s state")
         steps, values = self._over_time(f"{name}'s reward", reward, (), times)
         _check_flag("each", each)
         if values.shape not in ((), steps.shape) or not np.isfinite(values).all():
@@ -158,7 +175,9 @@ class Terms:
         for q, quorum in enumerate(self._quorums):
             state[q], size[q], each[q], team[q], times, values = quorum
             scored[:, q][times], reward[:, q][times] = True, values
-            next_at[q], first_at[state[q]] = first_at[state[q]], q
+            next_at[q] = -1
+            if state[q] >= 0:
+                next_at[q], first_at[state[q]] = first_at[state[q]], q
         members = np.zeros((len(self._teams), len(self.n_states)), np.bool_)
         for agents, row in self._teams.items():
             members[row, self._agents(agents)] = True

@@ -58,13 +58,13 @@ def as_policy(
         array. With ``cell`` for the axes of one agent's state, an array is (M, cell, move),
         (cell × M, M, move) or (cell × M, move ** M), with or without a leading time axis. It may be
         empty in states that the policy never reaches. A callable is refused if its answer depends
-        on chance, on earlier calls or on the rest of the batch.
+        on chance, on earlier calls or on the rest of the batch. Moves may be given for the
+        controlled agents alone; the others follow q, whatever is said of them.
     log, logits
         Whether a callable or an array gives log-probabilities, or logits: those plus any constant
         for each row. A distribution object and whole-number moves need neither.
     """
-    endless = isinstance(problem, Problem) and problem.endless
-    problem = checked_problem(problem, endless=True, uncontrolled=endless)
+    problem = checked_problem(problem, endless=True, uncontrolled=True)
     return adapted(policy, problem, log, logits=logits, vet=True)
 
 
@@ -76,6 +76,11 @@ def adapted(
     policy = inner if isinstance(inner, TrajectoryDistribution) else policy
     if isinstance(policy, TrajectoryDistribution):
         played = policy.for_problem(problem)
+        if problem.uncontrolled and not (problem.endless or played.heeds_chance):
+            raise ValueError(
+                f"a {type(played).__name__} may steer the uncontrolled agents; give its moves as a "
+                "function of (t, positions), or by history_policy"
+            )
         ready = isinstance(played, EndlessPolicy) and played.problem == problem
         return played if ready or not problem.endless else AnyEndless(played, problem)
     scale = scale_of(log, logits)

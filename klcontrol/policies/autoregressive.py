@@ -16,7 +16,7 @@ from klcontrol.policies.rollout import Decision
 from klcontrol.policies.turns import Choose, Turn, possible_moves, take_turns
 from klcontrol.policies.users.callables import FunctionPolicy, Pick
 from klcontrol.policies.users.checks import Asked
-from klcontrol.policies.users.outputs import Scale
+from klcontrol.policies.users.outputs import Logits, Scale
 
 # Each agent is shown all the others, so a trajectory's price grows with the square of their number.
 _SAMPLED_AGENTS, _FEWEST_SAMPLES = 100_000, 500
@@ -32,7 +32,7 @@ def autoregressive_policy(
     f
         ``f(t, positions, earlier)`` gets the moves of agents 0 … k-1 as (batch, k), with a blocked
         move shown as staying. It returns agent k's probabilities (batch, 5), a distribution
-        object, or its moves (batch,).
+        object, or its moves (batch,). Uncontrolled agents take no turn, and their moves are unseen.
     log, logits
         As in ``as_policy``. They may also be given when the policy is scored.
     """
@@ -53,7 +53,11 @@ class AutoregressivePolicy(FunctionPolicy):
 
     def _call(self, t: int, questions: Ints) -> Any:
         states, earlier = np.hsplit(questions, [self.problem.n_agents])
-        return self._function(t, self.problem.to_positions(states), earlier.astype(np.int64))
+        problem, agent = self.problem, earlier.shape[1]
+        if agent in problem.uncontrolled:
+            return Logits(problem.passive.log_moves(states)[:, agent])
+        seen = np.delete(earlier, [k for k in problem.uncontrolled if k < agent], axis=1)
+        return self._function(t, problem.to_positions(states), seen.astype(np.int64))
 
     def _where(self, t: int, questions: Ints) -> Asked:
         states, earlier = np.hsplit(questions, [self.problem.n_agents])

@@ -99,6 +99,8 @@ class ChainPolicy(Policy):
 class PassivePolicy(ChainPolicy):
     """The passive dynamics q."""
 
+    heeds_chance = True
+
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 
@@ -122,7 +124,7 @@ def passive_policy(problem: Problem) -> PassivePolicy:
     """Return the passive dynamics q as a policy: in a stag hunt, the random walk."""
     if isinstance(problem, Problem) and problem.endless:
         return _EndlessPassive(problem)
-    return PassivePolicy(checked_problem(problem))
+    return PassivePolicy(checked_problem(problem, uncontrolled=True))
 
 
 class _TabulatedChains(ChainPolicy):

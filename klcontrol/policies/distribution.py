@@ -17,6 +17,7 @@ class TrajectoryDistribution(ABC):
 
     problem: Problem
     affordable_samples = 10_000  # how many trajectories scoring draws by default
+    heeds_chance = False  # whether it is known to leave uncontrolled agents to q
 
     @cached_property
     def limits(self) -> Limits:
@@ -40,8 +41,8 @@ class TrajectoryDistribution(ABC):
         """Return this distribution as it plays ``problem``, or say why it does not fit."""
         if not self.problem.same_dynamics(problem):
             raise ValueError(
-                f"the policy was made for {self.problem!r}, whose starts, horizon or dynamics "
-                f"differ from those of {problem!r}"
+                f"the policy was made for {self.problem!r}, whose starts, horizon, dynamics or "
+                f"uncontrolled agents differ from those of {problem!r}"
             )
         return self
 

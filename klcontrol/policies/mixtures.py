@@ -84,6 +84,8 @@ class _UnboundMixture(Unbound):
 class Mixture(TrajectoryDistribution):
     """A mixture of whole trajectories, which is all that some members have."""
 
+    heeds_chance = True  # as each of its members must
+
     def __init__(
         self, problem: Problem, members: Sequence[TrajectoryDistribution], log_weights: ArrayLike
     ) -> None:

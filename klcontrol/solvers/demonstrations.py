@@ -1,11 +1,12 @@
 """Episodes of p*, with all that imitation needs.
 
 Values take no lookahead of their own. Since p*(x′|x) = q(x′|x) exp((r + V(x′) - V(x)) / λ), every
-episode has V(x_t) = r_{t+1} - λ log(p*/q) + V(x_{t+1}), exactly, with V(x_T) = 0.
+episode has V(x_t) = r_{t+1} - λ log(p*/q) + V(x_{t+1}), exactly, with V(x_T) = 0. With
+uncontrolled agents that holds only in the mean, so then the values are looked up.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ from klcontrol.policies.rollout import paths_of
 @dataclass(frozen=True, eq=False, repr=False)
 class Demonstrations:
     """Episodes of p*. Entry t of an array is about the move from x_t to x_{t+1}.
+
+    M counts the controlled agents, except in ``paths`` and in a general problem's states.
 
     Attributes
     ----------
@@ -57,7 +60,13 @@ class Demonstrations:
 
 
 def demonstrate(
-    best: Policy, lam: float, n: int, observation: str | None, grid: Sequence[int] | None, rng: Rng
+    best: Policy,
+    lam: float,
+    value: Callable[[int, Ints], Floats],
+    n: int,
+    observation: str | None,
+    grid: Sequence[int] | None,
+    rng: Rng,
 ) -> Demonstrations:
     """Play ``n`` episodes of the optimal policy."""
     problem, generator = best.problem, np.random.default_rng(rng)
@@ -77,7 +86,14 @@ def demonstrate(
     log_passive = [of_moves(problem.passive.log_moves(s.states), s.moves).sum(1) for s in steps]
     log_prob = of_moves(log_probabilities, moves).sum(axis=-1)
     gains = rewards - lam * (log_prob - np.stack(log_passive, axis=1))
+    values = gains[:, ::-1].cumsum(axis=1)[:, ::-1].copy()  # torch takes no reversed view
     paths = paths_of(steps)
+    if problem.uncontrolled:
+        values = np.stack([value(s.t, problem.to_positions(s.states)) for s in steps], axis=1)
+        moves, log_probabilities = (
+            a.take(problem.controlled, 2) for a in (moves, log_probabilities)
+        )
+        log_prob = of_moves(log_probabilities, moves).sum(axis=-1)
     return Demonstrations(
         observations=problem.observations(paths[:, :-1], observation, grid),
         moves=moves,
@@ -85,6 +101,6 @@ def demonstrate(
         log_probabilities=log_probabilities,
         log_prob=log_prob,
         rewards=rewards,
-        values=gains[:, ::-1].cumsum(axis=1)[:, ::-1].copy(),  # torch takes no reversed view
+        values=values,
         paths=problem.to_positions(paths),
     )

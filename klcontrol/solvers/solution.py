@@ -44,7 +44,7 @@ class Solution(Summarised, ABC):
     problem, lam, method
         What was solved, at which λ, and by which method of ``solve``.
     log_z
-        The log of Z = E_q[exp(r / λ)].
+        The log of Z = E_q[exp(r / λ)]. None with a discount or uncontrolled agents: there is no Z.
     exact
         False for BP, whose ``log_z``, ``cost`` and its parts are Bethe estimates. What its policy
         really costs comes from ``comparisons.evaluate``.
@@ -65,7 +65,9 @@ class Solution(Summarised, ABC):
     residual: float | None = None
 
     def __init__(self, problem: Problem, lam: float, log_z: float, limits: Limits) -> None:
-        self.problem, self.lam, self.log_z, self.limits = problem, lam, log_z, limits
+        """Where there is no Z, ``log_z`` is the value at the start, over λ."""
+        self.problem, self.lam, self._start_value, self.limits = problem, lam, log_z, limits
+        self.log_z: float = None if problem.discount or problem.uncontrolled else log_z  # type: ignore[assignment]
 
     @property
     @abstractmethod
@@ -92,13 +94,13 @@ class Solution(Summarised, ABC):
 
     @property
     def cost(self) -> float:
-        """-λ log Z, which is ``lam * control_cost - expected_reward``."""
-        return 0.0 - self.lam * self.log_z
+        """``lam * control_cost - expected_reward``, which is -λ log Z where there is a Z."""
+        return 0.0 - self.lam * self._start_value
 
     @property
     def control_cost(self) -> float:
         """KL(p‖q), in nats."""
-        return max(0.0, self.expected_reward / self.lam - self.log_z)
+        return max(0.0, self.expected_reward / self.lam - self._start_value)
 
     @cached_property
     def _stag_probability(self) -> tuple[float | None, float | None]:
@@ -192,7 +194,10 @@ class Solution(Summarised, ABC):
         raise ValueError(f"method {self.method!r} has no values; use method 'exact'")
 
     def q_values(self, t: int, positions: ArrayLike, moves: ArrayLike) -> Floats:
-        """Return the reward on arrival plus the value there, (batch,), of moves (batch, agent)."""
+        """Return the reward on arrival plus the value there, (batch,), of moves (batch, agent).
+
+        Given moves for the controlled agents alone, it is the mean over those of the others.
+        """
         raise ValueError(f"method {self.method!r} has no values; use method 'exact'")
 
     def demonstrations(
@@ -207,10 +212,10 @@ class Solution(Summarised, ABC):
 
         In a stag hunt, ``observation`` and ``grid`` are as in ``StagHuntEnv``.
         """
-        checked_problem(self.problem, "demonstrations")
+        checked_problem(self.problem, "demonstrations", uncontrolled=True)
         if not (self.exact and isinstance(best := self.policy, Policy)):
             raise ValueError(f"method {self.method!r} does not give p*'s moves; use method 'exact'")
-        return demonstrate(best, self.lam, n, observation, grid, rng)
+        return demonstrate(best, self.lam, self.value, n, observation, grid, rng)
 
     def most_probable_path(self) -> Ints:
         """Return a whole trajectory that p* gives the most probability: (T+1, M, 2) or (T+1, M)."""
@@ -239,17 +244,20 @@ class Solution(Summarised, ABC):
         rows = {}
         for name in ("log_z", "cost", "expected_reward", "control_cost"):
             kind = self.log_z_kind if name == "log_z" else "estimate"
-            rows[name] = f"{getattr(self, name):.10g}" + ("" if self.exact else f" ({kind})")
+            if (value := getattr(self, name)) is not None:
+                rows[name] = f"{value:.10g}" + ("" if self.exact else f" ({kind})")
         if self._regime is not None:
-            error = f" ± {self.stag_probability_se:.2g}" if self.stag_probability_se else ""
             rows["regime"] = regime_text(self.regime, self.regime_rule, self.regime_tie)
+        if self.problem.reports_catches:
+            error = f" ± {self.stag_probability_se:.2g}" if self.stag_probability_se else ""
             rows["stag_probability"] = f"{self.stag_probability:.6g}{error}"
         if self.iterations is not None:
             rows["iterations"] = f"{self.iterations} (residual {self.residual:.2g})"
         return rows
 
     def __repr__(self) -> str:
+        name = "cost" if self.log_z is None else "log_z"
         return (
             f"Solution({self.problem.name!r}, lam={self.lam:g}, method={self.method!r}, "
-            f"log_z={self.log_z:.10g}, {self._kind()})"
+            f"{name}={getattr(self, name):.10g}, {self._kind()})"
         )

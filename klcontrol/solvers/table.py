@@ -31,6 +31,7 @@ SOLVERS = {
         True,
         "#1c2024",
         compared_by_default=True,
+        uncontrolled=True,
         endless="klcontrol.solvers.stationary.solution:solve_endless",
     ),
     "bp": Solver(

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from inference.support.limits import Limits
-from klcontrol.model.problem import CERTIFIED, LAM_RANGE, UNCERTIFIED, checked_lam, checked_problem
+from klcontrol.model.problem import CERTIFIED, LAM_RANGE, UNCERTIFIED, checked_lam
 from klcontrol.solvers.exact.solving import plans_for, solution_at
 from klcontrol.stag_hunt.game import StagHunt
-from klcontrol.stag_hunt.regimes import find_regime
+from klcontrol.stag_hunt.regimes import checked_for_regimes, find_regime
 
 _POINTS_PER_DECADE = 3
 _PRECISION = 1e-6
@@ -75,7 +75,7 @@ def critical_lambda(
     """
     if not isinstance(game, StagHunt):
         raise ValueError(f"the critical λ is defined for a StagHunt, got {type(game).__name__}")
-    checked_problem(game, "critical_lambda")
+    checked_for_regimes(game, "critical_lambda")
     scale = max(game.hare_reward, game.stag_reward) or 1.0
     low = checked_lam(max(scale / 1000, LAM_RANGE[0]) if low is None else low)
     high = checked_lam(min(max(100 * scale, 10 * low), LAM_RANGE[1]) if high is None else high)

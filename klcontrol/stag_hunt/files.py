@@ -82,6 +82,7 @@ class GameKeys(BaseModel):
     stag_reward: _Reward = 3.0
     stag_pays: Annotated[Literal["team", "each"], BeforeValidator(_folded)] = "team"
     quorum: Annotated[_Count, Field(le=MAX_AGENTS)] = 2
+    stags_wander: Annotated[bool, BeforeValidator(_folded)] = False
 
     @model_validator(mode="after")
     def _check_layout(self) -> Self:

@@ -15,6 +15,7 @@ from inference.support.files import atomic_write
 from klcontrol.model.horizons import EVERY_STEP
 from klcontrol.model.problem import MAX_AGENTS, Problem, Regime
 from klcontrol.model.rewards import QuorumReward, StateReward
+from klcontrol.model.terms import Quarry
 from klcontrol.stag_hunt.files import CELL_AXES, checked_keys, find_game, read_keys, without_layout
 from klcontrol.stag_hunt.grid import MOVES, grid_walk
 from klcontrol.stag_hunt.pictures import html_picture, rgb_picture
@@ -46,6 +47,9 @@ class StagHunt(Problem):
         ``"team"`` pays ``stag_reward`` once, ``"each"`` once for every hunter on the stag.
     quorum
         The hunters it takes to catch a stag.
+    stags_wander
+        Whether the stags take the hunters' random walk, whatever is done. They are then
+        uncontrolled agents, and positions list them after the ``n_hunters`` hunters.
     map
         The grid drawn as text, in place of ``shape`` and cells: ``H`` hunter, ``h`` hare,
         ``S`` stag, ``#`` wall, ``.`` open.
@@ -55,12 +59,13 @@ class StagHunt(Problem):
     Attributes
     ----------
     is_open, has_hare, has_stag
-        Masks over the grid, (row, column). Cell ``(r, c)`` is state ``r * columns + c``.
+        Masks over the grid at the start, (row, column).
+        Cell ``(r, c)`` is state ``r * columns + c``.
     """
 
     agent_noun, position_names = "hunter", ("row", "column")
     blocked_move_lands = MOVES.index("stay")
-    reports_catches = interchangeable = True
+    reports_catches = True
     _how_to_change = "use game.replace({}=...)"
 
     def __init__(
@@ -77,31 +82,38 @@ class StagHunt(Problem):
         stag_reward: float = 3.0,
         stag_pays: str = "team",
         quorum: int = 2,
+        stags_wander: bool = False,
         map: str | Sequence[str] | None = None,
         name: str = "stag hunt",
     ) -> None:
         cells = {"hunters": hunters, "hares": hares, "stags": stags, "walls": walls}
         layout = {"shape": shape, "horizon": horizon, **cells, "map": map, "cost": cost}
-        rules = {"hare_reward": hare_reward, "stag_reward": stag_reward}
-        rules |= {"stag_pays": stag_pays, "quorum": quorum}
+        rules: dict[str, Any] = {"hare_reward": hare_reward, "stag_reward": stag_reward}
+        rules |= {"stag_pays": stag_pays, "quorum": quorum, "stags_wander": stags_wander}
         keys = checked_keys({k: v for k, v in layout.items() if v is not None} | rules)
         self._keys = keys
         self.shape, self.hunters, self.walls = keys.shape, keys.hunters, keys.walls
         self.hares, self.hare_reward = keys.hares, keys.hare_reward
         self.stags, self.stag_reward = keys.stags, keys.stag_reward
         self.cost, self.stag_pays, self.quorum = keys.cost, keys.stag_pays, keys.quorum
+        self.stags_wander, self.n_hunters = keys.stags_wander, len(keys.hunters)
         self.is_open = read_only(~self._mask(self.walls))
         self.has_hare, self.has_stag = self._mask(self.hares), self._mask(self.stags)
 
         times, each = [-1] if self.cost == "end" else None, self.stag_pays == "each"
-        on_hares = StateReward(self.has_hare.ravel() * self.hare_reward, times=times)
+        starts = self._numbers(self.hunters + self.stags * self.stags_wander)
+        wandering = range(self.n_hunters, len(starts))
+        self.interchangeable = not wandering
+        paid: Any = {"agents": range(self.n_hunters) if wandering else None, "times": times}
+        on_hares = StateReward(self.has_hare.ravel() * self.hare_reward, **paid)
         on_stags = [
-            QuorumReward(state, self.stag_reward, quorum=self.quorum, each=each, times=times)
-            for state in self._numbers(self.stags)
+            QuorumReward(where, self.stag_reward, quorum=self.quorum, each=each, **paid)
+            for where in ([Quarry(stag) for stag in wandering] or self._numbers(self.stags))
         ]
-        walk = grid_walk(self.is_open, len(self.hunters))
-        starts = self._numbers(self.hunters)
-        super().__init__(walk, starts, keys.horizon, [on_hares, *on_stags], name=str(name))
+        walk, rewards = grid_walk(self.is_open, len(starts)), [on_hares, *on_stags]
+        super().__init__(
+            walk, starts, keys.horizon, rewards, uncontrolled=wandering, name=str(name)
+        )
 
     def _numbers(self, cells: Iterable[tuple[int, int]]) -> list[int]:
         return [row * self.shape[1] + column for row, column in cells]
@@ -136,6 +148,7 @@ class StagHunt(Problem):
         stag_reward: float = 10.0,
         stag_pays: str = "team",
         quorum: int = 2,
+        stags_wander: bool = False,
         rng: Rng = None,
     ) -> "StagHunt":
         """Draw a layout with that many hunters, hares and stags.
@@ -164,15 +177,18 @@ class StagHunt(Problem):
             stag_reward=stag_reward,
             stag_pays=stag_pays,
             quorum=quorum,
+            stags_wander=stags_wander,
             name="random",
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the game's keys as plain lists and numbers: ``StagHunt(**keys)`` is the game.
 
-        They are valid JSON, so an endless horizon is the text ``"inf"``.
+        They are valid JSON, so an endless horizon is the text ``"inf"``. ``stags_wander`` is
+        there only if it is true.
         """
-        return self._keys.model_dump(mode="json")
+        left_out = None if self.stags_wander else {"stags_wander"}
+        return self._keys.model_dump(mode="json", exclude=left_out)
 
     def replace(self, **keys: Any) -> "StagHunt":
         """Return the game with some keys changed. A ``map`` replaces the whole layout."""
@@ -228,14 +244,14 @@ class StagHunt(Problem):
         caught = self.payoffs.earnings(
             EVERY_STEP if self.endless else self.horizon, states
         ).in_quorum
-        on_prey = {"stag": caught, "hare": self.has_hare.ravel()[states]}
+        on_prey = {"stag": caught, "hare": self.has_hare.ravel()[states[:, : self.n_hunters]]}
         return {prey: np.asarray(hunters.any(axis=1)) for prey, hunters in on_prey.items()}
 
     def regime(self, policy: Any, *, ties: bool = True) -> Regime | None:
-        return None if self.endless else hunt_regime(policy, self, ties)
+        return None if self.endless or self.uncontrolled else hunt_regime(policy, self, ties)
 
     def pixels(self, positions: Ints) -> NDArray[np.uint8]:
-        """Return a picture (height, width, 3) with the hunters on these cells (hunter, 2)."""
+        """Return a picture (height, width, 3) with the agents on these cells (agent, 2)."""
         return rgb_picture(self._keys, positions)
 
     def observations(self, paths: Ints, kind: str | None, grid: Sequence[int] | None) -> Any:
@@ -244,6 +260,9 @@ class StagHunt(Problem):
     def move_name(self, move: int) -> str:
         return MOVES[move]
 
+    def describe_uncontrolled(self) -> str:
+        return "stags that wander"
+
     def stored_form(self) -> dict[str, Any]:
         return self.to_dict()
 
@@ -251,9 +270,10 @@ class StagHunt(Problem):
         """Return the game's size and rules, as sentences for a report."""
         return (
             f"A stag hunt on a {self.shape[0]}×{self.shape[1]} grid with horizon {self.horizon} "
-            f"and {self.cost} cost. Hunters: {self.n_agents}; hares: {len(self.hares)}, worth "
+            f"and {self.cost} cost. Hunters: {self.n_hunters}; hares: {len(self.hares)}, worth "
             f"{self.hare_reward:g}; stags: {len(self.stags)}, worth {self.stag_reward:g} to "
             f"{'each of ' * (self.stag_pays == 'each')}a quorum of {self.quorum}."
+            f"{' The stags wander.' * self.stags_wander}"
         )
 
     def __eq__(self, other: object) -> bool:
@@ -268,8 +288,8 @@ class StagHunt(Problem):
     def __repr__(self) -> str:
         return (
             f"StagHunt({self.name!r}, {self.shape[0]}×{self.shape[1]}, horizon {self.horizon}, "
-            f"{self.n_agents} hunters, {len(self.hares)} hares, {len(self.stags)} stags, "
-            f"{self.cost} cost)"
+            f"{self.n_hunters} hunters, {len(self.hares)} hares, {len(self.stags)} "
+            f"{'wandering ' * self.stags_wander}stags, {self.cost} cost)"
         )
 
     def _repr_html_(self) -> str:

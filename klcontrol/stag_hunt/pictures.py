@@ -25,7 +25,8 @@ def html_picture(game: GameKeys, name: object) -> str:
         f"{game.cost} cost<br>● hunters: {len(game.hunters)}&emsp;"
         f'<span style="color:#{_HARE}">◆</span> hares: {len(game.hares)}, '
         f"paying {game.hare_reward:g}&emsp;"
-        f'<span style="color:#{_STAG}">★</span> stags: {len(game.stags)}, '
+        f'<span style="color:#{_STAG}">★</span> {"wandering " * game.stags_wander}'
+        f"stags: {len(game.stags)}, "
         f"paying {game.stag_reward:g}{pays} to a quorum of {game.quorum}"
     )
     shapes = sum(map(len, (game.walls, game.hares, game.stags, game.hunters)))
@@ -68,18 +69,20 @@ def _svg(game: GameKeys) -> str:
 def rgb_picture(game: GameKeys, positions: Ints) -> NDArray[np.uint8]:
     """Return (height, width, 3) pixels: prey fill their cells, hunters (M, 2) are dark discs.
 
-    A disc grows with the number of hunters on its cell.
+    A disc grows with the number of hunters on its cell. Stags that wander follow in ``positions``.
     """
+    hunters, wandering = np.split(positions, [len(game.hunters)])
+    stags = wandering.tolist() or game.stags
     cell = int(np.clip(_SIDE // max(game.shape), 1, 48))
     colors = np.full((*game.shape, 3), 255, np.uint8)
-    for cells, color in ((game.walls, _WALL), (game.hares, _HARE), (game.stags, _STAG)):
+    for cells, color in ((game.walls, _WALL), (game.hares, _HARE), (stags, _STAG)):
         colors[tuple(np.array(cells, int).reshape(-1, 2).T)] = _rgb(color)
     pixels = colors.repeat(cell, axis=1).repeat(cell, axis=0)
     if cell >= 8:
         pixels[::cell] = pixels[:, ::cell] = _rgb(_LINE)
     across = (np.arange(cell) + 0.5) / cell - 0.5
     distance = np.hypot(across[:, None], across)
-    for (r, c), count in Counter(map(tuple, positions.tolist())).items():
+    for (r, c), count in Counter(map(tuple, hunters.tolist())).items():
         disc = distance <= max(min(0.24 * count**0.5, 0.46), distance.min())
         pixels[r * cell : (r + 1) * cell, c * cell : (c + 1) * cell][disc] = _rgb(_HUNTER)
     return pixels

@@ -24,11 +24,21 @@ _ROUNDING = 1e-12  # equal rewards may be summed in different orders
 _CHEAP_PROBES, _DEAR_PROBES = 64, 3  # otherwise, the ways of breaking ties that are tried
 
 
+def checked_for_regimes(game: Problem, what: str) -> Problem:
+    """Return ``game``, or say why ``what`` has no path of most probable moves to go by."""
+    if checked_problem(game, what, uncontrolled=True).uncontrolled:
+        raise ValueError(
+            f"{what} follows the one path of most probable moves, and with uncontrolled agents "
+            f"({game.describe_uncontrolled()}) chance picks the path; use stag_probability"
+        )
+    return game
+
+
 def find_regime(
     policy: TrajectoryDistribution, game: Problem | None = None, *, ties: bool = True
 ) -> Regime:
     """Label a policy on ``game``, by default its own. Without ``ties``, ``tie`` is not sought."""
-    game = checked_problem(policy.problem if game is None else game, "a regime")
+    game = checked_for_regimes(policy.problem if game is None else game, "a regime")
     if regime := game.regime(policy, ties=ties):
         return regime
     raise ValueError("regimes are labels of the stag hunt; this is a general Problem")

@@ -1,6 +1,7 @@
 """What hunters observe, for a batch of joint states in one game or in several.
 
-The cells of all games are numbered in one run, game after game, so a batch may mix them.
+The cells of all games are numbered in one run, game after game, so a batch may mix them. Stags
+that wander follow the hunters in a joint state; they are seen, and observe nothing.
 """
 
 import math
@@ -31,6 +32,7 @@ class Layout(Protocol):
     shape: tuple[int, int]
     horizon: int
     n_agents: int
+    n_hunters: int
     dynamics: Dynamics
     is_open: Bools
     has_hare: Bools
@@ -38,7 +40,7 @@ class Layout(Protocol):
 
 
 class View:
-    """One kind of observation of games that have equally many hunters.
+    """One kind of observation of games that have equally many hunters and agents.
 
     Attributes
     ----------
@@ -52,7 +54,7 @@ class View:
 
     def __init__(self, games: Sequence[Layout], kind: str, grid: Sequence[int] | None) -> None:
         check_kind(kind, grid)
-        self.kind, self.n_hunters = kind, games[0].n_agents
+        self.kind, self.n_hunters, self.n_agents = kind, games[0].n_hunters, games[0].n_agents
         self.horizons = np.array([game.horizon for game in games])
         self.first_cell = offsets([game.is_open.size for game in games])
         self.grid = _checked_grid(grid, games)
@@ -60,7 +62,7 @@ class View:
         self.legal = is_legal.view(np.int8).reshape(-1, len(MOVES))
         self._hunters: NDArray[Any] = np.arange(self.n_hunters)
         clocks: list[NDArray[Any]] = [np.arange(horizon + 1) for horizon in self.horizons]
-        self.shape: tuple[int, ...] = (_HEAD + 2 * self.n_hunters,)
+        self.shape: tuple[int, ...] = (_HEAD + 2 * self.n_agents,)
         if kind == "flat":
             self._hunters = _centred(self._hunters, self.n_hunters - 1)
             clocks = [_centred(t, t[-1]) for t in clocks]
@@ -77,24 +79,28 @@ class View:
         self.size = self.n_hunters * math.prod(self.shape)  # numbers in one joint state
 
     def __call__(self, t: Ints, games: Ints, states: Ints) -> Observation:
-        """Observe ``states`` (batch, hunter) at times ``t`` of ``games``, both (batch,)."""
+        """Observe ``states`` (batch, agent) at times ``t`` of ``games``, both (batch,)."""
         clock = t if self.kind == "dict" else self._clocks.take(self._first_time.take(games) + t)
         if self.kind == "planes":
             return self._planes(clock, games, states)
-        vectors = np.empty((*states.shape, *self.shape), clock.dtype)
+        vectors = np.empty((len(states), self.n_hunters, *self.shape), clock.dtype)
         _fill_vectors(clock, self._hunters, self._cells, states, vectors)
-        masks = self.legal.take(states, axis=0)
+        masks = self.legal.take(states[:, : self.n_hunters], axis=0)
         if self.kind == "dict":
             return {"observation": vectors, "action_mask": masks}
         vectors[..., -len(MOVES) :] = masks
         return vectors
 
     def _planes(self, clock: NDArray[Any], games: Ints, states: Ints) -> NDArray[np.float32]:
-        cells = self._cells.take(states, axis=0)
+        cells = self._cells.take(states[:, : self.n_hunters], axis=0)
         row, hunter = np.arange(len(states))[:, None], self._hunters
         place = cells[..., 0], cells[..., 1]
         shared = self._scenery.take(games, axis=0)
         np.add.at(shared[:, PLANES.index("other hunters")], (row, *place), np.float32(1))
+        if self.n_agents > self.n_hunters:
+            stags = self._cells.take(states[:, self.n_hunters :], axis=0).transpose(2, 0, 1)
+            shared[:, PLANES.index("stags")] = 0
+            np.add.at(shared[:, PLANES.index("stags")], (row, *stags), np.float32(1))
         shared[:, PLANES.index("time")] = clock[:, None, None]
         planes = shared[:, None].repeat(self.n_hunters, axis=1)
         planes[row, hunter, PLANES.index("own cell"), *place] = 1
@@ -102,10 +108,10 @@ class View:
         return planes
 
     def of_paths(self, paths: Ints, since: int = 0) -> Observation:
-        """Observe paths (batch, time, hunter) of the first game, which begin at ``since``."""
+        """Observe paths (batch, time, agent) of the first game, which begin at ``since``."""
         t = np.tile(since + np.arange(paths.shape[1]), len(paths))
-        seen = self(t, np.zeros_like(t), paths.reshape(-1, self.n_hunters).copy())
-        return mapped(seen, lambda array: array.reshape(*paths.shape, *array.shape[2:]))
+        seen = self(t, np.zeros_like(t), paths.reshape(-1, self.n_agents).copy())
+        return mapped(seen, lambda array: array.reshape(*paths.shape[:2], *array.shape[1:]))
 
 
 def check_kind(kind: str, grid: Sequence[int] | None) -> None:
@@ -169,15 +175,15 @@ def _scenery(game: Layout, grid: tuple[int, ...]) -> NDArray[np.float32]:
 
 @kernel
 def _fill_vectors(clock: Any, hunters: Any, cells: Any, states: Ints, vectors: Any) -> None:
-    n_rows, n_hunters = states.shape
-    everyone = np.empty(2 * n_hunters, vectors.dtype)
+    n_rows, n_agents = states.shape
+    everyone = np.empty(2 * n_agents, vectors.dtype)
     for row in range(n_rows):
-        for hunter in range(n_hunters):
-            cell = np.uint64(states[row, hunter])
-            everyone[2 * hunter], everyone[2 * hunter + 1] = cells[cell, 0], cells[cell, 1]
-        for hunter in range(n_hunters):
+        for agent in range(n_agents):
+            cell = np.uint64(states[row, agent])
+            everyone[2 * agent], everyone[2 * agent + 1] = cells[cell, 0], cells[cell, 1]
+        for hunter in range(len(hunters)):
             vector = vectors[row, hunter]
             vector[0], vector[1] = clock[row], hunters[hunter]
             vector[2], vector[3] = everyone[2 * hunter], everyone[2 * hunter + 1]
-            for k in range(2 * n_hunters):
+            for k in range(2 * n_agents):
                 vector[np.uint64(_HEAD + k)] = everyone[k]

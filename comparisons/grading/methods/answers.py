@@ -72,6 +72,8 @@ def is_its_edges(policy: ChainPolicy) -> bool:
 
 
 def reads_narrowly(policy: Policy, anywhere: bool) -> bool:
+    if policy.problem.uncontrolled:  # p*'s means over chance are taken at full width
+        return False
     if isinstance(policy, ChainPolicy):
         return not anywhere or is_its_edges(policy)
     return isinstance(policy, OptimalPolicy)
@@ -93,7 +95,9 @@ def answers(
         for width, group in groups:
             own_numbers, own_states = some[group], states[group]
             size = width * n_agents if policy.independent else width**n_agents
-            listed = width**n_agents // (1 if problem.payoffs.on_moves else 8)
+            listed = width**n_agents // (
+                1 if problem.payoffs.on_moves or problem.uncontrolled else 8
+            )
             for rows in batches(len(own_states), max(2 * size, listed)):
                 asked = own_states[rows]
                 narrow = width < n_moves

@@ -40,11 +40,12 @@ def own_moves_suffice(policy: Policy, optimum: OptimalPolicy) -> bool:
     """Whether this way applies and pays. Only the joint moves show what is forbidden."""
     problem = optimum.problem
     large = problem.n_agents >= _FEWEST_AGENTS and joint_terms(optimum) > _FEWEST_TERMS
-    return policy.independent and large and not (problem.payoffs.forbids or problem.payoffs.moves)
+    special = problem.payoffs.forbids or problem.payoffs.moves or problem.uncontrolled
+    return policy.independent and large and not special
 
 
 def score_by_own_moves(policy: Policy, best: ExactSolution) -> Measures:
-    """Score an independent policy exactly, on a problem that forbids nothing and pays no move."""
+    """Score an independent policy exactly, with nothing forbidden, no move paid and no chance."""
     optimum, problem, space = best.policy, best.problem, best.policy.space
     mass, reached = np.ones(1), np.ones(1, np.bool_)
     control, cross, reward, missed, notes = 0.0, 0.0, 0.0, -math.inf, []

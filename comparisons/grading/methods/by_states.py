@@ -34,6 +34,7 @@ from inference.support.progress import progress
 from klcontrol.model.problem import Problem
 from klcontrol.policies.autoregressive import AutoregressivePolicy
 from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy
+from klcontrol.solvers.exact.joint.recursion import listed_moves
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
 MAX_STEP_TERMS = 2.5e8  # four hunters on 5×5
@@ -93,7 +94,11 @@ def score_by_states(
             arrived, visited = np.zeros(onward.shape[1], np.bool_), np.flatnonzero(reached)
             for answer in answers(policy, space, t, visited):
                 numbers, states, _, width = answer
-                values = move_rewards(problem, t, answer) / optimum.lam, ahead
+                paid, weights = move_rewards(problem, t, answer), np.empty((len(states), 0))
+                if problem.uncontrolled:
+                    arrival = optimum.recursion.arrival(t + 1)
+                    weights = listed_moves(space, t, states, arrival, optimum.lam)[1]
+                values = paid / optimum.lam, np.ascontiguousarray(weights), ahead
                 found = _step(layout_of(space, t), answer, values, mass[numbers], onward, arrived)
                 optimal = np.exp(log_optimal := log_occupancy[numbers])
                 # A term is infinite in any state that can happen, even if its chance underflows.
@@ -143,21 +148,28 @@ def _parts(chances: Floats, possible: Bools | bool, values: Floats) -> Floats:
 def _step(
     layout: Layout,
     answer: Answer,
-    values: tuple[Floats, Floats],
+    values: tuple[Floats, Floats, Floats],
     mass: Floats,
     onward: Floats,
     arrived: Bools,
 ) -> _Comparison:
     """Compare the moves in each state, and push its mass into a row of ``onward``.
 
-    ``values`` are in nats: what each joint move pays on its way, and W of each next state.
+    ``values`` are in nats: what each joint move pays on its way; p*'s log weight of it, with no
+    columns unless chance has a part in that; and W of each next state.
     """
     found = _Comparison(*np.empty((5, len(mass))), *np.empty((2, len(mass)), np.int64))
 
     def compare(share: int, rows: slice) -> None:
-        asked = answer.states[rows], answer.table[rows], answer.width, values[0][rows]
+        asked = (
+            answer.states[rows],
+            answer.table[rows],
+            answer.width,
+            values[0][rows],
+            values[1][rows],
+        )
         parts: list[Any] = [column[rows] for column in found]
-        _compare(layout, *asked, mass[rows], values[1], onward[share], arrived, _Comparison(*parts))
+        _compare(layout, *asked, mass[rows], values[2], onward[share], arrived, _Comparison(*parts))
 
     in_shares(compare, answer, len(onward))
     return found
@@ -170,6 +182,7 @@ def _compare(
     tables: Floats,
     width: int,
     paid: Floats,
+    weights: Floats,
     mass: Floats,
     values: Floats,
     onward: Floats,
@@ -184,7 +197,9 @@ def _compare(
         count, peak = list_moves(layout, states[row], tables[row], width, whole, scratch), -1e300
         for a in range(count):
             log_best[a] = log_q[a] + values[np.uint64(target[a])]
-            if paid.size:
+            if weights.size:
+                log_best[a] = weights[row, np.uint64(number[a])]
+            elif paid.size:
                 log_best[a] += paid[row, np.uint64(number[a])]
             peak = log_best[a] if log_best[a] > peak else peak
         for a in range(count):

@@ -5,7 +5,7 @@ an agent and a state. Agents are independent, so a row's expected reward follows
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from inference.support.arrays import Floats, Ints, batches, offsets, weighted
 from klcontrol.model.problem import Problem
 from klcontrol.model.terms import Table
 from klcontrol.policies.chains import ChainPolicy, PassivePolicy
+from klcontrol.policies.protocol import TrajectoryDistribution, is_markov
 
 
 class ChainStep(NamedTuple):
@@ -25,6 +26,11 @@ class ChainStep(NamedTuple):
     agents: Ints  # of the nodes
     states: Ints
     chances: Any  # sparse, (origin, node)
+
+
+def follows_chains(policy: TrajectoryDistribution) -> TypeGuard[ChainPolicy]:
+    """Whether it can be scored agent by agent. With uncontrolled ones, a quorum may move."""
+    return isinstance(policy, ChainPolicy) and is_markov(policy) and not policy.problem.uncontrolled
 
 
 def follow_chains(

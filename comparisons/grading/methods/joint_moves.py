@@ -52,7 +52,9 @@ def pass_work(
     if not reads_narrowly(policy, anywhere) or space.problem.n_moves < 2 * degrees.max():
         width = policy.table_width
     questions = 1 + degrees.cumprod()[:-1].sum() * isinstance(policy, AutoregressivePolicy)
-    move_price += _PAID_PRICE * space.problem.payoffs.on_moves
+    move_price += _PAID_PRICE * (
+        space.problem.payoffs.on_moves + 4 * bool(space.problem.uncontrolled)
+    )
     each = _STATE_PRICE * questions + _ENTRY_PRICE * width + move_price * degrees.prod()
     return float(counts.sum() * each + _STEP_PRICE * len(counts))
 

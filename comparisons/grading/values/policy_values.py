@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from comparisons.grading.methods.by_samples import plays_whole_paths
-from comparisons.grading.methods.chain_flow import follow_chains
+from comparisons.grading.methods.chain_flow import follow_chains, follows_chains
 from comparisons.grading.methods.estimates import log_ratio_at_stake, mean_of
 from comparisons.grading.methods.joint_moves import AFFORDABLE_WORK, sampling_work
 from comparisons.grading.methods.trajectories import MAX_PATHS, path_allowance, possible_paths
@@ -106,7 +106,7 @@ def policy_value(
             return Values(optimal[which])
     if (exact or exact is None) and is_markov(played):
         sample = sampling_work(played, usual * len(live) * (problem.horizon - t))
-        insists = exact or isinstance(played, ChainPolicy)
+        insists = exact or follows_chains(played)
         allowed = math.inf if insists else max(AFFORDABLE_WORK, sample)
         if way := _cheapest_way(played, problem, lam, t, states[live], limits, allowed):
             values[live] = way.run()
@@ -164,7 +164,7 @@ def _cheapest_way(
         JointSpace(problem, t, state[None])
         for state in states[:: -(-len(states) // _SURVEYED_ROWS)]
     ]
-    if isinstance(policy, ChainPolicy):
+    if follows_chains(policy):
         ways.append(_chain_way(policy, problem, lam, t, states, surveyed))
     elif work > AFFORDABLE_WORK / 10:
         # States that lie far apart reach far less than the product of where their agents can go.

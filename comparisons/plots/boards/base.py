@@ -1,13 +1,14 @@
 """What the plots ask of a board."""
 
 from abc import ABC, abstractmethod
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
-from comparisons.plots.style import GREEN, INK, PINK, RED, SKY
+from comparisons.plots.style import BLUE, GREEN, INK, PINK, RED, SKY
 from inference.support.arrays import Floats, Ints
 from klcontrol import Problem
 
@@ -16,8 +17,9 @@ _AGENT_COLORS = ("#882255", GREEN, RED, SKY, "#332288", "#999933", PINK, "#44aa9
 
 
 def agent_colors(problem: Problem) -> list[str]:
-    """Return a colour for each agent."""
-    return [_AGENT_COLORS[agent % len(_AGENT_COLORS)] for agent in range(problem.n_agents)]
+    """Return a colour for each agent. Uncontrolled ones have that of a stag."""
+    own = dict(zip(problem.controlled, cycle(_AGENT_COLORS)))
+    return [own.get(agent, BLUE) for agent in range(problem.n_agents)]
 
 
 class Board(ABC):

@@ -43,7 +43,13 @@ class GridBoard(Board):
         self._draw_cells(ax)
         for cells, marker, size, color, label in (
             (self.problem.hares, "D", 0.36, ORANGE, "hare"),
-            (self.problem.stags, "*", 0.95, BLUE, "stag"),
+            (
+                self.problem.stags,
+                "*",
+                0.95,
+                BLUE,
+                "stag's start" if self.problem.stags_wander else "stag",
+            ),
         ):
             if cells:
                 y, x = np.transpose(cells)
@@ -56,7 +62,7 @@ class GridBoard(Board):
         game, width = self.problem, min(0.12 * self.unit_points(ax), 1.4)
         for cells, corners, radius, color, marker, label in (
             (game.hares, 4, 0.5 * np.sqrt(2), ORANGE, "s", "hare"),
-            (game.stags, 32, 0.75, BLUE, "o", "stag"),
+            (game.stags, 32, 0.75, BLUE, "o", "stag's start" if game.stags_wander else "stag"),
         ):
             if cells:
                 angles = 2 * np.pi * (np.arange(corners) + 0.5) / corners

@@ -12,7 +12,7 @@ from inference.support.arrays import Floats, Ints, batches
 from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import MAX_JOINT_MOVES, Policy, own_moves
 from klcontrol.policies.rollout import Decision, roll_out
-from klcontrol.policies.users.checks import Asked, Reply
+from klcontrol.policies.users.checks import Asked, Reply, answered_agents
 from klcontrol.policies.users.outputs import Logits, Scale, move_names, plain_output
 from klcontrol.policies.users.repeatability import EPISODES, Answer, Repeater
 
@@ -25,6 +25,8 @@ Pick = Callable[[int, Ints], Ints]
 
 class FunctionPolicy(Policy):
     """Wraps a function. A subclass says what a question is: a row of all that it is shown."""
+
+    heeds_chance = True
 
     def __init__(
         self, function: Callable[..., Any], problem: Problem, scale: Scale, vet: bool = True
@@ -45,9 +47,11 @@ class FunctionPolicy(Policy):
 
     def _answer_shapes(self) -> list[tuple[int, ...]]:
         """Those of one row of a table."""
-        n_agents, n_moves = self.problem.n_agents, self.problem.n_moves
-        joint = n_moves ** min(n_agents, 64)
-        return [(n_agents, n_moves), *([(joint,)] if joint <= MAX_JOINT_MOVES else [])]
+        counts, n_moves = answered_agents(self.problem), self.problem.n_moves
+        joint = [(n_moves ** min(count, 64),) for count in counts]
+        return [(count, n_moves) for count in counts] + [
+            s for s in joint if s[0] <= MAX_JOINT_MOVES
+        ]
 
     def _trial_step(self, t: int, states: Ints, memory: Any, pick: Pick) -> Decision[None]:
         picks = pick(t, states)
@@ -83,17 +87,26 @@ class FunctionPolicy(Policy):
             table, scale = self._one_hot(table, where), "probabilities"
         if table.shape[1:] not in self._shapes or len(table) != len(questions):
             wanted = " or ".join(str((len(questions), *shape)) for shape in self._shapes)
-            moves = (len(questions), self.problem.n_agents)[: 2 if where.agent is None else 1]
+            moves = (len(questions), answered_agents(self.problem)[0])[
+                : 2 if where.agent is None else 1
+            ]
             what = f"returned shape {table.shape} for a batch of {len(questions)}"
             where.refuse(0, f"{what}; expected {wanted}, or moves {moves} of an integer type")
         self._shapes = [table.shape[1:]]
-        self.independent = table.ndim == 3
-        return Reply.of(table if where.agent is None else table[:, None], scale)
+        if where.agent is not None:
+            self.independent = False
+            return Reply.of(table[:, None], scale)
+        reply = where.left_to_chance(Reply.of(table, scale))
+        self.independent = reply.table.ndim == 3
+        return reply
 
     def _are_moves(self, given: np.ndarray, where: Asked) -> bool:
         """Integers are moves unless they have a table's shape, as a one-hot does. Floats never."""
-        count = self.problem.n_agents if where.agent is None else 1
-        shapes = [(len(where.states), count), *([(len(where.states),)] if count == 1 else [])]
+        counts, batch = (
+            answered_agents(self.problem) if where.agent is None else [1],
+            len(where.states),
+        )
+        shapes = [*((batch, count) for count in counts), *([(batch,)] if 1 in counts else [])]
         is_table = given.shape[1:] in self._shapes and given.any()
         return given.dtype.kind in "iu" and given.shape in shapes and not is_table
 

@@ -11,6 +11,7 @@ import numpy as np
 from inference.support.arrays import Bools, Floats, Ints, log_of
 from inference.support.compiled import kernel
 from inference.support.logspace import log_softmax, log_sum
+from klcontrol.model.chance import with_chance
 from klcontrol.model.dynamics import Passive
 from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem
@@ -43,6 +44,11 @@ class Reply(NamedTuple):
         return cls(table, scale != "probabilities", given)
 
 
+def answered_agents(problem: Problem) -> list[int]:
+    """For how many agents a policy may answer: the controlled ones, or all."""
+    return sorted({len(problem.controlled), problem.n_agents} - {0})
+
+
 class Asked(NamedTuple):
     """Where a policy was asked: about all agents, or about one ``agent``."""
 
@@ -61,6 +67,15 @@ class Asked(NamedTuple):
             first = tuple(np.argwhere(wrong)[0])
             whose = f" for {self.problem.agent_noun} {self.agent or first[1]}" if by_agent else ""
             self.refuse(first[0], what.format(value=values[first], whose=whose))
+
+    def left_to_chance(self, reply: Reply) -> Reply:
+        """The reply for all agents, in which the uncontrolled ones follow q."""
+        problem, table = self.problem, reply.table
+        if not problem.uncontrolled:
+            return reply
+        if table.shape[1:] == (problem.n_moves,):  # the joint moves of one agent are its own
+            table = table[:, None]
+        return reply._replace(table=with_chance(problem, self.states, table, reply.log))
 
     def log_probabilities(self, reply: Reply) -> Floats:
         """Check a table (batch, agent, move) or (batch, joint move). Logarithms are overwritten."""

@@ -33,10 +33,10 @@ class JointSolution(ExactSolution):
         return self._follow(self.plan.keeps_marginals and not self.plan.spares_marginals)
 
     def _follow(self, keep_marginals: bool) -> _Totals:
-        check_log_z(self.log_z)
+        check_log_z(self.policy.start_value)
         space, rewards = self.plan.space, self.plan.transitions.rewards
         reward, kinds, kept = 0.0, np.empty(0), {}
-        for t, chances in occupancies(self.plan.recursion(self.lam), self.log_z):
+        for t, chances in occupancies(self.plan.recursion(self.lam), self.policy.start_value):
             marginals = _own_marginals(chances, space.shapes[t])
             if keep_marginals:
                 kept[t] = marginals
@@ -61,7 +61,7 @@ class JointSolution(ExactSolution):
         for table in self.problem.payoffs.moves:
             if np.any(table.values, where=table.values > -np.inf):
                 wanted[np.ix_(table.row[1:] >= 0, table.agents)] = True
-        steps = log_move_masses(self.plan.recursion(self.lam), self.log_z, wanted)
+        steps = log_move_masses(self.plan.recursion(self.lam), self.policy.start_value, wanted)
         for t, masses in enumerate(steps, 1):
             chances = np.exp(masses[entries])
             paid = np.bincount(agents, weighted(chances, edge_rewards(space, t)))[wanted[t - 1]]
@@ -91,17 +91,17 @@ class JointSolution(ExactSolution):
             self._totals = self._follow(True)
         space, marginals = self.plan.space, self._totals.marginals.get(t)
         if marginals is None:
-            passing = occupancies(self.plan.recursion(self.lam), self.log_z)
+            passing = occupancies(self.plan.recursion(self.lam), self.policy.start_value)
             marginals = _own_marginals(next(x for time, x in passing if time == t), space.shapes[t])
         return space.row_state[space.rows(agent, t)], marginals[agent]
 
     def _dense_marginals(self, shape: tuple[int, ...]) -> Floats:
         if self.plan.keeps_marginals:
             return super()._dense_marginals(shape)
-        check_log_z(self.log_z)
+        check_log_z(self.policy.start_value)
         space, dense = self.plan.space, np.zeros((*shape[:2], math.prod(shape[2:])))
         dense[0, np.arange(shape[1]), self.problem.starts] = 1.0
-        for t, chances in occupancies(self.plan.recursion(self.lam), self.log_z):
+        for t, chances in occupancies(self.plan.recursion(self.lam), self.policy.start_value):
             for agent, own in enumerate(_own_marginals(chances, space.shapes[t])):
                 dense[t, agent, space.row_state[space.rows(agent, t)]] = own
         return dense.reshape(shape)
@@ -114,7 +114,7 @@ class JointSolution(ExactSolution):
         rows = space.first_row[agents] + space.place_of[agents, reach.source_state]
         entries = find_entries(stencil, rows, space.place_of[agents, reach.state[reach.target]])
         found, wanted = np.empty(len(rows)), np.ones(space.shapes[1:].shape, np.bool_)
-        steps = log_move_masses(self.plan.recursion(self.lam), self.log_z, wanted)
+        steps = log_move_masses(self.plan.recursion(self.lam), self.policy.start_value, wanted)
         for t, masses in enumerate(steps, 1):
             for agent in range(self.problem.n_agents):
                 found[reach.edges(agent, t)] = masses[entries[reach.edges(agent, t)]]

@@ -10,7 +10,7 @@ from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
 from klcontrol.model.reach import explore
-from klcontrol.solvers.exact.joint.plan import JointPlan
+from klcontrol.solvers.exact.joint.plan import ChancePlan, JointPlan
 from klcontrol.solvers.exact.plan import Plan
 from klcontrol.solvers.exact.tree.plan import plan_tree
 
@@ -25,6 +25,8 @@ _CROSSINGS = 2  # for each state, about
 
 def choose_plan(problem: Problem, limits: Limits, now: int = 0, starts: Ints | None = None) -> Plan:
     """Plan from ``starts`` (batch, agent) at time ``now``; by default, from the start."""
+    if problem.uncontrolled:  # a tree takes sums alone, and cannot put means between them
+        return ChancePlan(problem, limits, now, starts)
     joint = JointPlan(problem, limits, now, starts) if problem.n_agents <= _FEW_AGENTS else None
     if joint and joint.fits and _no_tree_can_win(joint):
         return joint

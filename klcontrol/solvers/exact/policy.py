@@ -16,15 +16,16 @@ from inference.support.compiled import in_threads, thread_count
 from inference.support.errors import ZeroWeightError
 from inference.support.logspace import log_softmax
 from inference.support.progress import progress
-from klcontrol.model.joint_states import JointSpace, joint_move_rewards, joint_sums
-from klcontrol.model.problem import NO_FEASIBLE_PATH, check_reward_scale
+from klcontrol.model.chance import chance_means
+from klcontrol.model.joint_states import JointSpace, joint_sums
+from klcontrol.model.problem import NO_FEASIBLE_PATH, NO_SAFE_POLICY, check_reward_scale
 from klcontrol.model.reach import explore
 from klcontrol.policies.greedy import GreedyPaths, follow_states, from_conditionals, from_table
 from klcontrol.policies.move_search import Found
 from klcontrol.policies.protocol import Choose, Policy
 from klcontrol.solvers.exact.joint.forward import decide, log_occupancies
 from klcontrol.solvers.exact.joint.plan import JointPlan
-from klcontrol.solvers.exact.joint.recursion import Recursion
+from klcontrol.solvers.exact.joint.recursion import Recursion, listed_moves
 from klcontrol.solvers.exact.plan import KEPT_BYTES, Plan
 from klcontrol.solvers.exact.planning import choose_plan
 from klcontrol.solvers.exact.tree.likeliest_moves import likeliest_optimal_moves
@@ -68,16 +69,16 @@ class Plans:
 class OptimalPolicy(Policy):
     """p* at one λ. Calling it gives joint move probabilities, (batch, move ** agents)."""
 
-    independent = False
+    independent, heeds_chance = False, True
 
     def __init__(self, plans: Plans, lam: float) -> None:
         self.plans, self.plan, self.lam = plans, plans.main, lam
         self.problem, self.limits = self.plan.problem, self.plan.limits
         self._spent = 0.0  # on lookaheads
         check_reward_scale(self.plan.largest_reward, lam)
-        self.log_z = float(self.plan.log_totals(lam)[0])
-        if self.log_z == -math.inf:
-            raise ZeroWeightError(NO_FEASIBLE_PATH)
+        self.start_value = float(self.plan.log_totals(lam)[0])  # over λ: log Z, where there is a Z
+        if self.start_value == -math.inf:
+            raise ZeroWeightError(NO_SAFE_POLICY if self.problem.uncontrolled else NO_FEASIBLE_PATH)
 
     def sample_states(self, n: int, rng: np.random.Generator) -> Ints:
         return self.plan.draw_paths(self.lam, n, rng)
@@ -85,8 +86,16 @@ class OptimalPolicy(Policy):
     def log_prob_states(self, paths: Ints) -> Floats:
         problem = self.problem
         return problem.passive.log_prob(paths) + (
-            problem.payoffs.of_paths(paths) / self.lam - self.log_z
+            problem.payoffs.of_paths(paths) / self.lam - self.start_value
         )
+
+    def without_luck(self, paths: Ints, rewards: Floats) -> Floats:
+        """The ``rewards`` of paths, less what chance added: log p*/q = this / λ - ``start_value``.
+
+        Luck is the sum of what each uncontrolled move adds to r + V beyond its mean. So any policy
+        has the same mean of these as of its rewards.
+        """
+        return rewards
 
     @property
     def recursion(self) -> Recursion:
@@ -172,13 +181,9 @@ class OptimalPolicy(Policy):
         tabulated = self._is_tabulated(t, states, table.size)
         for rows in batches(len(states), 4 * self.table_width):
             if tabulated:
-                steps, log_passive = self.space.moves(t, states[rows])
-                arrivals = self.recursion.arrival(t + 1).logs(joint_sums(steps))
-                if self.problem.payoffs.on_moves:
-                    targets = self.problem.passive.moves(states[rows])[0]
-                    paid = joint_move_rewards(self.problem, t + 1, states[rows], targets)
-                    arrivals += paid / self.lam
-                table[rows] = log_softmax(joint_sums(log_passive) + arrivals)
+                arrival = self.recursion.arrival(t + 1)
+                log_weights = listed_moves(self.space, t, states[rows], arrival, self.lam)[1]
+                table[rows] = log_softmax(log_weights)
             else:
                 table[rows] = log_softmax(self._looked_ahead(t, states[rows]))
         self._check_feasible(t, states, table)
@@ -188,15 +193,15 @@ class OptimalPolicy(Policy):
         """log q + W of each joint move, (batch, joint move)."""
         problem = self.problem
         targets, log_passive = problem.passive.moves(states)
-        table = joint_sums(log_passive).copy()
-        rows, joint_moves = np.nonzero(table > -np.inf)
+        table = joint_sums(log_passive)
+        (rows, joint_moves), gains = np.nonzero(table > -np.inf), np.zeros(table.shape)
         places = problem.n_moves ** np.arange(problem.n_agents)[::-1, None]
         for part in batches(len(rows), 4 * problem.n_agents):
             moves = joint_moves[part] // places % problem.n_moves
             arrivals = np.stack([targets[rows[part], i, move] for i, move in enumerate(moves)], 1)
             before = states[rows[part]] if problem.payoffs.on_moves else None
-            table[rows[part], joint_moves[part]] += self.arrival_values(t + 1, arrivals, before)
-        return table
+            gains[rows[part], joint_moves[part]] = self.arrival_values(t + 1, arrivals, before)
+        return np.asarray(table + chance_means(problem, log_passive, gains))
 
     def _by_listing(self, t: int, rows: int) -> bool:
         """Whether listing the joint moves of so many states beats a pass over the table."""
@@ -231,12 +236,15 @@ class OptimalPolicy(Policy):
             self._walk(t, states, choose, moves, log_probs)
         elif not self._by_listing(t, len(states)):
             moves, log_probs = decide(self.recursion, t, states, choose)
-        elif choose:
-            return super().decide(t, states, choose)
         else:
-            return moves, super().move_marginals(t, states)
+            return self._listed_moves(t, states, choose)
         self._check_feasible(t, states, log_probs[:, 0])
         return moves, log_probs
+
+    def _listed_moves(self, t: int, states: Ints, choose: Choose | None) -> tuple[Ints, Floats]:
+        if choose:
+            return super().decide(t, states, choose)
+        return np.empty(states.shape, np.int64), super().move_marginals(t, states)
 
     def _walk(
         self, t: int, states: Ints, choose: Choose | None, moves: Ints, log_probs: Floats

@@ -6,6 +6,7 @@ from functools import cached_property
 from numpy.typing import ArrayLike
 
 from inference.support.arrays import Floats, Ints
+from klcontrol.model.chance import value_of_moves
 from klcontrol.model.reach import Reach
 from klcontrol.solvers.exact.policy import OptimalPolicy
 from klcontrol.solvers.solution import Solution
@@ -27,7 +28,7 @@ class ExactSolution(Solution):
 
     def __init__(self, policy: OptimalPolicy) -> None:
         self._policy, self.plan = policy, policy.plan
-        super().__init__(policy.problem, policy.lam, policy.log_z, policy.limits)
+        super().__init__(policy.problem, policy.lam, policy.start_value, policy.limits)
 
     @property
     def policy(self) -> OptimalPolicy:
@@ -39,7 +40,7 @@ class ExactSolution(Solution):
 
     @cached_property
     def control_cost(self) -> float:
-        log_z = self._policy.log_z
+        log_z = self._policy.start_value
         if abs(log_z) * self.plan.largest_reward / self.lam < _COARSE:
             return super().control_cost
 
@@ -57,11 +58,11 @@ class ExactSolution(Solution):
 
     def q_values(self, t: int, positions: ArrayLike, moves: ArrayLike) -> Floats:
         states, batch = self._policy.query(t, positions)
-        chosen = self.problem.checked_moves(states, moves, batch)
-        arrivals = self._policy.arrival_values(
-            t + 1, self.problem.passive.step(states, chosen), states
-        )
-        return self.lam * arrivals.reshape(batch)[()]
+
+        def worth(before: Ints, arrivals: Ints) -> Floats:
+            return self.lam * self._policy.arrival_values(t + 1, arrivals, before)
+
+        return value_of_moves(self.problem, states, moves, batch, worth).reshape(batch)[()]
 
     def most_probable_path(self) -> Ints:
         return self.problem.to_positions(self.plan.draw_paths(self.lam, 1, None)[0])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem
+from klcontrol.solvers.exact.chance_solution import ChancePolicy, ChanceSolution
 from klcontrol.solvers.exact.joint.plan import JointPlan
 from klcontrol.solvers.exact.joint_solution import JointSolution
 from klcontrol.solvers.exact.planning import choose_plan
@@ -20,6 +21,8 @@ def plans_for(problem: Problem, limits: Limits) -> Plans:
 
 def solution_at(plans: Plans, lam: float) -> ExactSolution:
     """Follow the plan at one λ."""
+    if plans.main.problem.uncontrolled:
+        return ChanceSolution(ChancePolicy(plans, lam))
     kind = JointSolution if isinstance(plans.main, JointPlan) else TreeSolution
     return kind(OptimalPolicy(plans, lam))
 

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from inference.support.arrays import Floats, Ints, Rng, read_only, weighted
 from inference.support.errors import ZeroWeightError
+from klcontrol.model.chance import value_of_moves
 from klcontrol.model.horizons import AVERAGE, DISCOUNTED, EVERY_STEP, FIRST_EXIT, ended
 from klcontrol.model.problem import NO_FEASIBLE_PATH, Problem
 from klcontrol.solvers.solution import Options, Solution
@@ -55,8 +56,7 @@ class StationarySolution(Solution):
             surely = " for certain" if problem.uncontrolled else ""
             exits = problem.criterion == FIRST_EXIT
             raise ZeroWeightError(_NO_EXIT.format(surely=surely) if exits else NO_FEASIBLE_PATH)
-        log_z: Any = None if problem.discount or problem.uncontrolled else policy.start_value
-        super().__init__(problem, policy.lam, log_z, policy.limits)
+        super().__init__(problem, policy.lam, policy.start_value, policy.limits)
         self._policy, self.plan = policy, policy.plan
         self.cost_error, self.residual = float(self.lam * found.error), float(found.residual)
         self.iterations = found.iterations
@@ -65,11 +65,6 @@ class StationarySolution(Solution):
     @property
     def policy(self) -> StationaryPolicy:
         return self._policy
-
-    @property
-    def cost(self) -> float:
-        """Minus the value at the start, which is ``lam * control_cost - expected_reward``."""
-        return 0.0 - self.lam * self._policy.start_value
 
     def value(self, t: int, positions: ArrayLike) -> Floats:
         """Return minus the optimal cost of the steps to come, (batch,), from any positions.
@@ -83,12 +78,15 @@ class StationarySolution(Solution):
     def q_values(self, t: int, positions: ArrayLike, moves: ArrayLike) -> Floats:
         """Return the reward on arrival plus the discounted value there, (batch,)."""
         problem, (states, batch) = self.problem, self._policy.query(t, positions)
-        arrivals = problem.passive.step(states, problem.checked_moves(states, moves, batch))
-        found = problem.step_rewards(EVERY_STEP, arrivals, states)
-        allowed = found > -np.inf
-        ahead = (problem.discount or 1.0) * self._policy.values(arrivals[allowed])
-        found[allowed] += self.lam * ahead
-        return found.reshape(batch)[()]
+
+        def worth(before: Ints, arrivals: Ints) -> Floats:
+            found = problem.step_rewards(EVERY_STEP, arrivals, before)
+            allowed = found > -np.inf
+            ahead = (problem.discount or 1.0) * self._policy.values(arrivals[allowed])
+            found[allowed] += self.lam * ahead
+            return found
+
+        return value_of_moves(problem, states, moves, batch, worth).reshape(batch)[()]
 
     def sample(self, n: int, steps: int | None = None, *, rng: Rng = None) -> Ints:
         """Draw trajectories: by default until all have exited, or see ``policy.sample``."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from inference.support.arrays import Bools, Floats, Ints
+from inference.support.arrays import Bools, Floats, Ints, weighted
 from inference.support.compiled import kernel, plain_int, share_jobs, subkernel, thread_count
 from inference.support.logspace import exp_in_place, log_in_place, log_softmax
 from klcontrol.policies.protocol import Choose, drawn
@@ -63,15 +63,15 @@ def _log_masses(
         for agent in agents:
             masses = np.maximum(masses, log_masses_without_swaps(recursion, t, here, agent))
         return np.asarray(masses - log_z)
-    recursion.arrival(t + 1)  # before the threads, which could not share that work
-    here = here.logarithmic()
+    recursion.ahead(t)  # before the threads, which could not share that work
+    here, shapes = here.logarithmic(), np.array([space.shapes[t], recursion.ahead_shape(t)])
 
     def fill(k: int) -> None:
         ahead = recursion.others_moved(t, agent := agents[k]).logarithmic()
         pre, rows = int(space.shapes[t, :agent].prod()), space.rows(agent, t)
         first, second = (
             table.values.reshape(pre, n, -1).swapaxes(0, 1).reshape(n, -1).copy()
-            for table, n in zip((here, ahead), space.shapes[t : t + 2, agent], strict=True)
+            for table, n in zip((here, ahead), shapes[:, agent], strict=True)
         )
         _pair_sums(stencil, rows.start, first, second, here.shift + ahead.shift - log_z, masses)
 
@@ -91,9 +91,14 @@ def decide(
         return decide_by_listing(recursion, t, states, choose)
     space, agents = recursion.space, np.arange(states.shape[1])
     targets, log_passive = space.problem.passive.moves(states)
+    by_chance = list(space.problem.uncontrolled)
     if (payoffs := space.problem.payoffs).moves:
         paid = payoffs.move_rewards(t + 1, agents[:, None], states[..., None], targets)
+        for agent in by_chance:
+            means = weighted(np.exp(log_passive[:, agent]), paid[:, agent]).sum(axis=1)
+            paid[:, agent] = means[:, None]
         log_passive = log_passive + paid / recursion.lam
+    targets[:, by_chance] = states[:, by_chance, None]  # their moves are summed out already
     onward = space.places(targets.swapaxes(1, 2)).swapaxes(1, 2) * (log_passive > -np.inf)
     moves, log_probs = np.empty(states.shape, np.int64), np.empty(log_passive.shape)
     places, alone = (
@@ -102,7 +107,7 @@ def decide(
     )
     for agent, table in enumerate(recursion.partial_sums(t) if choose else alone):
         ahead = agents <= agent if choose else agents == agent
-        shape = np.where(ahead, space.shapes[t + 1], space.shapes[t])
+        shape = np.where(ahead, recursion.ahead_shape(t), space.shapes[t])
         strides, one = shape.prod() // shape.cumprod(), slice(agent, agent + 1)
         others = places @ (strides * (agents != agent))
         numbers = others[:, None] + onward[:, agent] * strides[agent]

@@ -13,6 +13,7 @@ from inference.support.limits import Limits
 from klcontrol.model.joint_states import JointSpace
 from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import Choose
+from klcontrol.solvers.exact.joint.chance import ChanceRecursion
 from klcontrol.solvers.exact.joint.forward import decide, draw_paths
 from klcontrol.solvers.exact.joint.recursion import Recursion
 from klcontrol.solvers.exact.joint.stencil import WIDTH
@@ -36,6 +37,7 @@ class JointPlan(Plan):
     """From ``starts`` (batch, agent) at time ``now``; by default, from the start."""
 
     order_name = "joint states"
+    _kind, _more_terms, _more_tables = Recursion, 0, 0
 
     def __init__(
         self, problem: Problem, limits: Limits, now: int = 0, starts: Ints | None = None
@@ -51,7 +53,7 @@ class JointPlan(Plan):
         self.degrees: Floats = padded / space.shapes[-1]  # each agent's, on average
         steps, counts = problem.horizon - now, space.counts[now + 1 :]
         self.largest_clique = largest * float(self.degrees.max())
-        terms = counts.sum() * self.degrees.sum()
+        terms = counts.sum() * (self.degrees.sum() + self._more_terms)
         blocks = 0.0
         if swapless := [term for term in problem.payoffs.separations if term.swaps]:
             scored = np.any([term.scored[now + 1 :] for term in swapless], axis=0)
@@ -64,6 +66,7 @@ class JointPlan(Plan):
 
         # Scratch for two slabs on each thread, the rewards by row, and those by joint kind.
         beside = 2 * thread_count() / space.shapes[-1, 0] + 4 / space.shapes[-1, -1]
+        beside += self._more_tables
         working = 8 * largest * (max(_WORKING_TABLES, problem.n_agents + 2) + beside)
         working += 24.0 * self.transitions.rewards.n_kinds.prod(dtype=float)
         working += min(_SCRATCH_BYTES, 32 * largest) * thread_count()
@@ -98,7 +101,7 @@ class JointPlan(Plan):
 
     def recursion(self, lam: float) -> Recursion:
         """The tables at λ."""
-        return self._tables_at(lam, lambda: Recursion(self.transitions, lam, self._capacity))
+        return self._tables_at(lam, lambda: self._kind(self.transitions, lam, self._capacity))
 
     @property
     def _held_bytes(self) -> float:
@@ -128,6 +131,13 @@ class JointPlan(Plan):
             recursion = self.recursion(lam)
         check_log_z(float(recursion.values(0).logs()[0]))
         return draw_paths(recursion, n, rng)
+
+
+class ChancePlan(JointPlan):
+    """With uncontrolled agents. Each entry takes a log and an exp, and a pass more tables."""
+
+    advice = "use fewer agents or states, or raise the limit (no other method treats chance)"
+    _kind, _more_terms, _more_tables = ChanceRecursion, 15, 7
 
 
 def _swap_blocks(space: JointSpace, pairs: Bools, moves: Ints) -> tuple[Floats, float]:

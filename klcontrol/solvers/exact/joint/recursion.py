@@ -7,24 +7,26 @@ p*(x' | x) = q(x' | x) exp(W_{t+1}(x') - V_t(x)). log Z holds two tables at a ti
 forward in time asks for W_1, W_2, ..., which are computed again from checkpoints.
 
 Rewards on an agent's moves multiply its q, and collisions are zeros of exp(W). Only forbidden swaps
-tie the agents' moves together; see ``swaps``.
+tie the agents' moves together; see ``swaps``. With uncontrolled agents, see ``chance``.
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from threading import RLock
 from typing import NamedTuple
 
 import numpy as np
 
-from inference.support.arrays import Floats
+from inference.support.arrays import Bools, Floats, Ints
 from inference.support.progress import progress
+from klcontrol.model.chance import chance_means
+from klcontrol.model.joint_states import JointSpace, joint_move_rewards, joint_sums
 from klcontrol.solvers.exact.joint.rewards import NO_GAINS
 from klcontrol.solvers.exact.joint.step import Gains, Step
 from klcontrol.solvers.exact.joint.tables import Earned, Matrices, Table, take_steps
 from klcontrol.solvers.exact.joint.transitions import Transitions
 
-_NOTHING = Earned(0.0, 0.0, lambda in_logs: NO_GAINS)
+NOTHING = Earned(0.0, 0.0, lambda in_logs: NO_GAINS)
 
 
 class _Recent(NamedTuple):
@@ -35,6 +37,17 @@ class _Recent(NamedTuple):
     in_logs: bool
     weights: tuple[Floats, Floats]
     gains: Gains
+
+
+def listed_moves(
+    space: JointSpace, t: int, states: Ints, arrival: Table, lam: float
+) -> tuple[Ints, Floats]:
+    """Where each joint move from ``states`` leads, and p*'s log weight of it, given W_{t+1}."""
+    problem, (steps, log_passive) = space.problem, space.moves(t, states)
+    gains = arrival.logs(numbers := joint_sums(steps))
+    if problem.payoffs.on_moves:
+        gains += joint_move_rewards(problem, t + 1, states, problem.passive.moves(states)[0]) / lam
+    return numbers, joint_sums(log_passive) + chance_means(problem, log_passive, gains)
 
 
 class Recursion:
@@ -54,9 +67,21 @@ class Recursion:
         self._recent: _Recent | None = None
         self._lock = RLock()
 
+    @cached_property
+    def _movable(self) -> Bools:
+        """The agents whose matrices a step applies."""
+        return self._agents >= 0
+
+    def ahead(self, t: int) -> Table:
+        """The table that the moves at time ``t`` are weighed by: W_{t+1}."""
+        return self.arrival(t + 1)
+
+    def ahead_shape(self, t: int) -> Ints:
+        return np.asarray(self.space.shapes[t + 1])
+
     def _apart(self, t: int) -> Earned:
         apart = self.transitions.rewards.apart(t)
-        return _NOTHING._replace(apart=apart) if apart else _NOTHING
+        return NOTHING._replace(apart=apart) if apart else NOTHING
 
     def _earned(self, t: int) -> Earned:
         if not self.space.problem.payoffs.by_states.scores(t):
@@ -90,10 +115,10 @@ class Recursion:
 
         Agents from ``moved_before`` on, if it is given, have been summed over already.
         """
-        earlier, later = self.space.shapes[t : t + 2]
+        earlier, later = self.space.shapes[t], self.ahead_shape(t)
         before = np.where((moved_before >= 0) & (moved_before <= self._agents), earlier, later)
-        step = Step(before, np.where(agents, earlier, before), agents)
-        return take_steps(table, self.matrices(t + 1), step, _NOTHING, maximise=self.maximise)[0]
+        step = Step(before, np.where(agents, earlier, before), agents & self._movable)
+        return take_steps(table, self.matrices(t + 1), step, NOTHING, maximise=self.maximise)[0]
 
     def pushed(self, table: Table, t: int) -> Table:
         """Carry a table at t forward to t+1. Collisions lose their weight; no state is rewarded."""
@@ -108,7 +133,7 @@ class Recursion:
 
     def rewarded(self, table: Table, t: int) -> Table:
         """Add the rewards at time ``t`` to a table."""
-        if (earned := self._earned(t)) is _NOTHING:
+        if (earned := self._earned(t)) is NOTHING:
             return table
         step = Step(self.space.shapes[t], self.space.shapes[t], self._agents < 0)
         return take_steps(table, self.transitions.backward.passive, step, earned)[0]
@@ -168,12 +193,15 @@ class Recursion:
         if t == self.space.problem.horizon:
             return Table(np.ones(int(self.space.counts[t])))
         with self._lock:
-            ahead = self.arrival(t + 1) if keep else self._descend(t + 1, range(0))
-        return self.moved(ahead, t, self._agents >= 0)
+            arrival = self.arrival(t + 1) if keep else self._descend(t + 1, range(0))
+        return self._valued(arrival, t)
+
+    def _valued(self, arrival: Table, t: int) -> Table:
+        return self.moved(arrival, t, self._agents >= 0)
 
     def others_moved(self, t: int, agent: int) -> Table:
         """W_{t+1} summed over the moves of all agents but one."""
-        return self.moved(self.arrival(t + 1), t, self._agents != agent)
+        return self.moved(self.ahead(t), t, self._agents != agent)
 
     def with_progress(self, title: str, times: range) -> Iterator[int]:
         """Yield the times, and show how much of their tables is done if that takes long."""
@@ -184,7 +212,7 @@ class Recursion:
 
     def partial_sums(self, t: int) -> list[Table]:
         """For each agent, W_{t+1} summed over the moves of the agents after it."""
-        tables = [self.arrival(t + 1)]
+        tables = [self.ahead(t)]
         for agent in self._agents[:0:-1]:
             tables.append(self.moved(tables[-1], t, self._agents == agent, moved_before=agent + 1))
         return tables[::-1]

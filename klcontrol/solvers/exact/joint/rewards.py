@@ -62,10 +62,13 @@ class JointRewards:
         space, payoffs, recent = self.space, self._payoffs, self._recent
         if recent is None or recent[0] != payoffs.periods[t]:
             own = payoffs.own_rewards(t, space.row_agent, space.row_state)
-            shared = np.empty(self.n_kinds.prod())
-            for rows in batches(len(shared), 32 * len(self.n_kinds)):
-                kinds = np.arange(rows.start, rows.stop)
-                shared[rows] = payoffs.shared_rewards(t, self.examples(kinds))
+            shared, width = np.empty(self.n_kinds.prod()), self.n_kinds[-1]
+            last = self.examples(np.arange(width))[:, -1]
+            for rows in batches(len(shared) // width, 32 * len(self.n_kinds) * width):
+                first, end = rows.start * width, rows.stop * width
+                states = self.examples(np.arange(first, end, width)).repeat(width, axis=0)
+                states.reshape(-1, width, len(self.n_kinds))[..., -1] = last
+                shared[first:end] = payoffs.shared_rewards(t, states)
             parts = np.append(own, shared)
             parts[parts == -np.inf] = 0.0
             least = np.minimum(np.minimum.reduceat(parts, space.first_row), 0.0).sum()

@@ -22,13 +22,14 @@ def decide_by_listing(
 ) -> tuple[Ints, Floats]:
     """``Policy.decide``, through every joint move. Without ``choose``, each agent's own moves."""
     space, backward, maximise = recursion.space, recursion.transitions.backward, recursion.maximise
-    matrices, table = recursion.matrices(t + 1), recursion.arrival(t + 1)
+    matrices, table = recursion.matrices(t + 1), recursion.ahead(t)
     assert matrices.swaps
     table = table.logarithmic() if maximise else table.ready_for(matrices.fall, matrices.rise)
     stencil = matrices.logarithmic if table.in_logs else matrices.plain
     move_of = np.full(len(stencil.weight), -1)
     move_of[backward.entries] = space.edges.move
-    step = matrices.swaps.reverse, move_of, space.strides(t + 1), table.values
+    shape = recursion.ahead_shape(t)
+    step = matrices.swaps.reverse, move_of, shape.prod() // shape.cumprod(), table.values
     rows, n_moves = space.places(states) + space.first_row[:-1], space.problem.n_moves
     moves, log_probs = np.full(states.shape, -1), np.empty((*states.shape, n_moves))
 
@@ -54,21 +55,20 @@ def log_masses_without_swaps(recursion: Recursion, t: int, here: Table, agent: i
 
     ``here`` is the weight of getting to each state at that time.
     """
-    shapes, matrices = recursion.space.shapes, recursion.matrices(t + 1)
+    now, later = recursion.space.shapes[t], recursion.ahead_shape(t)
+    matrices = recursion.matrices(t + 1)
     assert matrices.swaps
     fall = matrices.fall - min(here.low, 0.0)
     rise = matrices.rise + max(here.high, 0.0) + math.log(len(here.values))
-    ahead = recursion.arrival(t + 1)
+    ahead = recursion.ahead(t)
     ahead = ahead.logarithmic() if here.in_logs else ahead.ready_for(fall, rise)
     here = here.logarithmic() if (in_logs := ahead.in_logs) else here
     stencil = matrices.logarithmic if in_logs else matrices.plain
-    order = np.append(np.delete(np.arange(shapes.shape[1]), agent), agent)
-    walk = matrices.swaps.walk(
-        shapes[t + 1], shapes[t], recursion.transitions.rewards.apart(t), order
-    )
+    order = np.append(np.delete(np.arange(len(now)), agent), agent)
+    walk = matrices.swaps.walk(later, now, recursion.transitions.rewards.apart(t), order)
     onward, so_far = [
         np.ravel(table.values.reshape(shape).transpose(order))
-        for table, shape in ((ahead, shapes[t + 1]), (here, shapes[t]))
+        for table, shape in ((ahead, later), (here, now))
     ]
 
     def add_up(places: Ints) -> Floats:

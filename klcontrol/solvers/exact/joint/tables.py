@@ -125,24 +125,19 @@ def take_steps(
     out = spare if spare is not None and len(spare) == size else np.empty(size)
     stencil = matrices.logarithmic if in_logs else matrices.plain
     gains = earned.gains(in_logs)
-    effort = size * len(step.after) * (10 if in_logs else 1)
-    parts = repeats = 1
+    effort, repeats = len(step.after) * (10 if in_logs else 1), 1
     walk, apart = None, earned.apart
     if matrices.swaps and step.moving.any():
         if not step.moving.all():
             raise ValueError("where swaps are forbidden, the agents cannot be moved one at a time")
         walk = matrices.swaps.walk(step.before, step.after, apart, np.arange(len(step.after)))
-    if effort > _SHARED_EFFORT:
-        threads = thread_count()
-        parts = min(places, threads * -(-size // (_ENTRIES_AT_ONCE * threads)))
-    elif not (walk or apart):
+    if size * effort <= _SHARED_EFFORT and not (walk or apart):
         repeats = int(
             min(most, _ENTRIES_AT_ONCE // size, 16 if in_logs else table.room(fall, rise))
         )
         repeats = max(repeats, 1)
 
-    def fill(part: int) -> None:
-        first, end = places * part // parts, places * (part + 1) // parts
+    def fill(first: int, end: int) -> None:
         how = in_logs, maximise
         if walk:
             step_without_swaps(stencil, walk, table.values, out, first, end, _NO_MASSES, *how)
@@ -154,9 +149,18 @@ def take_steps(
             if apart:
                 apart.fill(out, step.after, -np.inf if in_logs else 0.0, first, end)
 
-    share_jobs(fill, range(parts))
+    in_parts(fill, places, size, effort)
     low, high = table.low - repeats * fall, table.high + repeats * rise
     return Table(out, table.shift, in_logs, low, high), repeats
+
+
+def in_parts(fill: Callable[[int, int], None], places: int, size: int, effort: int) -> None:
+    """Cover a table's ``places`` by ``fill(first, end)``. ``effort`` is that of one entry."""
+    if size * effort <= _SHARED_EFFORT:
+        return fill(0, places)
+    threads = thread_count()
+    parts = min(places, threads * -(-size // (_ENTRIES_AT_ONCE * threads)))
+    share_jobs(lambda k: fill(places * k // parts, places * (k + 1) // parts), range(parts))
 
 
 @kernel

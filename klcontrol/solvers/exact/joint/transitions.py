@@ -1,4 +1,8 @@
-"""The matrices of each step over a space: q, the rewards on moves, and the swaps to leave out."""
+"""The matrices of each step over a space: q, the rewards on moves, and the swaps to leave out.
+
+In a step's matrices an uncontrolled agent stands still, and is paid the mean of what its moves
+earn. They are made apart, by q alone; see ``chance``.
+"""
 
 from functools import cached_property
 
@@ -9,7 +13,7 @@ from klcontrol.model.joint_states import JointSpace
 from klcontrol.solvers.exact.joint.collisions import Swaps
 from klcontrol.solvers.exact.joint.layout import stencil_of
 from klcontrol.solvers.exact.joint.rewards import JointRewards
-from klcontrol.solvers.exact.joint.stencil import find_entries
+from klcontrol.solvers.exact.joint.stencil import Stencil, find_entries
 from klcontrol.solvers.exact.joint.tables import Matrices
 
 
@@ -41,14 +45,39 @@ class Direction:
                 payoffs.apart(t, swaps=True),
                 self._swaps,
             )
+            if by_chance := list(space.problem.uncontrolled):
+                pairs[by_chance] = pairs[:, by_chance] = False
             if swaps is None or (swaps.pairs != pairs).any():
                 swaps = self._swaps = Swaps(space, stencil, pairs)
             if payoffs.moves:
                 stencil = stencil._replace(weight=stencil.weight.copy())
                 stencil.weight[self.entries] += edge_rewards(space, t) / lam
+            stencil = self._standing(stencil, t, lam) if by_chance else stencil
             matrices = Matrices(stencil, swaps if pairs.any() else None)
             recent = self._recent = (payoffs.periods[t], lam), matrices
         return recent[1]
+
+    def _standing(self, stencil: Stencil, t: int, lam: float) -> Stencil:
+        """Make the uncontrolled agents' rows lead to themselves.
+
+        Backward, a row keeps its entries, so that the mass on each is still that of a move.
+        """
+        space, edges, n_rows = self._space, self._space.edges, len(self._space.row_state)
+        means = np.bincount(edges.row, np.exp(edges.log_passive) * edge_rewards(space, t), n_rows)
+        rows, shares = (
+            np.arange(n_rows).repeat(np.diff(stencil.start)),
+            self.passive.logarithmic.weight,
+        )
+        if self._reverse:
+            shares = np.where(np.diff(rows, prepend=-1), 0.0, -np.inf)
+        agents = space.row_agent[rows]
+        stands = np.isin(agents, space.problem.uncontrolled)
+        return stencil._replace(
+            column=np.where(stands, rows - space.first_row[agents], stencil.column).astype(
+                np.uint32
+            ),
+            weight=np.where(stands, shares + means[rows] / lam, stencil.weight),
+        )
 
 
 def edge_rewards(space: JointSpace, t: int) -> Floats:
@@ -73,9 +102,13 @@ class Transitions:
     def _reversed(self) -> Direction:
         return Direction(self.space, reverse=True)
 
-    def forward(self, t: int, lam: float, shape: Ints) -> Matrices:
-        """The transposed matrices, for the step at time ``t`` from a table of this shape."""
-        shapes, whole = self.space.shapes, self._reversed.at(t + 1, lam)
+    def forward(self, t: int, lam: float | None, shape: Ints) -> Matrices:
+        """The transposed matrices, for the step at time ``t`` from a table of this shape.
+
+        Without ``lam``, they hold q alone.
+        """
+        shapes = self.space.shapes
+        whole = self._reversed.passive if lam is None else self._reversed.at(t + 1, lam)
         if (shape == shapes[-2]).all():
             return whole
         stencil = whole.logarithmic
