@@ -14,6 +14,10 @@ from klcontrol.policies.distribution import TrajectoryDistribution
 from klcontrol.policies.protocol import Policy, drawn, is_markov
 from klcontrol.policies.rollout import roll_out
 
+NOT_BY_STATE = (
+    "without a horizon, a policy must give its moves by the state alone; this one has a memory, "
+    "as a mixture has of its coin, or only whole paths"
+)
 _AVERAGE_STEPS = 100  # of a sample, by default
 _NEGLIGIBLE = 1e-6  # the discount of the steps that a sample leaves out, by default
 _PROBED_TIMES, _PROBED_STATES = (1, 2, 3, 10, 1001), 256
@@ -122,10 +126,7 @@ class AnyEndless(EndlessPolicy):
 
     def __init__(self, policy: TrajectoryDistribution, problem: Problem) -> None:
         if not is_markov(policy):
-            raise ValueError(
-                "without a horizon, a policy must give its moves by the state alone; this one has "
-                "a memory, or only whole paths"
-            )
+            raise ValueError(NOT_BY_STATE)
         self.problem, self._policy, self.independent = problem, policy, policy.independent
         self.check_timeless(problem.starts[None])
 

@@ -59,7 +59,7 @@ def mixture(
 class _UnboundMixture(Unbound):
     def __init__(self, members: list[Any], weights: Floats, scale: Scale | None) -> None:
         self._members, self._weights, self._scale = members, weights, scale
-        self.__name__ = "mixture"
+        self.__name__, self.draws_a_coin = "mixture", True
 
     def bind(self, problem: Problem, scale: Scale, vet: bool) -> TrajectoryDistribution:
         log, logits = ((self._scale or scale) == name for name in ("log", "logits"))

@@ -80,3 +80,9 @@ def test_what_needs_a_horizon_refuses(call):
 def test_bp_does_not_steer_uncontrolled_agents():
     with pytest.raises(ValueError, match="method 'bp' cannot treat uncontrolled agents"):
         solve(Problem(COIN, [0, 0], 2, uncontrolled=[1]), 1.0, "bp")
+
+
+def test_a_mixture_is_refused_without_a_horizon_for_its_coin():
+    game = StagHunt(map="HS\nHh", horizon=math.inf)
+    with pytest.raises(ValueError, match="as a mixture has of its coin"):
+        klcontrol.as_policy(klcontrol.mixture([klcontrol.passive_policy(game)] * 2), game)
