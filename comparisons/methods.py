@@ -11,12 +11,13 @@ from inference.support.arrays import checked_count
 from inference.support.errors import unknown
 from inference.support.limits import Limits
 from klcontrol import Problem, StagHunt, TrajectoryDistribution, passive_policy
-from klcontrol.model.problem import checked_problem
 from klcontrol.solvers.solution import Options, Solution
+from klcontrol.solvers.solving import treated_by
 from klcontrol.solvers.table import SOLVERS, compared_solvers, is_exact
 from policy_gradient import CONTROLS, Fit, train
 from policy_gradient.features.base import checked_vision
 from policy_gradient.features.thesis import GridFeatures, WindowFeatures
+from policy_gradient.learners import z_learning
 from policy_gradient.learners.table import LEARNERS, default_learners
 
 PolicyAndColumns: TypeAlias = tuple[TrajectoryDistribution, dict[str, Any]]
@@ -30,7 +31,7 @@ class Budget:
     """What a method may spend: the options of ``train``, then those of ``evaluate``.
 
     ``learning_rate`` is that of REINFORCE and CE, or None for each one's own. The other
-    learners' mean something else.
+    learners' mean something else. ``train_horizon`` is that of ``training_game``.
     """
 
     iterations: int = 100
@@ -41,12 +42,15 @@ class Budget:
     limits: Limits = field(default_factory=Limits)
     checkpoints: int = 1
     reference: Given = BY_EXACT
+    train_horizon: int | None = None
 
     def __post_init__(self) -> None:
         checked_count("iterations", self.iterations)
         checked_count("rollouts", self.rollouts)
         checked_count("checkpoints", self.checkpoints)
         checked_vision(self.vision)
+        if self.train_horizon is not None:
+            checked_count("train_horizon", self.train_horizon)
         if self.learning_rate is not None and not 0 < self.learning_rate < float("inf"):
             raise ValueError(f"learning_rate must be positive and finite, got {self.learning_rate}")
 
@@ -84,20 +88,37 @@ def default_methods(problem: Problem, exact: bool = True) -> list[str]:
     """Return what is compared unless the user says otherwise. Without ``exact``, p* is sampled."""
     solvers = [name for name, solver in SOLVERS.items() if solver.compared_by_default]
     solvers = [BY_MONTE_CARLO if is_exact(name) and not exact else name for name in solvers]
-    treating = [name for name in solvers if not refusal(name, problem)]
-    return [*treating, "passive", *default_learners(problem)]
+    learners = default_learners(_finite(problem, 1)) + default_learners(problem)
+    methods = dict.fromkeys([*solvers, "passive", *learners])
+    return [name for name in methods if not refusal(name, problem)]
 
 
 def refusal(method: str, problem: Problem) -> str | None:
     """Say why a method cannot treat this kind of problem, at any size."""
     if learner := LEARNER_NAMES.get(method):
-        return (reason := LEARNERS[learner].refusal(problem)) and f"it {reason}"
-    if solver := SOLVERS.get(method):
-        try:
-            checked_problem(problem, "it", endless=solver.endless, uncontrolled=solver.uncontrolled)
-        except ValueError as error:
-            return str(error)
+        return (
+            reason := LEARNERS[learner].refusal(training_game(method, problem))
+        ) and f"it {reason}"
+    try:
+        if method in SOLVERS:
+            treated_by(method, problem)
+    except ValueError as error:
+        return str(error)
     return None
+
+
+def training_game(method: str, problem: Problem, horizon: int | None = None) -> Problem:
+    """Return what a learner trains on. One that ignores the time gets an endless hunt cut short."""
+    learner = LEARNERS[LEARNER_NAMES[method]]
+    cut = problem.endless and not learner.endless and not learner.features.timed
+    return _finite(problem, horizon) if cut else problem
+
+
+def _finite(problem: Problem, horizon: int | None) -> Problem:
+    """An endless hunt with a horizon, by default one in which a hunter can cross the grid."""
+    if isinstance(problem, StagHunt) and problem.endless:
+        return problem.replace(horizon=horizon or sum(problem.shape))
+    return problem
 
 
 def checked_methods(names: Iterable[str], control: str = "centralized") -> list[str]:
@@ -129,23 +150,29 @@ def floor_class(method: str, vision: Any) -> str | None:
     return "centralized" if features is GridFeatures else None
 
 
-def policy_maker(method: str, budget: Budget) -> Callable[[Problem, float, int], PolicyAndColumns]:
+def policy_maker(
+    method: str, budget: Budget, endless: bool = False
+) -> Callable[[Problem, float, int], PolicyAndColumns]:
     """Return a function of (problem, λ, seed) for the method's policy and own columns.
 
     A learner that keeps several policies adds them under "checkpoints", by the steps of the game
     that it had played. A solver is imported here, so that the function can be timed.
     """
-    solve = SOLVERS[method].load() if method in SOLVERS else None
+    solve = SOLVERS[method].load(endless) if method in SOLVERS else None
 
     def make(problem: Problem, lam: float, seed: int) -> PolicyAndColumns:
         if learner := LEARNER_NAMES.get(method):
-            fit = budget.train(problem, lam, *learner, seed, None)
-            kept = {n * problem.horizon: policy for n, policy in fit.checkpoints.items()}
+            game = training_game(method, problem, budget.train_horizon)
+            fit = budget.train(game, lam, *learner, seed, None)
+            steps = z_learning.STEPS if game.endless else game.horizon
+            kept = {n * steps: policy for n, policy in fit.checkpoints.items()}
             curve = {"checkpoints": kept} if budget.checkpoints > 1 else {}
             return fit.policy, {"train_rng": seed} | curve
         if solve is None:
             return passive_policy(problem), {}
-        return policy_and_columns(*solve(problem, [lam], Options(budget.limits, rng=seed)))
+        return policy_and_columns(
+            *solve(treated_by(method, problem), [lam], Options(budget.limits, rng=seed))
+        )
 
     return make
 

@@ -39,12 +39,18 @@ def compare(
     rollouts: takes.Rollouts = 2000,
     learning_rate: takes.LearningRate = None,
     vision: takes.Vision = 2,
+    train_horizon: Annotated[
+        int | None, Option(help="On an endless hunt, the horizon that REINFORCE and CE train on.")
+    ] = None,
     checkpoints: Annotated[
         int, Option(help="Policies graded along a built-in learner's curve.")
     ] = 1,
     samples: takes.Samples = None,
     reference: takes.Reference = None,
     floors: Annotated[bool, Option(help="Find the floor of each method's policy class.")] = True,
+    reverse_floors: Annotated[
+        bool, Option("--reverse-floors", help="Also seek each class's least reverse KL.")
+    ] = False,
     memory_limit: takes.MemoryLimit = None,
     work_limit: takes.WorkLimit = None,
     out: takes.Out = None,
@@ -59,6 +65,7 @@ def compare(
     with working(resumable=True):
         from comparisons.comparing.request import GROWING, Request
         from comparisons.comparing.run import run_request
+        from comparisons.grading.score import kl_unit
         from comparisons.methods import Budget
         from comparisons.policy_sources import labelled_sources
         from comparisons.reports.summaries import approximations, few_lams, legend, summary_table
@@ -70,11 +77,31 @@ def compare(
         problem, lams = takes.loaded_game(game), takes.parsed_lams(lam)
         names, own = methods and takes.listed(methods), labelled_sources(policy or [])
         budget = Budget(
-            iterations, rollouts, learning_rate, vision, samples, limits, checkpoints, reference
+            iterations,
+            rollouts,
+            learning_rate,
+            vision,
+            samples,
+            limits,
+            checkpoints,
+            reference,
+            train_horizon,
         )
         learners = labelled_sources(learner or [])
         request = Request(
-            problem, lams, names, seeds, budget, floors, rng, own, log, control, learners, logits
+            problem,
+            lams,
+            names,
+            seeds,
+            budget,
+            floors,
+            rng,
+            own,
+            log,
+            control,
+            learners,
+            logits,
+            reverse_floors,
         )
         out = out or default_folder(
             f"compare-{problem.name}", request.settings(), GROWING, request.objection
@@ -92,8 +119,10 @@ def compare(
     show(
         as_json,
         fields,
-        f"{problem.name}: means over seeds ({seeds}); KL to p* in nats",
-        table_text(list(summary.columns), summary.to_numpy().tolist(), left=3),
+        f"{problem.name}: means over seeds ({seeds}); KL to p* in {kl_unit(comparison.table)}",
+        table_text(
+            list(summary.columns), summary.to_numpy().tolist(), left=2 + ("regime" in summary)
+        ),
         "\n".join([*legend(summary), *approximations(comparison.table), *comparison.cautions()]),
         comparison.transition and comparison.transition["text"],
         f"Results: {out / TABLE}\nReport:  {out / REPORT}",

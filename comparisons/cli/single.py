@@ -124,7 +124,9 @@ def evaluate(
             from inference.support.limits import Limits
 
             if policy in method_names() and not Path(policy).is_file():
-                graded, _ = policy_maker(policy, Budget(limits=Limits(**limits)))(problem, lam, rng)
+                graded, _ = policy_maker(policy, Budget(limits=Limits(**limits)), problem.endless)(
+                    problem, lam, rng
+                )
             else:
                 graded = user_policy(policy, problem, log, logits)
             grade = comparisons.diagnose if diagnose else comparisons.evaluate

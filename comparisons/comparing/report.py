@@ -1,6 +1,7 @@
 """The report of a comparison."""
 
 import html
+import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -12,7 +13,8 @@ from matplotlib.figure import Figure
 
 from comparisons.comparing.results import Comparison
 from comparisons.grading.reference import BY_MONTE_CARLO
-from comparisons.methods import LEARNER_NAMES
+from comparisons.grading.score import NATS_A_STEP, kl_unit
+from comparisons.methods import LEARNER_NAMES, training_game
 from comparisons.plots.comparison import plot_comparison
 from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.learning import plot_learning_curves
@@ -39,6 +41,11 @@ from comparisons.run_folder import REPORT, RunFolder
 from klcontrol import StagHunt, presets
 
 _REGIMES = "Payoff goes for a stag, risk settles for hares, and none reaches no prey."
+_NO_BOUND = "On the left it is no bound: other policies of the class may have a lower reverse KL."
+_LEAST_FOUND = (
+    "The left shows the least reverse KL that a search of the class found instead; results.csv "
+    "says where that is certain."
+)
 _MOST_LAMS_LISTED = 100  # a longer table is better read from results.csv
 _SMALL_GRID, _MOST_ACROSS = 8, 7  # cells a side, and grids in a row, that a page shows legibly
 
@@ -53,8 +60,13 @@ def write_report(comparison: Comparison, folder: RunFolder) -> None:
     ]
     if "step" in comparison.table:
         sections.append(Section("Learning curves", _learning(comparison)))
-    if game is not None:
+    if game is not None and comparison.table["regime"].notna().any():
         sections.append(Section("Regimes", _regimes(comparison, game)))
+    elif game is not None:
+        when = "in a step of the long run" if game.endless else "at the last step"
+        caption = f"The chance that some stag is caught {when}. {BANDS}"
+        chart = Chart("stag-probability", partial(_curves, comparison, "stag_probability"), caption)
+        sections.append(Section("Stags", [chart]))
     title, lead = f"KL control on {_name(folder, game)}", _setting(comparison, folder, game)
     write_page(folder, title, lead, sections, comparison.failed)
 
@@ -74,7 +86,9 @@ def _name(folder: RunFolder, game: StagHunt | None) -> str:
 def _setting(comparison: Comparison, folder: RunFolder, problem: StagHunt | None) -> str:
     settings, lams = folder.settings, comparison.lams
     if problem is None and "agents" in settings:
-        text = f"Agents: {settings['agents']}; horizon {settings['horizon']}."
+        horizon = settings["horizon"]  # or the criterion that takes its place
+        length = f"no horizon ({horizon})" if isinstance(horizon, str) else f"horizon {horizon}"
+        text = f"Agents: {settings['agents']}; {length}."
     elif problem is None:
         text = _earlier_text(folder, r"(Agents: \d+; horizon \d+\.)")
     else:
@@ -89,6 +103,13 @@ def _setting(comparison: Comparison, folder: RunFolder, problem: StagHunt | None
             f" Built-in learners get {settings['iterations']:,} iterations of "
             f"{settings['rollouts']:,} rollouts; seeds: {count_range(trained)}."
         )
+    cut = {
+        training_game(method, problem, settings.get("train_horizon")).horizon
+        for method in seeds["method"].unique()
+        if problem and problem.endless and method in LEARNER_NAMES
+    }
+    if cut - {math.inf}:
+        text += f" Those that need a horizon are trained on {min(cut)} steps, and graded without."
     own = {name for request in folder.requests for name in request.get("learners", ())}
     if trained := seeds["size"][seeds["method"].isin(own)].tolist():
         text += f" Your learners set their own budgets; seeds: {count_range(trained)}."
@@ -104,9 +125,10 @@ def _summary(comparison: Comparison) -> Iterator[Block]:
     if len(shares := regime_shares(table)):
         yield Table(shares, "Each method's regimes over all λ and seeds. " + _REGIMES)
     summary = summary_table(table, few_lams(lams))
+    rate = (unit := kl_unit(table)) == NATS_A_STEP
+    over = "in the long run, and costs are of one step" if rate else "over whole joint trajectories"
     meaning = (
-        "Means over seeds. KL is in nats, over whole joint trajectories. The cost is "
-        "C(p) = λ KL(p ‖ q) − E[reward]."
+        f"Means over seeds. KL is in {unit}, {over}. The cost is C(p) = λ KL(p ‖ q) − E[reward]."
     )
     meaning += " A learner counts by its last checkpoint." * ("step" in table)
     marks = [f"{line}." for line in legend(summary)]
@@ -134,9 +156,9 @@ def _distances(comparison: Comparison) -> Iterator[Block]:
             classes = [f"{name} for {' and '.join(methods)}" for name, methods in members.items()]
             caption += (
                 " Each broken black line scores one policy, the one with the least forward KL in a "
-                f"class: {'; '.join(classes)}. On the right that is a floor under the class. On "
-                "the left it is no bound: other policies of the class may have a lower reverse KL."
+                f"class: {'; '.join(classes)}. On the right that is a floor under the class. "
             )
+            caption += _LEAST_FOUND if "floor_least_reverse_kl" in table else _NO_BOUND
         yield Chart("kl", partial(_curves, comparison, "reverse_kl", "forward_kl"), caption)
     else:
         yield "There is no reference, and so no KL. Cost ranks policies as reverse KL would."

@@ -29,6 +29,7 @@ from comparisons.methods import (
     floor_class,
     is_stag_hunt,
     method_names,
+    policy_maker,
     refusal,
 )
 from comparisons.policy_sources import fingerprint, source_name, user_policy
@@ -39,9 +40,8 @@ from comparisons.text import plain
 from inference.support.arrays import Rng, checked_count
 from inference.support.errors import TooLargeError
 from inference.support.limits import DEFAULT_WORK_LIMIT
-from klcontrol import Plan, Problem, StagHunt, TrajectoryDistribution
-from klcontrol.model.problem import checked_problem, listed_lams
-from klcontrol.solvers.exact.planning import choose_plan
+from klcontrol import Plan, Problem, StagHunt, TrajectoryDistribution, plan
+from klcontrol.model.problem import listed_lams
 from klcontrol.solvers.table import is_exact
 from klcontrol.stag_hunt.regimes import MAX_JOINT_HUNTERS
 
@@ -51,6 +51,7 @@ MAX_ROWS = 10**6
 GROWING = (
     "lam", "methods", "policies", "seeds", "floors", "memory_limit", "work_limit", "name", "agents",
     "horizon", "learners", "checkpoints", "reference",
+    "reverse_floors",
 )  # fmt: skip
 _WORK_OF_WIDE_SEARCH = 1e7  # for a dearer plan, the transition is sought only among the λ compared
 
@@ -77,11 +78,12 @@ class Request:
         control: str = "centralized",
         learners: Mapping[str, Any] | None = None,
         logits: bool = False,
+        reverse_floors: bool = False,
     ) -> None:
         if not isinstance(problem, Problem):
             raise ValueError(f"the game must be a StagHunt or a Problem, got {problem!r:.80}")
-        checked_problem(problem, "compare")
-        self.problem, self.budget, self.floors, self.root = problem, budget, floors, root_seed(rng)
+        self.problem, self.budget, self.root = problem, budget, root_seed(rng)
+        self.floors, self.reverse_floors = floors or reverse_floors, reverse_floors
         self.lams, self.seeds = checked_lams(lam), checked_count("seeds", seeds)
         self.pictured_lams = {min(self.lams), max(self.lams)}  # where trajectories are drawn
         if isinstance(methods, Mapping) or not isinstance(policies, Mapping | None):
@@ -89,6 +91,14 @@ class Request:
         if not isinstance(learners := {} if learners is None else learners, Mapping):
             raise ValueError("give your own learners as learners={name: fit}")
         self.asked_kind = None if budget.reference is None else checked_kind(budget.reference)
+        if reason := refusal(BY_MONTE_CARLO, problem):
+            if self.asked_kind == BY_MONTE_CARLO or (
+                self.asked_kind == BY_NONE and problem.endless
+            ):
+                raise ValueError(f"the reference can only be exact here: {reason}")
+            self.asked_kind = self.asked_kind or BY_EXACT
+        if problem.endless and self.exact_plan is None:  # every score needs p*
+            plan(problem, **asdict(budget.limits)).check_fits()
         if methods is None:
             methods = default_methods(
                 problem, self.asked_kind in (BY_EXACT, BY_NONE) or self._exact_is_affordable
@@ -132,7 +142,7 @@ class Request:
     def exact_plan(self) -> Plan | None:
         """The plan for p*, if one fits."""
         with suppress(TooLargeError):
-            if (chosen := choose_plan(self.problem, self.budget.limits)).fits:
+            if (chosen := plan(self.problem, **asdict(self.budget.limits))).fits:
                 return chosen
         return None
 
@@ -148,7 +158,8 @@ class Request:
         solved_anyway = any(map(is_exact, self.methods)) and self.exact_plan is not None
         usual = BY_EXACT if solved_anyway or self._exact_is_affordable else BY_MONTE_CARLO
         self.kind = self.asked_kind or kind_in(finished) or usual
-        if self.kind != BY_MONTE_CARLO and BY_MONTE_CARLO not in self.methods:
+        wanted = self.kind == BY_MONTE_CARLO or BY_MONTE_CARLO in self.methods
+        if not wanted or refusal(BY_MONTE_CARLO, self.problem):
             return
         # Another try of a method that did not fit is not worth repeating the run for.
         self._retries = not ran_within(finished, limits)
@@ -182,7 +193,7 @@ class Request:
             "game": problem.stored_form(),
             "name": str(problem.name),
             "agents": problem.n_agents,
-            "horizon": problem.horizon,
+            "horizon": problem.criterion if problem.endless else problem.horizon,
             "lam": self.lams,
             "methods": self.methods,
             "policies": self.fingerprints,
@@ -190,6 +201,7 @@ class Request:
             "seeds": self.seeds,
             "rng": self.root,
             "floors": self.floors,
+            "reverse_floors": self.reverse_floors,
             **budget,
             **limits,
         }
@@ -232,7 +244,8 @@ class Request:
         """
         problem, tasks = self.problem, dict[str, Task]()
         cheap = self.exact_plan is not None and self.exact_plan.work <= _WORK_OF_WIDE_SEARCH
-        solves = self.kind == BY_EXACT or cheap  # floors and the transition need the exact p*
+        # Floors and the transition need the exact p* of a finite game that is all under control.
+        solves = (self.kind == BY_EXACT or cheap) and not (problem.endless or problem.uncontrolled)
         for lam in self.lams:
             drawn, own = bool(reported_lams) and lam in self.pictured_lams, self._at(lam, budget)
             for method in self.methods:
@@ -243,7 +256,9 @@ class Request:
                         run = partial(estimate_row, *self.estimates[lam], rng, own)
                     tasks[row_key(method, lam, seed)] = partial(run, pictured=drawn and seed == 0)
                 if self.floors and solves and (name := floor_class(method, budget.vision)):
-                    tasks[floor_key(name, lam)] = partial(floor_row, problem, lam, name, budget)
+                    for reverse in (False, True)[: 1 + self.reverse_floors]:
+                        search = partial(floor_row, problem, lam, name, budget, reverse)
+                        tasks[floor_key(name, lam, reverse)] = search
         if reported_lams and solves and is_stag_hunt(problem):
             key, search = TRANSITION, partial(find_transition, problem, budget)
             if self.exact_plan is not None and not cheap:
@@ -278,15 +293,14 @@ class Request:
         budget = Budget(iterations=2, rollouts=64, samples=16)
         methods = [method for method in self.methods if method != BY_MONTE_CARLO] or ["passive"]
         tiny = Request(game, 1.0, methods, 1, budget, self.floors, self.root)
-        for task in tiny.tasks(budget, tiny.lams if reported else ()).values():
-            task()
-        for method in self.methods:
-            if method in LEARNER_NAMES and (
-                refusal(method, game) or not is_stag_hunt(self.problem)
-            ):
-                run_method(
-                    self.problem, self.lams[0], method, 0, replace(budget, reference=BY_NONE)
-                )
+        if not (problem := self.problem).endless:
+            for task in tiny.tasks(budget, tiny.lams if reported else ()).values():
+                task()
+        for method in (method for method in methods if method in LEARNER_NAMES):
+            unlike = problem.endless or not is_stag_hunt(problem) or refusal(method, game)
+            with suppress(TooLargeError):
+                if unlike and not refusal(method, problem):
+                    policy_maker(method, budget)(problem, self.lams[0], 0)
 
 
 def _other_rows(name: str, then: dict[str, Any] | None, now: dict[str, Any] | None) -> str:

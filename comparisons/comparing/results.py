@@ -114,7 +114,9 @@ def gathered(
     for method, seeds_by_lam in _asked(requests).items():
         policy_class = floor_class(method, requests[0]["vision"]) if floors else None
         for lam, seeds in seeds_by_lam.items():
-            beside = results.get(floor_key(policy_class, lam), {}) if policy_class else {}
+            beside = {}
+            for reverse in (False, True) if policy_class else ():
+                beside |= results.get(floor_key(str(policy_class), lam, reverse), {})
             for seed in range(seeds):
                 if (key := row_key(method, lam, seed, learners)) not in results:
                     if key not in failed:

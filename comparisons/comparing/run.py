@@ -43,12 +43,14 @@ def compare(
     rollouts: int = 2000,
     learning_rate: float | None = None,
     vision: int | tuple[int, int] = 2,
+    train_horizon: int | None = None,
     checkpoints: int = 1,
     samples: int | None = None,
     reference: str | None = None,
     memory_limit: float | str | None = None,
     work_limit: float | None = None,
     floors: bool | None = None,
+    reverse_floors: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
     jobs: int | None = None,
@@ -84,6 +86,9 @@ def compare(
     iterations, rollouts, learning_rate, vision
         As in ``train``. The learning rate is for ``reinforce`` and ``ce`` only, and by default
         each learner has its own.
+    train_horizon
+        On an endless hunt, the horizon on which ``reinforce`` and ``ce`` are trained; by default
+        the grid's rows plus its columns.
     checkpoints
         How many policies of each built-in learner are graded, evenly spaced over its training.
     samples, memory_limit, work_limit
@@ -94,6 +99,8 @@ def compare(
         serves all λ. A folder keeps to the kind that it has.
     floors
         Whether to add the floor of each method's policy class; by default only with ``out``.
+    reverse_floors
+        Whether to also search each class for its least reverse KL, which takes far longer.
     out, overwrite
         A folder for ``results.csv`` and ``report.html``. Work is saved there as it finishes, and a
         later call runs only the rows that the folder lacks. A folder with another game, budget or
@@ -117,11 +124,31 @@ def compare(
     limits = Limits(memory_limit, work_limit)
     problem = load_problem(game) if isinstance(game, str | Path) else game
     budget = Budget(
-        iterations, rollouts, learning_rate, vision, samples, limits, checkpoints, reference
+        iterations,
+        rollouts,
+        learning_rate,
+        vision,
+        samples,
+        limits,
+        checkpoints,
+        reference,
+        train_horizon,
     )
     floors = out is not None if floors is None else floors
     request = Request(
-        problem, lam, methods, seeds, budget, floors, rng, policies, log, control, learners, logits
+        problem,
+        lam,
+        methods,
+        seeds,
+        budget,
+        floors,
+        rng,
+        policies,
+        log,
+        control,
+        learners,
+        logits,
+        reverse_floors,
     )
     comparison = run_request(request, out, options)
     for line in (*comparison.cautions(), *failure_lines(comparison.failed)):

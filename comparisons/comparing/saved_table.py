@@ -17,18 +17,29 @@ _MEASURES = (
     "stag_probability",
 )  # fmt: skip
 _FLOORS = ("floor_class", "floor_forward_kl", "floor_reverse_kl")
+_LEAST = ("floor_least_reverse_kl", "floor_least_reverse_kind")
 _KLS = _MEASURES[:2]
 LATER_NUMBERS = (  # than version 0.1.0
     *(f"{kl}_{side}" for kl in _KLS for side in ("lower", "upper")),
     "optimal_cost", "optimal_cost_se", "log_z_se",
 )  # fmt: skip
 _NUMBERS = {"lam", "seconds", "log_z", *_FLOORS[1:], *_MEASURES, *(f"{m}_se" for m in _MEASURES)}
-_NUMBERS |= {*LATER_NUMBERS}
+_NUMBERS |= {*LATER_NUMBERS, _LEAST[0]}
 _COUNTS = {"seed", "samples", "iterations", "train_rng"}
 _TRUTHS = {"exact", "converged", "regime_tie"}
 _TEXTS = {"reverse_kl_kind", "forward_kl_kind", "regime", "regime_rule", "note", "log_z_kind"}
-_NEEDED = {"method", *_NUMBERS, *_COUNTS, *_TRUTHS, *_TEXTS} - {*_FLOORS, *LATER_NUMBERS}
-_KNOWN = {*_NEEDED, *_FLOORS, *LATER_NUMBERS, "kl_unit", "reference", "cpu", "step", "final"}
+_NEEDED = {"method", *_NUMBERS, *_COUNTS, *_TRUTHS, *_TEXTS} - {*_FLOORS, *_LEAST, *LATER_NUMBERS}
+_KNOWN = {
+    *_NEEDED,
+    *_FLOORS,
+    *_LEAST,
+    *LATER_NUMBERS,
+    "kl_unit",
+    "reference",
+    "cpu",
+    "step",
+    "final",
+}
 
 
 def upgraded(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,6 +84,7 @@ def saved_rows(folder: RunFolder, known: Collection[str]) -> dict[str, Any]:
             if (lam := lams.get(f"{row.pop('lam') or 0:.12g}")) is None or row["seed"] is None:
                 raise ValueError(f"line {line}: the run has no such λ and seed")
             floor = {name: row.pop(name, None) for name in _FLOORS}
+            floor |= {name: row.pop(name) for name in _LEAST if name in row}
             if floor["floor_class"]:
                 results[floor_key(floor["floor_class"], lam)] = floor
             key = row_key(method, lam, row.pop("seed"), learners)

@@ -26,11 +26,12 @@ from comparisons.run_folder import cpu
 from comparisons.sweep import stopwatch, task_seed
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
-from klcontrol import Problem, TrajectoryDistribution, critical_lambda
+from klcontrol import Problem, Solution, TrajectoryDistribution, critical_lambda, solve
 
 TRANSITION = "transition"  # followed by #LOW:HIGH if only that range was searched
 _AGENT_PATHS_DRAWN = 40  # more lines would hide the grid
 _FLOOR_DECIMALS = 9  # later digits depend on the number of BLAS threads, which workers differ in
+_SEARCH_DECIMALS = 6  # the same, after a search
 _worker = threading.local()
 
 
@@ -39,16 +40,16 @@ def row_key(method: str, lam: float, seed: int, own_learners: Collection[str] = 
     return f"{method}|{lam!r}|{seed if method in LEARNER_NAMES or method in own_learners else 0}"
 
 
-def floor_key(policy_class: str, lam: float) -> str:
+def floor_key(policy_class: str, lam: float, reverse: bool = False) -> str:
     """Name the task that finds a floor."""
-    return f"floor|{policy_class}|{lam!r}"
+    return f"{'reverse ' * reverse}floor|{policy_class}|{lam!r}"
 
 
 def task_name(key: str, own_learners: Collection[str] = ()) -> str:
     """Put a key in words."""
     match key.rsplit("|", 2):
-        case ["floor", policy_class, lam] if policy_class in CLASSES:
-            return f"the {policy_class} floor at λ = {lam}"
+        case ["floor" | "reverse floor" as kind, policy_class, lam] if policy_class in CLASSES:
+            return f"the {policy_class} {kind} at λ = {lam}"
         case [method, lam, seed]:
             trained = method in LEARNER_NAMES or method in own_learners
             return f"{method} at λ = {lam}" + f", seed {seed}" * trained
@@ -80,6 +81,15 @@ def _setting(reference: Reference) -> tuple[Any, ...]:
     return reference.problem, reference.lam, reference.estimate and reference.estimate.log_z
 
 
+def _endless_optimum(problem: Problem, lam: float, limits: Limits) -> Solution:
+    held: Solution | None = vars(_worker).pop("endless", None)
+    if held is None or (held.problem, held.lam, held.limits) != (problem, lam, limits):
+        del held  # to make room
+        held = solve(problem, lam, **asdict(limits))
+    _worker.endless = held
+    return held
+
+
 def run_method(
     problem: Problem, lam: float, method: str, seed: int, budget: Budget, pictured: bool = False
 ) -> dict[str, Any]:
@@ -90,7 +100,7 @@ def run_method(
     """
     if reason := refusal(method, problem):
         return {"left_out": reason}
-    make = policy_maker(method, budget)
+    make = policy_maker(method, budget, problem.endless)
 
     def score(policy: TrajectoryDistribution, last: bool) -> dict[str, Any]:
         return score_row(policy, problem, lam, seed, budget, pictured and last)
@@ -146,7 +156,11 @@ def score_row(
 
     A picture that fails does not cost the score: it is ``{"failed": reason}``.
     """
-    reference = task_reference(problem, lam, budget.limits, budget.reference)
+    reference: Given
+    if problem.endless:
+        reference = _endless_optimum(problem, lam, budget.limits)
+    else:
+        reference = task_reference(problem, lam, budget.limits, budget.reference)
     rng = task_seed(seed, "score")
     score = evaluate(policy, problem, lam, samples=budget.samples, reference=reference, rng=rng)
     row = score.summary() | {"cpu": cpu()}
@@ -160,20 +174,27 @@ def score_row(
     return row
 
 
-def floor_row(problem: Problem, lam: float, policy_class: str, budget: Budget) -> dict[str, Any]:
+def floor_row(
+    problem: Problem, lam: float, policy_class: str, budget: Budget, reverse: bool = False
+) -> dict[str, Any]:
     """Return the columns that a class's floor adds to a row; none if it cannot be had."""
     if policy_class != "independent" and not is_stag_hunt(problem):
         return {}
     try:
         reference = task_reference(problem, lam, budget.limits)
-        best = floor(problem, lam, policy_class, exact=True, reference=reference)
+        direction = "reverse" if reverse else "forward"
+        best = floor(
+            problem, lam, policy_class, direction=direction, exact=True, reference=reference, rng=0
+        )
     except TooLargeError:
         return {}
-    return {
-        "floor_class": policy_class,
-        "floor_forward_kl": round(best.forward_kl, _FLOOR_DECIMALS),
-        "floor_reverse_kl": round(best.reverse_kl, _FLOOR_DECIMALS),
-    }
+    if reverse:
+        least = round(best.kl, _SEARCH_DECIMALS)
+        found = {"floor_least_reverse_kl": least, "floor_least_reverse_kind": best.kind}
+    else:
+        kls = {"floor_forward_kl": best.forward_kl, "floor_reverse_kl": best.reverse_kl}
+        found = {name: round(kl, _FLOOR_DECIMALS) for name, kl in kls.items()}
+    return {"floor_class": policy_class, **found}
 
 
 def find_transition(

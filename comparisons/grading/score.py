@@ -75,6 +75,11 @@ def vouched_for(rows: "pd.DataFrame", column: str) -> "pd.Series[float]":
     return lower.fillna(rows[column].astype(float))
 
 
+def kl_unit(rows: "pd.DataFrame") -> str:
+    """Return the unit of the KLs in a table of scores."""
+    return " or ".join(rows["kl_unit"].dropna().unique()) if "kl_unit" in rows else NATS
+
+
 def kl_text(result: Any, name: str, digits: int = 6) -> str:
     """Write one KL of a result, with its error or its bounds."""
     parts = ("", "_se", "_kind", "_lower", "_upper")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from comparisons.grading.score import BOUNDS, LOWER_BOUND, vouched_for
+from comparisons.grading.score import BOUNDS, LOWER_BOUND, NATS, NATS_A_STEP, kl_unit, vouched_for
 from comparisons.plots.style import (
     GREY,
     INK,
@@ -29,6 +29,12 @@ MEASURES = {
     "stag_probability": "probability of a stag at T",
     "seconds": "seconds to get the policy",
 }
+_RATES = {
+    "expected_cost": "expected cost of a step",
+    "expected_reward": "expected reward of a step",
+    "stag_probability": "share of steps with a stag",
+}
+_LEAST_REVERSE = "floor_least_reverse_kl"
 _FLOOR_STYLES: dict[str, tuple[str, Any]] = {
     "centralized": ("centralized features", (0, (4, 2))),
     "distributed": ("distributed features", (0, (4, 1.5, 1, 1.5))),
@@ -47,8 +53,9 @@ def plot_comparison(
     ``Score.summary()`` with the first two added. Where the table tells, sampled values are marked
     with rings, lower bounds with triangles and unconverged solvers with crosses. Broken lines show
     each class's policy of least forward KL: a floor under the forward KL, and no bound on the
-    reverse. On your own ``ax``, the lines are labelled and the legend is left to you. Of each
-    run's checkpoints, only the last in the table counts.
+    reverse, which shows the least reverse KL found instead if the table has it. On your own ``ax``,
+    the lines are labelled and the legend is left to you. Of each run's checkpoints, only the last
+    in the table counts.
     """
     table, standalone = checked_table(table, measure), ax is None
     if "step" in table:
@@ -60,12 +67,15 @@ def plot_comparison(
         plot_curve(rows, measure, color=colors[str(method)], label=label_text(method), ax=ax)
         if is_exact(str(method)):  # wide, so that it shows behind a method that matches it
             ax.lines[-1].set(linewidth=2.4, zorder=1.9)
-    if {"floor_class", f"floor_{measure}"} <= set(table):
-        _plot_floors(ax, table, f"floor_{measure}")
+    if measure == "reverse_kl" and _LEAST_REVERSE in table:
+        _plot_floors(ax, table, _LEAST_REVERSE, "least reverse KL found")
+    elif {"floor_class", f"floor_{measure}"} <= set(table):
+        # This label must hold on both KLs, which share a legend in reports.
+        _plot_floors(ax, table, f"floor_{measure}", "least forward KL")
     for method, rows in known:
         mark_inexact(ax, rows, measure, colors[str(method)])
     lam_axis(ax, table["lam"])
-    return finished(ax, measure, standalone)
+    return finished(ax, table, measure, standalone)
 
 
 def checked_table(table: pd.DataFrame, measure: str, *needed: str) -> pd.DataFrame:
@@ -80,9 +90,10 @@ def checked_table(table: pd.DataFrame, measure: str, *needed: str) -> pd.DataFra
     return table.astype({"method": str} | dict.fromkeys(numbers, float))
 
 
-def finished(ax: Axes, measure: str, legend: bool) -> Axes:
+def finished(ax: Axes, table: pd.DataFrame, measure: str, legend: bool) -> Axes:
     """Label and scale the y axis for a measure."""
-    ax.set_ylabel(MEASURES[measure])
+    label = MEASURES[measure].replace(NATS, unit := kl_unit(table))
+    ax.set_ylabel(_RATES.get(measure, label) if unit == NATS_A_STEP else label)
     if measure.endswith("_kl"):
         kl_axis(ax)
     elif measure == "stag_probability":
@@ -94,11 +105,10 @@ def finished(ax: Axes, measure: str, legend: bool) -> Axes:
     return ax
 
 
-def _plot_floors(ax: Axes, table: pd.DataFrame, column: str) -> None:
+def _plot_floors(ax: Axes, table: pd.DataFrame, column: str, meaning: str) -> None:
     for policy_class, rows in table.groupby("floor_class", sort=False, observed=True):
         name, dashes = _FLOOR_STYLES.get(str(policy_class), (policy_class, _OTHER_FLOOR))
-        # The label must hold on both KLs, which share a legend in reports.
-        label, floors = f"least forward KL: {label_text(name)}", rows.groupby("lam")[column].first()
+        label, floors = f"{meaning}: {label_text(name)}", rows.groupby("lam")[column].first()
         look: Any = {"marker": "_" * (len(floors) == 1), "markersize": 12, "linewidth": 0.9}
         ax.plot(floors.index, floors, color=INK, label=label, linestyle=dashes, **look)
 

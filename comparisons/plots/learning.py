@@ -56,7 +56,7 @@ def plot_learning_curves(
         ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(steps[steps > 0].min())))
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.set(xlabel="steps of the game in training", title=f"λ = {matching[0]:g}")
-    return finished(ax, measure, standalone)
+    return finished(ax, table, measure, standalone)
 
 
 def _on_common_steps(rows: pd.DataFrame) -> pd.DataFrame:

@@ -42,7 +42,8 @@ def summary_table(table: pd.DataFrame, lams: Sequence[float]) -> pd.DataFrame:
     ]
     columns = ["λ", "method", "regime", "reverse KL", "forward KL", "cost", "P(stag)", "seconds"]
     summary = pd.DataFrame(rows, columns=columns)
-    return summary if table["regime"].notna().any() else summary.drop(columns=["regime", "P(stag)"])
+    optional = {"regime": "regime", "P(stag)": "stag_probability"}
+    return summary.drop(columns=[name for name, of in optional.items() if table[of].isna().all()])
 
 
 def legend(summary: pd.DataFrame) -> list[str]:

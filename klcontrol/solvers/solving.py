@@ -74,7 +74,7 @@ def solve(
     lams = listed_lams(lam)
     if not isinstance(method, str) or method not in SOLVERS:
         raise ValueError(unknown("method", method, SOLVERS))
-    problem = _treated_by(method, problem)
+    problem = treated_by(method, problem)
     limits = Limits(memory_limit, work_limit)
     options = Options(limits, damping, max_iterations, tolerance, warm_start, precision, rng)
     solutions: list[Solution] = list(SOLVERS[method].load(problem.endless)(problem, lams, options))
@@ -89,11 +89,12 @@ def plan(
     ``memory_limit`` is in bytes, or a text such as ``"4 GB"``; by default, half the free memory.
     ``work_limit`` is the most work in one pass; by default 3e10, which is about a minute.
     """
-    problem, limits = _treated_by("exact", problem), Limits(memory_limit, work_limit)
+    problem, limits = treated_by("exact", problem), Limits(memory_limit, work_limit)
     return StationaryPlan(problem, limits) if problem.endless else choose_plan(problem, limits)
 
 
-def _treated_by(method: str, problem: object) -> Problem:
+def treated_by(method: str, problem: object) -> Problem:
+    """Return the problem, or say why the method does not treat its kind."""
     solver, what = SOLVERS[method], f"method {method!r}"
     problem = checked_problem(problem, what, endless=bool(solver.endless), uncontrolled=True)
     if problem.endless:
