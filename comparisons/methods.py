@@ -161,6 +161,8 @@ def policy_maker(
     solve = SOLVERS[method].load(endless) if method in SOLVERS else None
 
     def make(problem: Problem, lam: float, seed: int) -> PolicyAndColumns:
+        if reason := refusal(method, problem):
+            raise ValueError(f"{method} does not apply: {reason}")
         if learner := LEARNER_NAMES.get(method):
             game = training_game(method, problem, budget.train_horizon)
             fit = budget.train(game, lam, *learner, seed, None)
@@ -170,9 +172,7 @@ def policy_maker(
             return fit.policy, {"train_rng": seed} | curve
         if solve is None:
             return passive_policy(problem), {}
-        return policy_and_columns(
-            *solve(treated_by(method, problem), [lam], Options(budget.limits, rng=seed))
-        )
+        return policy_and_columns(*solve(problem, [lam], Options(budget.limits, rng=seed)))
 
     return make
 

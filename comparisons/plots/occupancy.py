@@ -15,6 +15,7 @@ from comparisons.plots.boards.graph import Layout
 from comparisons.plots.style import PAGE_WIDTH, paper_style
 from inference.support.arrays import Floats, Rng, checked_count
 from klcontrol import Problem, Solution
+from klcontrol.model.problem import checked_problem
 
 _DEFAULT_TIMES, _MOST_TIMES = 5, 12  # the panels that fit a page, and a wide screen
 
@@ -46,6 +47,7 @@ def plot_occupancy(
     layout
         As in ``plot_game``. The other arguments are those of ``evaluate``.
     """
+    checked_problem(game, "a map of each step's occupancy", uncontrolled=True)
     board, noun = board_of(game, layout), game.agent_noun
     evenly = np.linspace(game.horizon, 1, min(game.horizon, _DEFAULT_TIMES)).round()[::-1]
     shown = [
