@@ -1,4 +1,8 @@
-"""Grade the natural learner against p*: ``python benchmarks/natural.py [LAYOUTS] [SEEDS]``."""
+"""Grade the natural learner against p*: ``python benchmarks/natural.py [PART] [LAYOUTS]``.
+
+``teams`` is centralized control of 10 and 100 hunters, and ``small`` both controls of two or three.
+By default both parts run. Times are CPU seconds.
+"""
 
 import sys
 import time
@@ -13,7 +17,11 @@ from klcontrol import StagHunt, solve
 from policy_gradient import CONTROLS, train
 
 LAMS = np.arange(1, 21) / 10
+SEEDS = 10  # for each preset and λ
 CLOSE = 0.05
+FIRST_TEAM_LAYOUT = 1000  # the learner was designed on lower seeds
+
+Case = tuple[str, StagHunt, float, str, int]  # a label, the game, λ, the control, a seed
 
 
 def random_layout(seed: int) -> StagHunt:
@@ -39,45 +47,69 @@ def random_layout(seed: int) -> StagHunt:
     )
 
 
-def graded(label: str, game: StagHunt, lam: float, control: str, seed: int) -> dict[str, Any]:
-    start = time.perf_counter()
-    policy = train(game, lam, "natural", control, rng=seed).policy
-    seconds, score = time.perf_counter() - start, evaluate(policy, game, lam, rng=seed)
-    return {
-        "control": control,
-        "games": label,
-        "kl": score.reverse_kl,
-        "close": score.reverse_kl <= CLOSE,
-        "regime": score.regime == solve(game, lam).regime,
-        "seconds": seconds,
-    }
-
-
-def main(layouts: int = 160, seeds: int = 10) -> None:
-    cases = [
+def small_cases(layouts: int = 160) -> list[Case]:
+    games = [
         (name, StagHunt.load(name), lam, seed)
         for name in ("duo", "duo-path")
         for lam in LAMS
-        for seed in range(seeds)
+        for seed in range(-(-SEEDS * layouts // 160))
     ]
     for seed in range(layouts):
         game, lam = random_layout(seed), (0.1, 0.2, 0.5, 1.0, 2.0)[seed % 5]
-        cases.append((f"random, {game.n_agents} hunters", game, lam, seed))
-    jobs = [delayed(graded)(*case[:3], control, case[3]) for control in CONTROLS for case in cases]
+        games.append((f"random, {game.n_agents} hunters", game, lam, seed))
+    return [(*game[:3], control, game[3]) for control in CONTROLS for game in games]
+
+
+def team_cases(layouts: int = 10) -> list[Case]:
+    """Layouts like ``field`` under both costs, and a third as many ten times its size."""
+    kinds: list[tuple[str, int, dict[str, Any]]] = [
+        ("10 hunters, end cost", layouts, {}),
+        ("10 hunters, path cost", layouts, {"cost": "path"}),
+        ("100 hunters, end cost", -(-layouts // 3), {"shape": (63, 63), "hunters": 100}),
+    ]
+    return [
+        (f"{label}, λ = {lam}", StagHunt.random(rng=seed, **keys), lam, "centralized", seed)
+        for label, count, keys in kinds
+        for lam in (0.1, 0.5, 2.0)
+        for seed in range(FIRST_TEAM_LAYOUT, FIRST_TEAM_LAYOUT + count)
+    ]
+
+
+def graded(label: str, game: StagHunt, lam: float, control: str, seed: int) -> dict[str, Any]:
+    train(game, lam, "natural", control, iterations=1, rollouts=2)  # so that nothing compiles
+    start = time.process_time()
+    policy = train(game, lam, "natural", control, rng=seed).policy
+    seconds, best = time.process_time() - start, solve(game, lam)
+    if game.n_agents <= 3:
+        score = evaluate(policy, game, lam, reference=best, rng=seed)
+        kl, error, same = score.reverse_kl, 0.0, score.regime == best.regime
+    else:
+        # ``evaluate`` would give so small a sampled KL as a lower bound, which flatters it.
+        paths, log_p = policy.sample_with_log_prob(10_000, np.random.default_rng(seed))
+        log_best = game.passive.log_prob(paths) + game.payoffs.of_paths(paths) / lam - best.log_z
+        kl, error, same = (log_p - log_best).mean(), (log_p - log_best).std() / 100, np.nan
+    row = {"kl": kl, "error": error, "close": kl <= CLOSE, "regime": same, "seconds": seconds}
+    return {"control": control, "games": label, **row}
+
+
+def report(cases: list[Case]) -> None:
     table = (
-        pd.DataFrame(Parallel(-1)(jobs))
+        pd.DataFrame(Parallel(-1)(delayed(graded)(*case) for case in cases))
         .groupby(["control", "games"])
         .agg(
             runs=("kl", "size"),
             median_kl=("kl", "median"),
             worst_kl=("kl", "max"),
+            worst_error=("error", "max"),
             close=("close", "mean"),
             right_regime=("regime", "mean"),
             median_seconds=("seconds", "median"),
         )
     )
-    print(table.to_string(float_format="{:.3g}".format))
+    print(table.to_string(float_format="{:.3g}".format), flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parts = {"teams": team_cases, "small": small_cases}
+    for part in sys.argv[1:2] or parts:
+        report(parts[part](*map(int, sys.argv[2:])))

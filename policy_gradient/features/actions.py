@@ -49,6 +49,12 @@ def _joint_moves(n_agents: int, n_moves: int) -> Ints:
     return np.asarray(list(np.ndindex((n_moves,) * n_agents)) + n_moves * np.arange(n_agents))
 
 
+@cache
+def move_strides(n_agents: int, n_moves: int) -> Ints:
+    """What one more of each agent's move adds to the number of a joint move."""
+    return np.asarray(n_moves ** np.arange(n_agents)[::-1])
+
+
 def distinct_rows(rows: Ints) -> tuple[Ints, Ints]:
     """Return where each distinct row first appears, and which of those each row equals."""
     first, which = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)

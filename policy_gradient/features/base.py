@@ -87,6 +87,8 @@ def checked_game(game: object) -> StagHunt:
             "these policies play a StagHunt, whose grid and prey their features describe; "
             f"got {got}{hint}"
         )
+    if game.uncontrolled:
+        raise ValueError("these policies cannot treat uncontrolled agents: they would steer them")
     return game
 
 

@@ -23,6 +23,7 @@ from policy_gradient.terms import RewardTerms, constraints
 MAX_JOINT_MOVES = 4096
 # Past these sizes, itineraries come closer to p*, and sooner.
 SUITED_JOINT_MOVES, SUITED_WEIGHTS = 625, 1_000_000
+SUITED_HORIZON = 10  # where only quorums are shared
 
 
 def _stacked(columns: list[Ints]) -> Terms:
@@ -74,7 +75,8 @@ class JointFeatures(FeatureSet):
     def suits(cls, problem: Problem) -> bool:
         terms, (moves, weights) = RewardTerms.of(problem), _joint_size(problem)
         small = moves <= SUITED_JOINT_MOVES and weights <= SUITED_WEIGHTS
-        return terms.forbids_jointly or (small and bool(terms.tables or len(terms.quorums.size)))
+        quorums = len(terms.quorums.size) > 0 and problem.horizon <= SUITED_HORIZON
+        return terms.forbids_jointly or (small and (bool(terms.tables) or quorums))
 
     def _count(self, group: tuple[int, ...]) -> int:
         return math.prod(self._places[agent] for agent in group)
@@ -84,6 +86,10 @@ class JointFeatures(FeatureSet):
         blocks = {name: (sum(map(self._count, groups)),) for name, groups in self._groups.items()}
         moves = (sum(self._places), self.game.n_moves)
         return {**blocks, "moves": moves} if self.game.payoffs.moves else {**blocks}
+
+    def own_rows(self, agents: Ints, states: Ints) -> Ints:
+        """Where agents' states stand in the blocks ``states`` and ``moves``."""
+        return np.asarray(offsets(self._places)[agents] + self._numbers[agents, states])
 
     def _columns(self, states: Ints) -> list[Ints]:
         places = [numbers.take(own) for numbers, own in zip(self._numbers, states.T, strict=True)]
@@ -104,7 +110,7 @@ class JointFeatures(FeatureSet):
         if not game.payoffs.moves:
             return self.terms(states)
         before = before.repeat(len(states) // len(before), axis=0)
-        rows = offsets(self._places)[:-1] + self._numbers[np.arange(game.n_agents), before]
+        rows = self.own_rows(np.arange(game.n_agents), before)
         first = self.size - sum(self._places) * game.n_moves
         moves = first + rows * game.n_moves + game.passive.moves_between(before, states)[0]
         return _stacked([*self._columns(states), moves])
@@ -114,28 +120,35 @@ class JointFeatures(FeatureSet):
         return constraints(self.game)
 
     def _allowed(self, t: int, before: Ints, states: Ints, viable: Bools) -> Bools:
-        free = self._constraints.total(t + 1, states, before) == 0
-        return np.asarray(free & np.append(viable, True)[self._space.numbers(t + 1, states)])
+        forbids = self._constraints
+        allowed = np.append(viable, True)[self._space.numbers(t + 1, states)]
+        for a, b in np.argwhere(np.triu(forbids.apart(t + 1, swaps=True))):
+            allowed &= (before[:, a] != states[:, b]) | (before[:, b] != states[:, a])
+        if any(table.values.any() for table in forbids.moves):
+            agents = np.arange(self.game.n_agents)
+            allowed &= ~forbids.move_rewards(t + 1, agents, before, states).any(axis=1)
+        return np.asarray(allowed)
 
     @cached_property
     def _viable(self) -> list[Bools]:
-        """By time and joint state, whether the horizon can still be reached."""
-        game, space = self.game, self._space
-        viable, agents = [np.ones(int(space.counts[-1]), np.bool_)], np.arange(game.n_agents)
-        for t in reversed(range(game.horizon)):
-            viable.insert(0, np.zeros(int(space.counts[t]), np.bool_))
-            left = np.arange(len(viable[0]))
-            states = space.states(t, left)
-            if not self._constraints.on_moves and t:  # so those that are forbidden need no search
-                left = left[self._constraints.total(t, states) == 0]
+        """By time and joint state, whether it is allowed and the horizon can still be reached."""
+        game, space, forbids = self.game, self._space, self._constraints
+        viable, agents = list[Bools](), np.arange(game.n_agents)
+        for t in range(game.horizon, -1, -1):
+            states = space.states(t, np.arange(int(space.counts[t])))
+            free = forbids.by_states.total(t, states) == 0
+            free &= ~forbids.colliding(t, states, None).any(axis=1)
+            viable.insert(0, free)
+            left = np.flatnonzero(free & (t < game.horizon))
             targets, log_q = game.passive.moves(states)
             # Most states are settled by the first few joint moves that are tried.
             for moves in np.ndindex((game.n_moves,) * game.n_agents):
-                rows = left[(log_q[left[:, None], agents, moves] > -np.inf).all(axis=1)]
-                following = targets[rows[:, None], agents, moves]
-                viable[0][rows] = self._allowed(t, states[rows], following, viable[1])
-                if not len(left := left[~viable[0][left]]):
+                if not len(left):
                     break
+                leads_on = (log_q[left[:, None], agents, moves] > -np.inf).all(axis=1)
+                following = targets[left[:, None], agents, moves]
+                left = left[~(leads_on & self._allowed(t, states[left], following, viable[1]))]
+            free[left] = False
         if not viable[0][0]:
             raise ZeroWeightError(NO_FEASIBLE_PATH)
         return viable

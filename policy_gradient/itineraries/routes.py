@@ -71,6 +71,14 @@ class Routes:
         own = payoffs.by_states.own_rewards(times, agents, states)
         return own + payoffs.move_rewards(*self.steps)
 
+    def values(self, earned: Floats) -> Floats:
+        """Log E_q[exp of what the edges to come have ``earned``], from each node."""
+        reach, values = self.reach, np.where(self.time == self.problem.horizon, 0.0, -np.inf)
+        for edges in (self.edges[layer] for layer in reversed(self.by_time)):
+            onward = reach.log_passive[edges] + earned[edges] + values[reach.target[edges]]
+            np.logaddexp.at(values, reach.source[edges], onward)
+        return values
+
     def nodes_at(self, t: int, states: Ints, agents: Ints) -> Ints:
         """The nodes of agents in states at time ``t``; -1 for those that cannot be used."""
         nodes = self.reach.find(t, states, agents)

@@ -10,29 +10,33 @@ from policy_gradient.learners.regression import Rows
 from policy_gradient.rollouts.batch import Choices, Rollouts
 
 TRACE_DECAY = 0.5  # between trusting the critic (0) and the noisier sampled return (1)
+_SETTLED = 1e-5  # nats; advantages this small leave a KL of about their square
 _NEGLIGIBLE = 1e-9  # a centred feature this small is rounding, or of a move that is all but certain
 
 
-def team_rows(batch: Rollouts, n_guided: int) -> list[Rows]:
+def team_rows(batch: Rollouts, n_guided: int) -> list[Rows | None]:
     """Credit the central controller, with a row for each next state, or step, that was taken.
 
     The policy is its own critic: at p*, its log normaliser is the return to come. A move's
     advantage is its temporal difference plus ``TRACE_DECAY`` times the next move's advantage.
     The first ``n_guided`` rollouts may have been guided badly, so their losses are ignored.
     """
-    game, rows = batch.features.game, []
+    game, rows = batch.features.game, list[Rows | None]()
     advantages = ahead = np.zeros(len(batch.steps[0].states))
     for _, states, _, next_states, choices in reversed(batch.steps):
         here = choices.log_totals[choices.taken.ravel() // game.n_moves**game.n_agents]
         advantages = TRACE_DECAY * advantages + ahead - here + choices.gains.ravel()
         np.maximum(advantages[:n_guided], 0.0, out=advantages[:n_guided])
+        ahead = here
+        if abs(advantages).max() < _SETTLED:
+            rows.append(None)
+            continue
         first, which = distinct_rows(
             choices.taken.reshape(-1, 1) if game.payoffs.moves else next_states
         )
         terms = batch.features.step_terms(states.take(first, 0), next_states.take(first, 0))
         counts, totals = (np.bincount(which, w).astype(np.float64) for w in (None, advantages))
         rows.append(Rows(terms, np.ones(len(terms.ids)), counts, totals))
-        ahead = here
     return rows[::-1]
 
 

@@ -9,11 +9,13 @@ rollouts. The two controls differ in how they credit a move, and in how they com
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.random import Generator
 
 from inference.support.arrays import Floats, Ints
+from policy_gradient.features.actions import move_strides
 from policy_gradient.features.base import FeatureSet
 from policy_gradient.itineraries.prices import PriceList
 from policy_gradient.itineraries.routes import Routes
@@ -42,8 +44,8 @@ class NaturalLearner(Learner[FeatureSet]):
     rounds: int  # of conjugate gradients; few suffice, as the next iteration fits what is left
 
     @abstractmethod
-    def rows(self, batch: Rollouts, iteration: int) -> list[Rows]:
-        """Each time step's regression."""
+    def rows(self, batch: Rollouts, iteration: int) -> Sequence[Rows | None]:
+        """Each time step's regression, if it has anything left to fit."""
 
     def behaviour(self, rng: Generator, iteration: int) -> tuple[float, Ints | None]:
         """The ``power`` and the ``guide`` of this iteration's rollouts."""
@@ -61,6 +63,11 @@ class NaturalLearner(Learner[FeatureSet]):
         """The λ at which this iteration plays."""
         return self.settings.lam
 
+    def cooled(self, theta: Floats, before: float, lam: float) -> Floats:
+        """A copy of θ, carried over from the temperature ``before`` to ``lam``."""
+        # Logits are mostly rewards over λ, also in states that this iteration will not visit.
+        return theta * (before / lam)
+
     def bytes_needed(self) -> float:
         games, n = self.settings.games, self.settings.rollouts_each
         # Hunters' regressions are as large as their rollouts, and those of all games are held.
@@ -73,14 +80,13 @@ class NaturalLearner(Learner[FeatureSet]):
 
     def step(self, rng: Generator, theta: Floats, iteration: int) -> tuple[Floats, BatchMeans]:
         settings, n, lam = self.settings, self.settings.rollouts_each, self.temperature(iteration)
-        # Logits are mostly rewards over λ, also in states that this iteration will not visit.
-        theta = theta * (self.temperature(iteration - 1) / lam)
+        theta = self.cooled(theta, self.temperature(iteration - 1), lam)
         by_time: list[list[Rows]] = [[] for _ in theta]
         behaviour, means = self.behaviour(rng, iteration), []
         for features in (settings.games[k] for k in settings.turn(iteration)):
             batch = Rollouts(features, theta, lam, n, rng, *behaviour, split=True)
             for t, rows in enumerate(self.rows(batch, iteration), len(theta) - len(batch.steps)):
-                by_time[t].append(rows)
+                by_time[t] += [rows] if rows else []
             means.append(batch.means)
         for weights, parts in zip(theta, by_time, strict=True):
             if parts:
@@ -102,20 +108,23 @@ class CentralizedNatural(NaturalLearner):
 
     def initial(self, rng: Generator) -> Floats:
         settings, features = self.settings, self.settings.games[0]
-        routes = Routes(features.game, features.limits)
-        self._survey = Survey(routes, PriceList(features.game), settings.rollouts_each, rng)
-        paths = self._renew_guide(rng)
-        # These are the first iteration's rollouts. What they earn sets the scale of the cooling.
-        returns = np.array([0.0, *features.game.payoffs.of_paths(paths)])
-        self._hottest = max(settings.lam, np.ptp(returns[returns > -np.inf]) / FIRST_PRIZE)
-        return super().initial(rng)
+        routes, price_list = Routes(features.game, features.limits), PriceList(features.game)
+        self._survey = Survey(routes, price_list, settings.rollouts_each, rng)
+        theta = super().initial(rng)
+        self._start(theta, routes, price_list, self._renew_guide(rng))
+        return theta
+
+    def _start(self, theta: Floats, routes: Routes, price_list: PriceList, paths: Ints) -> None:
+        """Set the scale of the cooling by what ``paths``, the first iteration's rollouts, earn."""
+        returns = np.append(routes.problem.payoffs.of_paths(paths), 0.0)
+        self._hottest = max(self.settings.lam, np.ptp(returns[returns > -np.inf]) / FIRST_PRIZE)
 
     def _renew_guide(self, rng: Generator) -> Ints:
         game, goals = self.settings.games[0].game, len(self._survey)
         count = int(GUIDED_SHARE * self.settings.rollouts_each) if goals else 0
         paths = self._survey.play(np.resize(rng.permutation(goals), count))
         moves = game.passive.moves_between(paths[:, :-1], paths[:, 1:])[0]
-        self._guide = (moves @ game.n_moves ** np.arange(game.n_agents)[::-1]).T
+        self._guide = (moves @ move_strides(game.n_agents, game.n_moves)).T
         return paths
 
     def _is_guided(self, iteration: int) -> bool:
@@ -132,7 +141,7 @@ class CentralizedNatural(NaturalLearner):
         left = max(0.0, 1 - self.progress(iteration) / COOLING_ENDS)
         return float(self.settings.lam * (self._hottest / self.settings.lam) ** left)
 
-    def rows(self, batch: Rollouts, iteration: int) -> list[Rows]:
+    def rows(self, batch: Rollouts, iteration: int) -> Sequence[Rows | None]:
         return team_rows(batch, self._guide.shape[1] * self._is_guided(iteration))
 
 
@@ -150,7 +159,7 @@ class DistributedNatural(NaturalLearner):
         features.split(theta)["stags"][:] = sum(features.vision) + 1 - np.add.outer(down, across)
         return theta
 
-    def rows(self, batch: Rollouts, iteration: int) -> list[Rows]:
+    def rows(self, batch: Rollouts, iteration: int) -> Sequence[Rows | None]:
         return hunter_rows(batch)
 
     def length(self, fit: Ridge, rows: Rows, iteration: int) -> float:

@@ -84,7 +84,9 @@ LEARNERS = {
         1.0,
         compared_by_default=True,
         any_problem=True,
-        otherwise=Method(f"{_NATURAL}:CentralizedNatural", _JOINT, 1.0, otherwise=_IN_TURN),
+        otherwise=Method(
+            "policy_gradient.learners.joint:JointNatural", _JOINT, 1.0, otherwise=_IN_TURN
+        ),
     ),
     ("natural", "distributed"): Method(f"{_NATURAL}:DistributedNatural", _SIGHT, 1.0),
     ("z-learning", "centralized"): Method(

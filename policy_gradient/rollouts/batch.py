@@ -15,7 +15,7 @@ from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import own_moves
 from klcontrol.policies.rollout import Decision, Transition, roll_out
 from klcontrol.stag_hunt.game import StagHunt
-from policy_gradient.features.actions import actions_in, distinct_rows
+from policy_gradient.features.actions import actions_in, distinct_rows, move_strides
 from policy_gradient.features.base import FeatureSet, Terms
 
 _NO_ACTIONS: dict[str, Any] = {"terms": None, "probabilities": None}
@@ -139,18 +139,18 @@ def _decide(
     probabilities = np.exp(log_p if power == 1 else power * log_p).reshape(-1, width)
     taken, moves = np.empty((n_controllers, len(states)), np.int64), np.empty_like(states)
     n_moves = features.game.n_moves
-    blocks = n_moves ** np.arange(states.shape[1] // n_controllers)[::-1]
+    blocks = move_strides(states.shape[1] // n_controllers, n_moves)
     _draw_actions(probabilities, which, rng.random(taken.shape), n_moves, blocks, taken, moves)
     if len(guided):
         wanted = which[: len(guided)] * width + guided
         rows = np.flatnonzero(actions.log_q.take(wanted) > -np.inf)
         taken[0, rows], moves[rows] = wanted[rows], own_moves(features.game, guided[rows])
-    log_q = actions.log_q.take(taken)
-    gains = drawn = log_q - log_p.take(taken)
+    log_p = log_p.take(taken)
+    gains, free = actions.log_q.take(taken) - log_p, slice(len(guided), None)
+    log_ratio = -gains[:, free].sum()
     if power != 1:
-        totals = np.log(np.einsum("sa->s", probabilities)).take(which)
-        drawn = log_q - power * log_p.take(taken) + totals
-    log_ratio = -drawn[:, len(guided) :].sum()
+        totals = np.log(np.einsum("sa->s", probabilities)).take(which[free])
+        log_ratio += (power - 1) * log_p[:, free].sum() - totals.sum()
     return Decision(
         moves, Choices(taken, gains, log_ratio, log_totals, actions.terms, probabilities)
     )

@@ -72,6 +72,13 @@ def test_robots_pass_each_other_without_a_dead_end():
     assert abs(sampled_kl(policy, problem, 0.2)) < 0.01
 
 
+def test_robots_that_must_not_collide_reach_far_goals():
+    goals = [StateReward({17 + 2 * k: 10.0}, agents=[k], times=[-1]) for k in (0, 1)]
+    problem = Problem(line(20), [0, 2], 22, [*goals, NoCollisions()])
+    policy = train(problem, 0.1, "natural", iterations=30, rollouts=300, rng=0).policy
+    assert abs(sampled_kl(policy, problem, 0.1)) < 0.05
+
+
 def test_many_agents_with_their_own_dynamics_and_every_finite_reward():
     rng = np.random.default_rng(0)
     rewards = [
