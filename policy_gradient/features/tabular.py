@@ -59,6 +59,8 @@ class JointFeatures(FeatureSet):
                 "penalty, such as a QuorumReward below 0, works for any number of agents"
             )
         self._space = space = JointSpace(game)
+        search = 48 * space.counts[-1] * game.n_agents * game.n_moves * game.payoffs.forbids
+        self.limits.check(search, "the search for dead ends", "use fewer states or agents")
         self._places = (space.shapes[-1] + 1).tolist()
         self._numbers = np.repeat(space.shapes[-1, :, None], game.dynamics.n_states.max(), axis=1)
         for agent, numbers in enumerate(self._numbers):

@@ -20,7 +20,7 @@ from policy_gradient.terms import RewardTerms
 
 SLOTS = 4
 ALWAYS, ENTERS, STAYS, RETURNS = range(SLOTS)
-ZERO, SITUATION = range(2)  # the first registers
+ZERO, SITUATION, _FIRST_MEETING = range(3)  # registers
 MAX_SITUATIONS = 256
 _NO_CAP = 2**62
 
@@ -63,7 +63,7 @@ class Layout:
         self._number_stops(legs)
         self._terms: list[list[Any]] = [[] for _ in range(SLOTS * len(self.stop_node))]
         self._marks: list[list[Any]] = [[] for _ in self.stop_node]
-        self.size, self.n_registers = 0, 2 + len(routes.meetings)
+        self.size, self.n_registers = 0, _FIRST_MEETING + len(routes.meetings)
         self._add_outlooks()
         self._add_shared()
         self.terms, self.marks = _packed(self._terms, 4), _packed(self._marks, 3)
@@ -90,21 +90,30 @@ class Layout:
         self.size += int(count)
         return self.size - int(count)
 
-    def _add_outlooks(self) -> None:
-        routes, sizes = self._routes, self._quorums.size
-        used = np.bincount(self.leg_slot, minlength=len(self._terms)) > 0
-        last = {q: 2 + k for k, (_, q, _) in enumerate(routes.meetings)}
-        last_turn = {q: turn for turn, q in np.transpose(self._attends.nonzero()).tolist()}
+    def _list_situations(self) -> list[int]:
+        """Make ``situations``, and return how many each turn has."""
+        last = {q: _FIRST_MEETING + k for k, (_, q, _) in enumerate(self._routes.meetings)}
         situations, counts = [], []
         for turn in range(len(self.order)):
             digits, count = [], 1
-            for q, radix in _bearing_on(turn, self._attends, sizes):
+            for q, radix in _bearing_on(turn, self._attends, self._quorums.size):
                 if count * radix <= MAX_SITUATIONS:
                     digits.append((last[q], count))
                     count *= radix
             situations.append(digits)
             counts.append(count)
         self.situations = _packed(situations, 2)
+        return counts
+
+    def _add_outlooks(self) -> None:
+        """Give weights to the stops whose reward a later agent has a part in.
+
+        Each way to arrive has one for each head count there. In each situation, an agent also has
+        one for every stop at a quorum, and one for coming to it, whatever the time.
+        """
+        routes, sizes, counts = self._routes, self._quorums.size, self._list_situations()
+        used = np.bincount(self.leg_slot, minlength=len(self._terms)) > 0
+        last_turn = {q: turn for turn, q in np.transpose(self._attends.nonzero()).tolist()}
 
         def add_by_kind(stop: int, register: int, radix: int) -> None:
             for slot in range(SLOTS * stop + ENTERS, SLOTS * (stop + 1)):
@@ -112,15 +121,16 @@ class Layout:
                     self._terms[slot].append((self._weights(radix), ZERO, 0, register))
 
         shared: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-        for register, (_, q, nodes) in enumerate(routes.meetings, 2):
+        for register, (_, q, nodes) in enumerate(routes.meetings, _FIRST_MEETING):
             for earlier, stop in enumerate(np.sort(self.stop_at[nodes]).tolist()):
                 turn = self._turn[routes.agent[self.stop_node[stop]]]
                 if turn < last_turn[q]:
                     add_by_kind(stop, register, min(earlier, sizes[q]) + 1)
                     shared[turn, q].append((stop, register))
         for (turn, q), stops in shared.items():
-            count = counts[turn]
-            for kind in (ALWAYS, ENTERS)[: min(len(stops), 2) * (count > 1)]:
+            if (count := counts[turn]) == 1:
+                continue
+            for kind in (ALWAYS, ENTERS) if len(stops) > 1 else (ALWAYS,):
                 base = self._weights(count * (min(turn, sizes[q]) + 1))
                 for stop, register in stops:
                     self._terms[SLOTS * stop + kind].append((base, register, count, SITUATION))
@@ -131,26 +141,22 @@ class Layout:
             add_by_kind(self.stop_at[node], ZERO, 1)
 
     def _add_shared(self) -> None:
+        """Add the terms of ``shared_gains``. A table pays the last of its agents."""
         routes, base = self._routes, self.size
-        for register, (_, q, nodes) in enumerate(routes.meetings, 2):
+        for register, (_, q, nodes) in enumerate(routes.meetings, _FIRST_MEETING):
             size = self._quorums.size[q]
             for stop in self.stop_at[nodes].tolist():
                 self._terms[SLOTS * stop].append((base, ZERO, 0, register))
                 self._marks[stop].append((register, 1, size))
             base += size + 1
         for agents, row, values in routes.problem.payoffs.tables:
-            strides, closing = (
-                values[0].size // np.cumprod(values.shape[1:]),
-                self._turn[agents].max(),
-            )
+            strides = values[0].size // np.cumprod(values.shape[1:])
+            closing = self._turn[agents].max()
             for agent, stride in zip(agents, strides, strict=True):
                 scored = (routes.agent == agent) & (row[routes.time] >= 0)
                 for node in np.flatnonzero(routes.is_stop & scored):
-                    t, stop, amount = (
-                        routes.time[node],
-                        self.stop_at[node],
-                        routes.state[node] * stride,
-                    )
+                    t, stop = routes.time[node], self.stop_at[node]
+                    amount = routes.state[node] * stride
                     if self._turn[agent] < closing:
                         self._marks[stop].append((self.n_registers + t, amount, _NO_CAP))
                     else:
@@ -186,9 +192,8 @@ def _turn_order(attends: Any) -> Ints:
     done, total = np.zeros(len(order), np.bool_), attends.sum(axis=1)
     for turn in range(len(order)):
         joins = attends @ opened
-        order[turn] = agent = np.lexsort((-joins, total - joins, (joins == 0) & (total > 0), done))[
-            0
-        ]
+        apart = (joins == 0) & (total > 0)
+        order[turn] = agent = np.lexsort((-joins, total - joins, apart, done))[0]
         done[agent] = True
         opened[attends.indices[attends.indptr[agent] : attends.indptr[agent + 1]]] = 1
     return order
@@ -205,6 +210,5 @@ def _bearing_on(turn: int, attends: Any, sizes: Ints) -> list[tuple[int, int]]:
         links.append(later.T @ (later @ np.minimum(links[-1], 1000)))
     ranked = np.lexsort([-link for link in links[:0:-1]])
     ranked = ranked[(links[-1][ranked] > 0) & (earlier[ranked] > 0)]
-    return list(
-        zip(ranked.tolist(), (np.minimum(earlier, sizes)[ranked] + 1).tolist(), strict=True)
-    )
+    radices = np.minimum(earlier, sizes)[ranked] + 1
+    return list(zip(ranked.tolist(), radices.tolist(), strict=True))

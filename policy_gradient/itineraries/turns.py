@@ -13,6 +13,7 @@ from policy_gradient.itineraries.layout import SITUATION, SLOTS
 from policy_gradient.terms import with_terms
 
 _NEVER = -40.0  # the log of a chance that no draw resolves
+_RARE = 1e-6  # the chance of a stop whose legs add nothing to an expectation
 _NEGLIGIBLE = 0.01  # a centred feature this small adds next to nothing to a regression
 
 
@@ -130,7 +131,7 @@ def _take_turns(
                         logit += weights[u(number)]
                         shared[stop] += weights[u(number)] * (number >= n_learned)
                     ahead[slot] = sharpness * logit + value
-                    value = ahead[SLOTS * stop]
+                    value = ahead[SLOTS * stop]  # the other slots add to the first
 
             # Forward: the itinerary, and the walks along its legs.
             stop, t = start, 0
@@ -171,7 +172,7 @@ def _take_turns(
                                 place[number], ids[end], amounts[end] = end, number, 0.0
                                 end += 1
                             amounts[place[number]] += surplus[slot]
-                for leg in range(u(leg_start[stop]), u(leg_start[stop + 1] * (mass[stop] > 1e-6))):
+                for leg in range(u(leg_start[stop]), u(leg_start[stop + 1] * (mass[stop] > _RARE))):
                     mass[u(leg_slot[leg]) // u(SLOTS)] += mass[stop] * chances[leg]
                     surplus[u(leg_slot[leg])] -= mass[stop] * chances[leg]
         sizes[episode] = end - row

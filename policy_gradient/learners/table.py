@@ -64,12 +64,17 @@ _GRID = "policy_gradient.features.thesis:GridFeatures"
 _WINDOW = "policy_gradient.features.thesis:WindowFeatures"
 _OCCUPANCY = "policy_gradient.features.indicators:OccupancyFeatures"
 _SIGHT = "policy_gradient.features.indicators:SightFeatures"
-_JOINT = "policy_gradient.features.tabular:JointFeatures"
 _REINFORCE, _CE = f"{_THESIS}:Reinforce", f"{_THESIS}:CrossEntropy"
 _IN_TURN = Method(
     "policy_gradient.learners.itineraries:ItineraryNatural",
     "policy_gradient.itineraries.features:ItineraryFeatures",
     1.0,
+)
+_BY_JOINT_STATES = Method(
+    "policy_gradient.learners.joint:JointNatural",
+    "policy_gradient.features.tabular:JointFeatures",
+    1.0,
+    otherwise=_IN_TURN,
 )
 LEARNERS = {
     ("reinforce", "centralized"): Method(
@@ -84,9 +89,7 @@ LEARNERS = {
         1.0,
         compared_by_default=True,
         any_problem=True,
-        otherwise=Method(
-            "policy_gradient.learners.joint:JointNatural", _JOINT, 1.0, otherwise=_IN_TURN
-        ),
+        otherwise=_BY_JOINT_STATES,
     ),
     ("natural", "distributed"): Method(f"{_NATURAL}:DistributedNatural", _SIGHT, 1.0),
     ("z-learning", "centralized"): Method(

@@ -58,6 +58,24 @@ def test_files_of_version_1_keep_their_meaning(name):
     assert policy.log_prob(expected["paths"]) == pytest.approx(expected[name])
 
 
+@pytest.mark.parametrize("name", ["itineraries", "joint", "desirability"])
+def test_files_for_any_problem_keep_their_meaning(name):
+    paths, log_probs = json.loads((STORED / "problems.json").read_bytes())[name]
+    assert load_policy(STORED / f"{name}.policy").log_prob(paths) == pytest.approx(log_probs)
+
+
+def test_dynamics_that_point_outside_their_states_are_refused(tmp_path):
+    with (
+        zipfile.ZipFile(STORED / "joint.policy") as whole,
+        zipfile.ZipFile(tmp_path / "p", "w") as changed,
+    ):
+        for name in whole.namelist():
+            content = whole.read(name)
+            changed.writestr(name, content[:-1] + b"\x7f" if "targets" in name else content)
+    with pytest.raises(ValueError, match="damaged: its dynamics"):
+        load_policy(tmp_path / "p")
+
+
 @pytest.mark.parametrize("method", ["ce", "natural"])
 def test_only_a_distributed_policy_plays_another_layout(tmp_path, method):
     path = tmp_path / "policy"
