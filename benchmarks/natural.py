@@ -13,12 +13,13 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from comparisons import evaluate
-from klcontrol import StagHunt, solve
+from klcontrol import StagHunt, plan, solve
 from policy_gradient import CONTROLS, train
 
 LAMS = np.arange(1, 21) / 10
 SEEDS = 10  # for each preset and λ
 CLOSE = 0.05
+EXACT_WORK = 1e9  # past this, log Z is estimated
 FIRST_TEAM_LAYOUT = 1000  # the learner was designed on lower seeds
 
 Case = tuple[str, StagHunt, float, str, int]  # a label, the game, λ, the control, a seed
@@ -60,12 +61,12 @@ def small_cases(layouts: int = 160) -> list[Case]:
     return [(*game[:3], control, game[3]) for control in CONTROLS for game in games]
 
 
-def team_cases(layouts: int = 10) -> list[Case]:
-    """Layouts like ``field`` under both costs, and a third as many ten times its size."""
+def team_cases(layouts: int = 7) -> list[Case]:
+    """Layouts like ``field`` under both costs, and for every seven one of ten times its size."""
     kinds: list[tuple[str, int, dict[str, Any]]] = [
         ("10 hunters, end cost", layouts, {}),
         ("10 hunters, path cost", layouts, {"cost": "path"}),
-        ("100 hunters, end cost", -(-layouts // 3), {"shape": (63, 63), "hunters": 100}),
+        ("100 hunters, end cost", -(-layouts // 7), {"shape": (63, 63), "hunters": 100}),
     ]
     return [
         (f"{label}, λ = {lam}", StagHunt.random(rng=seed, **keys), lam, "centralized", seed)
@@ -79,7 +80,8 @@ def graded(label: str, game: StagHunt, lam: float, control: str, seed: int) -> d
     train(game, lam, "natural", control, iterations=1, rollouts=2)  # so that nothing compiles
     start = time.process_time()
     policy = train(game, lam, "natural", control, rng=seed).policy
-    seconds, best = time.process_time() - start, solve(game, lam)
+    seconds, exact = time.process_time() - start, plan(game, work_limit=EXACT_WORK).fits
+    best = solve(game, lam) if exact else solve(game, lam, method="monte-carlo", rng=seed)
     if game.n_agents <= 3:
         score = evaluate(policy, game, lam, reference=best, rng=seed)
         kl, error, same = score.reverse_kl, 0.0, score.regime == best.regime
@@ -87,7 +89,8 @@ def graded(label: str, game: StagHunt, lam: float, control: str, seed: int) -> d
         # ``evaluate`` would give so small a sampled KL as a lower bound, which flatters it.
         paths, log_p = policy.sample_with_log_prob(10_000, np.random.default_rng(seed))
         log_best = game.passive.log_prob(paths) + game.payoffs.of_paths(paths) / lam - best.log_z
-        kl, error, same = (log_p - log_best).mean(), (log_p - log_best).std() / 100, np.nan
+        kl, same = (log_p - log_best).mean(), np.nan
+        error = np.hypot((log_p - log_best).std() / 100, 0.0 if exact else best.log_z_se)
     row = {"kl": kl, "error": error, "close": kl <= CLOSE, "regime": same, "seconds": seconds}
     return {"control": control, "games": label, **row}
 

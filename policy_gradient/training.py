@@ -122,6 +122,8 @@ def train(
 
     Raises
     ------
+    ValueError
+        If the learner does not treat this kind of problem.
     TooLargeError
         Before any training, if the learner cannot fit the game.
     """
@@ -136,9 +138,8 @@ def train(
         if reason := chosen.refusal(problem):
             raise ValueError(f"{control} {method} {reason}")
     chosen = chosen.suited_to(first)
-    kind, own_rate = chosen.learner, chosen.rate
-    features = chosen.features(first, checked_vision(vision), limits)
-    rate = own_rate if learning_rate is None else learning_rate
+    kind, features = chosen.learner, chosen.features(first, checked_vision(vision), limits)
+    rate = chosen.rate if learning_rate is None else learning_rate
     spread = kind.default_spread if initial_spread is None else initial_spread
     if initial_spread is not None and not kind.default_spread:
         raise ValueError(f"initial_spread is for reinforce and ce; {method} has no random start")
@@ -173,9 +174,8 @@ def train(
         squares[iteration] = _squared_distance(theta.ravel(), before.ravel())
         if (iteration + 1) * n_kept % settings.iterations < n_kept:
             spent = (iteration + 1) * settings.games_at_once * settings.rollouts_each
-            kept[spent] = learned_policy(
-                features, theta, trained_with | {"iterations": iteration + 1}
-            )
+            so_far = trained_with | {"iterations": iteration + 1}
+            kept[spent] = learned_policy(features, theta, so_far)
     return Fit(kept[spent], kept, np.sqrt(squares), read_only(means))
 
 

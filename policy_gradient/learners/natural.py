@@ -128,7 +128,7 @@ class CentralizedNatural(NaturalLearner):
         return paths
 
     def _is_guided(self, iteration: int) -> bool:
-        return not iteration % GUIDING_PERIOD and self.progress(iteration) < GUIDING_ENDS
+        return not iteration % GUIDING_PERIOD and self.progress(iteration - 1) < GUIDING_ENDS
 
     def behaviour(self, rng: Generator, iteration: int) -> tuple[float, Ints | None]:
         if not self._is_guided(iteration):

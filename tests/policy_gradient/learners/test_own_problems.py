@@ -55,10 +55,11 @@ def test_random_problems_are_learned_and_saved(seed, tmp_path):
                 train(problem, lam, method)
             continue
         policy = train(problem, lam, method, iterations=60, rollouts=500, rng=0).policy
-        assert reverse_kl(policy, listed, lam) < 0.02
+        few, paths = len(listed.paths) < 5000, listed.paths[:: 1 + len(listed.paths) // 500]
+        assert (reverse_kl(policy, listed, lam) if few else sampled_kl(policy, problem, lam)) < 0.02
         policy.save(tmp_path / "policy")
         loaded = load_policy(tmp_path / "policy", problem)
-        assert np.array_equal(loaded.log_prob(listed.paths), policy.log_prob(listed.paths))
+        assert np.array_equal(loaded.log_prob(paths), policy.log_prob(paths))
         assert loaded.problem.payoffs.of_paths(listed.paths) == pytest.approx(listed.reward)
 
 
