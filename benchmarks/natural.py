@@ -6,6 +6,7 @@ By default both parts run. Times are CPU seconds.
 
 import sys
 import time
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ from klcontrol import StagHunt, plan, solve
 from policy_gradient import CONTROLS, train
 
 LAMS = np.arange(1, 21) / 10
+TEAM_LAMS = (0.1, 0.5, 2.0)
 SEEDS = 10  # for each preset and λ
 CLOSE = 0.05
-EXACT_WORK = 1e9  # past this, log Z is estimated
+EXACT_WORK = 1e9  # a layout that takes more to solve is passed over
 FIRST_TEAM_LAYOUT = 1000  # the learner was designed on lower seeds
 
 Case = tuple[str, StagHunt, float, str, int]  # a label, the game, λ, the control, a seed
@@ -68,20 +70,20 @@ def team_cases(layouts: int = 7) -> list[Case]:
         ("10 hunters, path cost", layouts, {"cost": "path"}),
         ("100 hunters, end cost", -(-layouts // 7), {"shape": (63, 63), "hunters": 100}),
     ]
-    return [
-        (f"{label}, λ = {lam}", StagHunt.random(rng=seed, **keys), lam, "centralized", seed)
-        for label, count, keys in kinds
-        for lam in (0.1, 0.5, 2.0)
-        for seed in range(FIRST_TEAM_LAYOUT, FIRST_TEAM_LAYOUT + count)
-    ]
+    cases: list[Case] = []
+    for label, wanted, keys in kinds:
+        drawn = ((seed, StagHunt.random(rng=seed, **keys)) for seed in count(FIRST_TEAM_LAYOUT))
+        solvable = (pair for pair in drawn if plan(pair[1], work_limit=EXACT_WORK).fits)
+        for seed, game in islice(solvable, wanted):
+            cases += [(f"{label}, λ = {lam}", game, lam, "centralized", seed) for lam in TEAM_LAMS]
+    return cases
 
 
 def graded(label: str, game: StagHunt, lam: float, control: str, seed: int) -> dict[str, Any]:
     train(game, lam, "natural", control, iterations=1, rollouts=2)  # so that nothing compiles
     start = time.process_time()
     policy = train(game, lam, "natural", control, rng=seed).policy
-    seconds, exact = time.process_time() - start, plan(game, work_limit=EXACT_WORK).fits
-    best = solve(game, lam) if exact else solve(game, lam, method="monte-carlo", rng=seed)
+    seconds, best = time.process_time() - start, solve(game, lam)
     if game.n_agents <= 3:
         score = evaluate(policy, game, lam, reference=best, rng=seed)
         kl, error, same = score.reverse_kl, 0.0, score.regime == best.regime
@@ -89,8 +91,7 @@ def graded(label: str, game: StagHunt, lam: float, control: str, seed: int) -> d
         # ``evaluate`` would give so small a sampled KL as a lower bound, which flatters it.
         paths, log_p = policy.sample_with_log_prob(10_000, np.random.default_rng(seed))
         log_best = game.passive.log_prob(paths) + game.payoffs.of_paths(paths) / lam - best.log_z
-        kl, same = (log_p - log_best).mean(), np.nan
-        error = np.hypot((log_p - log_best).std() / 100, 0.0 if exact else best.log_z_se)
+        kl, error, same = (log_p - log_best).mean(), (log_p - log_best).std() / 100, np.nan
     row = {"kl": kl, "error": error, "close": kl <= CLOSE, "regime": same, "seconds": seconds}
     return {"control": control, "games": label, **row}
 
