@@ -14,6 +14,7 @@ from timing import describe_machine, duration, header, ratio, row
 from klcontrol import StagHunt, solve
 
 LAM, COLD = 0.5, 0.001
+MOST_DENSE = 200  # cells, past which the dense walk stands no chance
 SIZES = [(5, 1, 8), (30, 1, 60), (10, 2, 20), (6, 3, 12)]  # side, hunters, horizon
 
 
@@ -60,7 +61,8 @@ def main():
     for size in SIZES:
         game = hunt(*size)
         cost, ours, our_cpu = timed(partial(our_cost, size, LAM))
-        scripts = [timed(partial(script_cost, game, dense)) for dense in (True, False)]
+        forms = [False, True] if game.is_open.size <= MOST_DENSE else [False]
+        scripts = [timed(partial(script_cost, game, dense)) for dense in forms]
         check, theirs, their_cpu = min(scripts, key=lambda run: run[1])
         assert np.isclose(cost, check, rtol=1e-9), (cost, check)
         cold = timed(partial(our_cost, size, COLD))[1]

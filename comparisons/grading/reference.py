@@ -116,7 +116,7 @@ def reference_for(
 
     Monte Carlo draws on ``rng``. A caller that needs the exact p* gives none.
     """
-    problem, lam = checked_problem(problem), checked_lam(lam)
+    problem, lam = checked_problem(problem, uncontrolled=True), checked_lam(lam)
     sampled = given.kind if isinstance(given, Reference) else getattr(given, "method", given)
     if rng is None and isinstance(sampled, str) and sampled == BY_MONTE_CARLO:
         raise ValueError(
@@ -146,6 +146,7 @@ def estimated_references(
     problem: Problem, lams: Sequence[float], limits: Limits, rng: Rng
 ) -> list[Reference]:
     """Return a Monte Carlo reference at each λ, all from one run."""
+    checked_problem(problem, "a Monte Carlo reference")
     try:
         return list(
             map(_of, SOLVERS[BY_MONTE_CARLO].load()(problem, lams, Options(limits, rng=rng)))
@@ -163,7 +164,7 @@ def _solved(
         try:
             return Reference(problem, lam, limits, *solve_exactly(problem, [lam], Options(limits)))
         except TooLargeError as error:
-            if kind or rng is None:
+            if kind or rng is None or problem.uncontrolled:
                 return _refused(problem, lam, limits, str(error))
     return estimated_references(problem, [lam], limits, rng)[0]
 

@@ -21,6 +21,7 @@ from comparisons.grading.methods.by_states import (
     joint_terms,
     score_by_states,
 )
+from comparisons.grading.methods.chain_flow import follows_chains
 from comparisons.grading.methods.estimates import beside_optimum
 from comparisons.grading.reference import Given, Reference, reference_for
 from comparisons.grading.score import (
@@ -38,7 +39,6 @@ from inference.support.errors import TooLargeError
 from inference.support.inputs import listed
 from inference.support.limits import Limits
 from klcontrol.model.problem import Problem, checked_problem
-from klcontrol.policies.chains import ChainPolicy
 from klcontrol.policies.protocol import TrajectoryDistribution, is_markov
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
@@ -173,11 +173,12 @@ def checked_inputs(
     """Check what scoring is given, before any long work."""
     if samples is not None and checked_count("samples", samples, _FEWEST_SAMPLES) > MAX_SAMPLES:
         raise TooLargeError(f"samples may be at most {MAX_SAMPLES:,}, got {samples:,}")
-    return np.random.default_rng(rng), user_policy(policy, checked_problem(problem), log, logits)
+    problem = checked_problem(problem, uncontrolled=True)
+    return np.random.default_rng(rng), user_policy(policy, problem, log, logits)
 
 
 def _exactly(policy: TrajectoryDistribution, reference: Reference, insist: bool) -> Measures | None:
-    if is_markov(policy) and isinstance(policy, ChainPolicy):
+    if follows_chains(policy):
         return score_by_chains(policy, reference)
     problem, lam, optimum = reference.problem, reference.lam, reference.solution
     if optimum is None or not is_markov(policy):

@@ -8,6 +8,7 @@ import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints, log_of
 from inference.support.limits import Limits
+from klcontrol.model.chance import with_chance
 from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import of_moves
 from klcontrol.policies.users.checks import SUM_TOLERANCE, merge_blocked
@@ -71,14 +72,17 @@ def merged_log_prob(
     A step's probability is that of all the moves that lead where the agent went.
     """
     table = plain_numbers(given, "probabilities", move_names(problem), range(problem.n_agents))
-    shape = (len(paths), problem.horizon, problem.n_agents, problem.n_moves)
-    if table.shape != shape:
+    shape = (len(paths), problem.horizon, len(problem.controlled), problem.n_moves)
+    if table.shape not in (shape, (*shape[:2], problem.n_agents, shape[3])):
         raise ValueError(
             f"probabilities must have shape {shape}: episode, step, {problem.agent_noun} and move; "
             f"got {table.shape}"
         )
     limits.check(8.0 * table.size, "checking the probabilities", "log fewer episodes")
     table, log_prob = table.astype(np.float64), np.zeros(len(paths))
+    if problem.uncontrolled:
+        steps = (with_chance(problem, paths[:, t], table[:, t], False) for t in range(shape[1]))
+        table = np.stack([*steps], axis=1)
 
     def check(t: int, wrong: Bools, what: str) -> None:
         if wrong.any():

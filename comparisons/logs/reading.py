@@ -68,7 +68,7 @@ def read_log(
         are merged here, and the result replaces any ``log_prob``. Either argument takes the place
         of what the source has.
     """
-    checked_problem(problem, "a log")
+    checked_problem(problem, "a log", uncontrolled=True)
     given, limits = (log_prob, probabilities), Limits()
     if hasattr(type(source), "unwrapped"):
         if not hasattr(source.unwrapped, "log"):
@@ -156,6 +156,11 @@ def _checked(
     if probabilities is not None:
         merged = merged_log_prob(probabilities, states, labels, problem, limits)
         log_prob, probabilities = map(read_only, merged)
+    elif log_prob is not None and problem.uncontrolled:
+        raise ValueError(
+            "log_prob may or may not count the uncontrolled agents' moves; give each step's "
+            "probabilities instead"
+        )
     elif log_prob is not None:
         log_prob = read_only(checked_log_prob(log_prob, labels))
     return TrajectoryLog(read_only(problem.to_positions(states)), log_prob, probabilities)

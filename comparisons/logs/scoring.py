@@ -145,7 +145,7 @@ def evaluate_log(
     rng
         The seed of a Monte Carlo reference, and of ``marginal_noise_sd``.
     """
-    problem, lam = checked_problem(problem), checked_lam(lam)
+    problem, lam = checked_problem(problem, uncontrolled=True), checked_lam(lam)
     limits, generator = Limits(memory_limit, work_limit), np.random.default_rng(rng)
     episodes = read_log(log, problem, log_prob=log_prob, probabilities=probabilities)
     paths, logged = problem.to_states(episodes.paths), episodes.log_prob
@@ -169,6 +169,8 @@ def evaluate_log(
     elif fault := _inconsistency(paths, logged, others, episodes.probabilities is not None):
         notes.append(f"Reverse KL and cost are left out: {fault}.")
     else:
+        if reference.solution and rewards.min() > -np.inf:
+            rewards = reference.solution.policy.without_luck(paths, rewards)
         found, reference = _costs(reference, logged - log_passive, rewards, notes)
     if best := reference.trusted:
         value, se, *_ = _mean(log_best, log_ratio_at_stake(problem, lam))

@@ -49,7 +49,8 @@ def score_listing(listing: Listing, reference: Reference, missed: str = "") -> M
         reward = -np.inf
         notes.append(first_forbidden(problem, paths[barred.argmax()]))
     if reference.solution:
-        log_best = log_q + rewards / lam - reference.solution.log_z
+        best = reference.solution.policy
+        log_best = log_q + best.without_luck(paths, rewards) / lam - best.start_value
         kls = _divergence(log_p, log_best), np.inf if missed else _divergence(log_best, log_p)
         if kls[1] == np.inf:
             row = np.where(log_p == -np.inf, log_best, -np.inf).argmax()

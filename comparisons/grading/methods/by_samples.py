@@ -126,11 +126,11 @@ class SampledScoring:
         if "reverse" not in self._notes:
             self._seek_forbidden()
         if optimum:
-            plain = log_ratios - rewards / lam + optimum.log_z
+            plain = log_ratios - rewards / lam + optimum.policy.start_value
             self._check_log_probs(plain)
             reverse = self._divergence("reverse", plain, summed, scale)
             optimal = self._sample("forward", samples)
-            plain = optimal.rewards / lam - optimum.log_z - optimal.log_ratios
+            plain = optimal.rewards / lam - optimum.policy.start_value - optimal.log_ratios
             forward = self._divergence("forward", plain, optimal.summed, scale)
         if "reverse" in self._notes:
             rewards = np.full(1, -np.inf)
@@ -226,9 +226,9 @@ class SampledScoring:
             paths, log_p = self._draw(direction, count, summed)
             caught = np.asarray(problem.payoffs.met(paths[:, -1]).any(axis=1))
             log_ratios = log_p - problem.passive.log_prob(paths)
-            parts.append(
-                _Sample(log_ratios, rewards := problem.payoffs.of_paths(paths), caught, summed)
-            )
+            rewards, optimum = problem.payoffs.of_paths(paths), self.reference.solution
+            steady = optimum.policy.without_luck(paths, rewards) if optimum else rewards
+            parts.append(_Sample(log_ratios, steady, caught, summed))
             if direction == "reverse" and rewards.min() == -np.inf:
                 self._notes.setdefault(direction, first_forbidden(problem, paths[rewards.argmin()]))
         return _Sample(*map(np.concatenate, zip(*parts, strict=True)))

@@ -84,7 +84,7 @@ def reverse_kl(cost: Mean, reference: Reference, open_ended: bool) -> tuple[Meas
     if math.isinf(cost.value):
         return cost.measure(), reference
     if reference.bracket is None:
-        kl = cost.in_nats(best.lam, best.log_z, best.log_z_se or 0.0)
+        kl = cost.in_nats(best.lam, -best.cost / best.lam, best.log_z_se or 0.0)
         if best.exact or kl.value >= -_REFUTING * kl.se - _ARITHMETIC * (1 + abs(best.log_z)):
             return kl.divergence(open_ended), reference
         reference = reference.bracketed()
