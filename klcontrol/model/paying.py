@@ -48,20 +48,20 @@ def pay(terms: tuple[Any, ...], t: int, states: Ints, with_own: bool, out: tuple
                 own[row, items[k]] += paid
                 shares[row, items[k]] += paid / ((hi - lo) // 2)
 
-    for q in range(len(size)):
-        for row in range(n_rows if state[q] < 0 else 0):
-            there, count = states[row, ~state[q]], 0
+    for k in range(len(size)):  # the quorums that follow an agent
+        for row in range(n_rows if state[k] < 0 else 0):
+            there, count = states[row, ~state[k]], 0
             for agent in range(n_agents):
-                count += members[team_of[q], agent] & (states[row, agent] == there)
-            if count >= size[q]:
-                paid = reward[t, q]
-                team[row] += paid * count if each[q] else paid
+                count += members[team_of[k], agent] & (states[row, agent] == there)
+            if count >= size[k]:
+                paid = reward[t, k]
+                team[row] += paid * count if each[k] else paid
                 if len(met):
-                    met[row, q] = True
-                for agent in range(n_agents if by_agent and scored[t, q] else 0):
-                    if members[team_of[q], agent] and states[row, agent] == there:
+                    met[row, k] = True
+                for agent in range(n_agents if by_agent and scored[t, k] else 0):
+                    if members[team_of[k], agent] and states[row, agent] == there:
                         own[row, agent] += paid
-                        shares[row, agent] += paid if each[q] else paid / count
+                        shares[row, agent] += paid if each[k] else paid / count
                         in_quorum[row, agent] = True
 
     heads, counted_in = np.zeros(len(size), np.int64), np.full(len(size), -1)

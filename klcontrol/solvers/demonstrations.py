@@ -90,9 +90,8 @@ def demonstrate(
     paths = paths_of(steps)
     if problem.uncontrolled:
         values = np.stack([value(s.t, problem.to_positions(s.states)) for s in steps], axis=1)
-        moves, log_probabilities = (
-            a.take(problem.controlled, 2) for a in (moves, log_probabilities)
-        )
+        moves = moves.take(problem.controlled, axis=2)
+        log_probabilities = log_probabilities.take(problem.controlled, axis=2)
         log_prob = of_moves(log_probabilities, moves).sum(axis=-1)
     return Demonstrations(
         observations=problem.observations(paths[:, :-1], observation, grid),

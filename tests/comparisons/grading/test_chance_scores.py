@@ -108,7 +108,11 @@ def test_sampled_scores_and_logs_agree_with_the_exact_one():
 
 
 def test_what_would_steer_the_stag_refuses():
+    learned = policy_gradient.train(
+        GAME.replace(stags_wander=False), 0.5, "ce", "distributed", 1, 8
+    )
     for call in (
+        lambda: learned.policy.for_problem(GAME),
         lambda: floor(GAME, 0.5, "independent"),
         lambda: policy_gradient.train(GAME, 0.5),
         lambda: evaluate(solve(GAME, 0.5), GAME, 0.5, reference="monte-carlo"),

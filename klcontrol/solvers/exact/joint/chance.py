@@ -41,7 +41,8 @@ class ChanceRecursion(Recursion):
         return ~self._by_chance | self.space.problem.payoffs.on_moves
 
     def ahead_shape(self, t: int) -> Ints:
-        return np.where(self._by_chance, self.space.shapes[t], self.space.shapes[t + 1])
+        now, later = self.space.shapes[t : t + 2]
+        return np.asarray(np.where(self._by_chance, now, later))
 
     def ahead(self, t: int) -> Table:
         with self._lock:
