@@ -80,7 +80,7 @@ class GraphBoard(Board):
         """The states that stand out, with a colour and a label."""
         problem = self.problem
         walls, pays, shared, exits = np.zeros((4, self._n_states), np.bool_)
-        for agents, row, values in problem.payoffs.own:
+        for agents, row, values in problem.payoffs.by_states.own:
             pays[: values.shape[1]] |= (values > 0).any(axis=0)
             if len(agents) == problem.n_agents and (row[1:] >= 0).all():
                 walls[: values.shape[1]] |= (values == -np.inf).all(axis=0)

@@ -9,10 +9,18 @@ from scipy import sparse
 
 from comparisons import plot_game, plot_occupancy, plot_trajectories
 from comparisons.plots.boards import board_of
-from klcontrol import Problem, QuorumReward, StagHunt, TooLargeError, passive_policy, solve
+from klcontrol import (
+    NoCollisions,
+    Problem,
+    QuorumReward,
+    StagHunt,
+    TooLargeError,
+    passive_policy,
+    solve,
+)
 
 RING = nx.cycle_graph(["a", "$b", "c$", "_d", "e"])
-MEETING = Problem(RING, ["a", "c$"], 3, [QuorumReward("$b", 2.0)])
+MEETING = Problem(RING, ["a", "c$"], 3, [QuorumReward("$b", 2.0), NoCollisions(times=[1])])
 LAYOUT = {node: (k, k % 2) for k, node in enumerate(RING)}
 
 
