@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
-from functools import cached_property, partial
+from dataclasses import asdict
+from functools import partial
 from itertools import product
 from typing import Any
 
 from comparisons.comparing.own_learners import OwnLearner
-from comparisons.comparing.references import Estimated, estimates_at, kind_in, ran_within
+from comparisons.comparing.references import References
 from comparisons.comparing.tasks import (
     TRANSITION,
     estimate_row,
@@ -19,7 +19,7 @@ from comparisons.comparing.tasks import (
     run_method,
     score_row,
 )
-from comparisons.grading.reference import BY_EXACT, BY_MONTE_CARLO, BY_NONE, checked_kind
+from comparisons.grading.reference import BY_EXACT, BY_MONTE_CARLO
 from comparisons.grading.score import UNAVAILABLE
 from comparisons.methods import (
     LEARNER_NAMES,
@@ -39,10 +39,8 @@ from comparisons.sweep.backends import Task
 from comparisons.text import plain
 from inference.support.arrays import Rng, checked_count
 from inference.support.errors import TooLargeError
-from inference.support.limits import DEFAULT_WORK_LIMIT
-from klcontrol import Plan, Problem, StagHunt, TrajectoryDistribution, plan
+from klcontrol import Problem, StagHunt, TrajectoryDistribution
 from klcontrol.model.problem import listed_lams
-from klcontrol.solvers.table import is_exact
 from klcontrol.stag_hunt.regimes import MAX_JOINT_HUNTERS
 
 DEFAULT_LAMS = tuple(step / 10 for step in range(1, 21))
@@ -50,8 +48,7 @@ MAX_ROWS = 10**6
 # These settings choose which rows there are, or describe the game. They change no row's meaning.
 GROWING = (
     "lam", "methods", "policies", "seeds", "floors", "memory_limit", "work_limit", "name", "agents",
-    "horizon", "learners", "checkpoints", "reference",
-    "reverse_floors",
+    "horizon", "learners", "checkpoints", "reference", "reverse_floors",
 )  # fmt: skip
 _WORK_OF_WIDE_SEARCH = 1e7  # for a dearer plan, the transition is sought only among the λ compared
 
@@ -90,19 +87,9 @@ class Request:
             raise ValueError("give methods as a list, and your own as policies={name: policy}")
         if not isinstance(learners := {} if learners is None else learners, Mapping):
             raise ValueError("give your own learners as learners={name: fit}")
-        self.asked_kind = None if budget.reference is None else checked_kind(budget.reference)
-        if reason := refusal(BY_MONTE_CARLO, problem):
-            if self.asked_kind == BY_MONTE_CARLO or (
-                self.asked_kind == BY_NONE and problem.endless
-            ):
-                raise ValueError(f"the reference can only be exact here: {reason}")
-            self.asked_kind = self.asked_kind or BY_EXACT
-        if problem.endless and self.exact_plan is None:  # every score needs p*
-            plan(problem, **asdict(budget.limits)).check_fits()
+        self.references = References(problem, len(self.lams), budget, self.root)
         if methods is None:
-            methods = default_methods(
-                problem, self.asked_kind in (BY_EXACT, BY_NONE) or self._exact_is_affordable
-            )
+            methods = default_methods(problem, exact=not self.references.too_dear)
         listed = methods.split(",") if isinstance(methods, str) else list(methods)
         self.methods = checked_methods([item for item in listed if isinstance(item, str)], control)
         own = [(source_name(item), item) for item in listed if not isinstance(item, str)]
@@ -115,8 +102,6 @@ class Request:
             raise TooLargeError(
                 f"{rows:,} rows (methods × λ × seeds) pass the limit of {MAX_ROWS:,}"
             )
-        self.kind, self.estimates = BY_EXACT, dict[float, Estimated]()  # see ``find_references``
-        self._retries = True
         self.policies: dict[str, TrajectoryDistribution] = {}
         self.fingerprints: dict[str, str] = {}
         self.learners: dict[str, OwnLearner] = {}
@@ -138,51 +123,20 @@ class Request:
         except ValueError as error:
             raise ValueError(f"{kind} {plain(name)}: {error}") from error
 
-    @cached_property
-    def exact_plan(self) -> Plan | None:
-        """The plan for p*, if one fits."""
-        with suppress(TooLargeError):
-            if (chosen := plan(self.problem, **asdict(self.budget.limits))).fits:
-                return chosen
-        return None
-
-    @property
-    def _exact_is_affordable(self) -> bool:
-        """Whether one pass at every λ takes no more work than a single one may."""
-        most = max(self.budget.limits.work, DEFAULT_WORK_LIMIT)
-        return self.exact_plan is not None and self.exact_plan.work * len(self.lams) <= most
-
     def find_references(self, folder: RunFolder | None, announce: Callable[[str], None]) -> None:
         """Settle the kind of reference, and run Monte Carlo for the λ whose tasks need it."""
-        finished, limits = folder.finished() if folder else {}, self.budget.limits
-        solved_anyway = any(map(is_exact, self.methods)) and self.exact_plan is not None
-        usual = BY_EXACT if solved_anyway or self._exact_is_affordable else BY_MONTE_CARLO
-        self.kind = self.asked_kind or kind_in(finished) or usual
-        wanted = self.kind == BY_MONTE_CARLO or BY_MONTE_CARLO in self.methods
-        if not wanted or refusal(BY_MONTE_CARLO, self.problem):
+        finished = folder.finished() if folder else {}
+        if not self.references.choose(finished, self.methods):
             return
-        # Another try of a method that did not fit is not worth repeating the run for.
-        self._retries = not ran_within(finished, limits)
-        names = [*self.methods, *self.learners] if self.kind == BY_MONTE_CARLO else [BY_MONTE_CARLO]
-        lams = {*self.lams} if self.policies and self.kind == BY_MONTE_CARLO else set()
+        for_all = self.references.kind == BY_MONTE_CARLO
+        names = [*self.methods, *self.learners] if for_all else [BY_MONTE_CARLO]
+        lams = {*self.lams} if self.policies and for_all else set()
         for lam, name, seed in product(self.lams, names, range(self.seeds)):
             if self.is_provisional(finished.get(row_key(name, lam, seed, self.learners), {})):
                 lams.add(lam)
         if lams:
             announce(f"Estimating p* by Monte Carlo; values of λ: {len(lams)}")
-            self.estimates = estimates_at(self.problem, sorted(lams), limits, self.root, folder)
-
-    def _at(self, lam: float, budget: Budget) -> Budget:
-        """The budget of the tasks at one λ, with their reference."""
-        found = self.estimates.get(lam) if self.kind == BY_MONTE_CARLO else None
-        return replace(budget, reference=found.reference if found else self.kind)
-
-    @property
-    def has_reference(self) -> bool:
-        """Whether rows will have their KLs."""
-        if self.kind == BY_MONTE_CARLO:
-            return all(found.reference.estimate for found in self.estimates.values())
-        return self.kind == BY_EXACT and self.exact_plan is not None
+            self.references.estimate(lams, folder)
 
     def settings(self) -> dict[str, Any]:
         """Return all that decides the results, as plain values."""
@@ -208,11 +162,8 @@ class Request:
 
     def objection(self, folder: RunFolder) -> str | None:
         """Name rows in a folder that have another reference, learner or policy than these will."""
-        if self.asked_kind not in (None, BY_NONE) and (kind := kind_in(folder.finished())) not in (
-            None,
-            self.asked_kind,
-        ):
-            return f"rows that were graded against the {kind} reference"
+        if other := self.references.objection(folder):
+            return other
         origins = dict.fromkeys(self.policies) | {n: own.origin for n, own in self.learners.items()}
         for key, row in folder.finished().items() if origins else ():
             name, *labels = key.rsplit("|", 2)
@@ -224,7 +175,7 @@ class Request:
     def is_provisional(self, result: Mapping[str, Any]) -> bool:
         """Whether a saved result lacks something that another try, or more memory, may give."""
         if "left_out" in result:
-            return self._retries
+            return self.references.worth_retrying
         if not result or "failed" in result.get("picture", ()):
             return True
         wanted = min(self.budget.checkpoints, self.budget.iterations)
@@ -234,8 +185,8 @@ class Request:
     def gains_optimum(self, result: Mapping[str, Any]) -> bool:
         """Whether a saved result was made without p*, which is there by now."""
         if "too_large" in result:
-            return self.exact_plan is not None
-        return result.get("reverse_kl_kind") == UNAVAILABLE and self.has_reference
+            return self.references.exact_plan is not None
+        return result.get("reverse_kl_kind") == UNAVAILABLE and self.references.available
 
     def tasks(self, budget: Budget, reported_lams: Sequence[float] = ()) -> dict[str, Task]:
         """Return the sweep, λ by λ so that p* is reused, and what a report at these λ needs.
@@ -243,17 +194,20 @@ class Request:
         ``budget`` is the request's, with the limits that hold for the workers.
         """
         problem, tasks = self.problem, dict[str, Task]()
-        cheap = self.exact_plan is not None and self.exact_plan.work <= _WORK_OF_WIDE_SEARCH
+        references, exact = self.references, self.references.exact_plan
+        cheap = exact is not None and exact.work <= _WORK_OF_WIDE_SEARCH
         # Floors and the transition need the exact p* of a finite game that is all under control.
-        solves = (self.kind == BY_EXACT or cheap) and not (problem.endless or problem.uncontrolled)
+        solves = references.kind == BY_EXACT or cheap
+        solves &= not (problem.endless or problem.uncontrolled)
         for lam in self.lams:
-            drawn, own = bool(reported_lams) and lam in self.pictured_lams, self._at(lam, budget)
+            drawn = bool(reported_lams) and lam in self.pictured_lams
+            own = references.at(lam, budget)
             for method in self.methods:
                 for seed in range(self.seeds if method in LEARNER_NAMES else 1):
                     rng = task_seed(self.root, method, lam, seed)
                     run = partial(run_method, problem, lam, method, rng, own)
-                    if method == BY_MONTE_CARLO and lam in self.estimates:
-                        run = partial(estimate_row, *self.estimates[lam], rng, own)
+                    if method == BY_MONTE_CARLO and lam in references.estimates:
+                        run = partial(estimate_row, *references.estimates[lam], rng, own)
                     tasks[row_key(method, lam, seed)] = partial(run, pictured=drawn and seed == 0)
                 if self.floors and solves and (name := floor_class(method, budget.vision)):
                     for reverse in (False, True)[: 1 + self.reverse_floors]:
@@ -261,7 +215,7 @@ class Request:
                         tasks[floor_key(name, lam, reverse)] = search
         if reported_lams and solves and is_stag_hunt(problem):
             key, search = TRANSITION, partial(find_transition, problem, budget)
-            if self.exact_plan is not None and not cheap:
+            if exact is not None and not cheap:
                 low, high = min(reported_lams), max(*reported_lams, 2 * min(reported_lams))
                 key, search = f"{TRANSITION}#{low!r}:{high!r}", partial(search, low, high)
             tasks[key] = search
@@ -272,7 +226,9 @@ class Request:
         tasks = dict[str, Task]()
         for lam, (name, policy) in product(self.lams, self.policies.items()):
             rng, drawn = task_seed(self.root, name, lam, 0), reported and lam in self.pictured_lams
-            score = partial(score_row, policy, self.problem, lam, rng, self._at(lam, self.budget))
+            score = partial(
+                score_row, policy, self.problem, lam, rng, self.references.at(lam, self.budget)
+            )
             tasks[row_key(name, lam, 0)] = partial(score, pictured=drawn)
         return tasks
 
@@ -282,7 +238,9 @@ class Request:
         for lam, name, seed in product(self.lams, self.learners, range(self.seeds)):
             drawn = reported and lam in self.pictured_lams and seed == 0
             rng, learner = task_seed(self.root, name, lam, seed), self.learners[name]
-            task = partial(learner.row, self.problem, lam, rng, self._at(lam, budget), drawn)
+            task = partial(
+                learner.row, self.problem, lam, rng, self.references.at(lam, budget), drawn
+            )
             tasks[row_key(name, lam, seed, self.learners)] = task
         return tasks
 

@@ -66,8 +66,8 @@ class Comparison:
         if doubted := {*self.table["lam"][self.table["reverse_kl_kind"] == BOUNDS]}:
             lams = ", ".join(f"{lam:g}" for lam in sorted(doubted))
             lines.append(
-                f"The Monte Carlo reference has not converged at λ = {lams}, where the KLs have "
-                "only bounds. A new run with a higher work limit may settle them."
+                f"The Monte Carlo reference has not converged at λ = {lams}, where KLs have only "
+                "bounds, or are in doubt. A new run with a higher work limit may help."
             )
         if "step" in self.table:
             runs = self.table.groupby(["method", "lam", "seed"], sort=False)["expected_cost"]
@@ -114,7 +114,7 @@ def gathered(
     for method, seeds_by_lam in _asked(requests).items():
         policy_class = floor_class(method, requests[0]["vision"]) if floors else None
         for lam, seeds in seeds_by_lam.items():
-            beside = {}
+            beside: dict[str, Any] = {}
             for reverse in (False, True) if policy_class else ():
                 beside |= results.get(floor_key(str(policy_class), lam, reverse), {})
             for seed in range(seeds):

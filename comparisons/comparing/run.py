@@ -226,7 +226,7 @@ def _train_own(
 
 def _can_be_scored_again(request: Request, row: Mapping[str, Any]) -> bool:
     """A row that has its KLs is not given up for one that a lower limit leaves without them."""
-    return row["reverse_kl_kind"] == UNAVAILABLE or request.has_reference
+    return row["reverse_kl_kind"] == UNAVAILABLE or request.references.available
 
 
 def _for_workers(request: Request, options: SweepOptions) -> tuple[Budget, SweepOptions]:
@@ -236,8 +236,8 @@ def _for_workers(request: Request, options: SweepOptions) -> tuple[Budget, Sweep
         # A copy has not read this machine's default, so each Dask worker reads its own.
         return replace(budget, limits=replace(budget.limits)), options
     limits = replace(budget.limits, memory_limit=budget.limits.memory)
-    solves = request.kind == BY_EXACT or BY_EXACT in request.methods
-    if solves and (exact := request.exact_plan) is not None:
+    solves = request.references.kind == BY_EXACT or BY_EXACT in request.methods
+    if solves and (exact := request.references.exact_plan) is not None:
         # A worker may hold the p* that it scores against, and a solution of its own.
         jobs = max(1, min(jobs, int(limits.memory // (2 * exact.memory + 1))))
     return replace(budget, limits=limits), replace(options, jobs=jobs)

@@ -162,7 +162,8 @@ def _solved(
         return _refused(problem, lam, limits, _NOT_ASKED)
     if kind != BY_MONTE_CARLO:
         try:
-            return Reference(problem, lam, limits, *solve_exactly(problem, [lam], Options(limits)))
+            (solution,) = solve_exactly(problem, [lam], Options(limits))
+            return Reference(problem, lam, limits, solution)
         except TooLargeError as error:
             if kind or rng is None or problem.uncontrolled:
                 return _refused(problem, lam, limits, str(error))

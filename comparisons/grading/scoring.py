@@ -7,7 +7,6 @@ from typing import Any, overload
 import numpy as np
 
 from comparisons.grading.methods.by_chains import score_by_chains
-from comparisons.grading.methods.by_estimate import EstimatedScoring
 from comparisons.grading.methods.by_own_moves import (
     PUSH_PRICE,
     own_moves_suffice,
@@ -22,6 +21,7 @@ from comparisons.grading.methods.by_states import (
     score_by_states,
 )
 from comparisons.grading.methods.chain_flow import follows_chains
+from comparisons.grading.methods.estimated.scoring import EstimatedScoring
 from comparisons.grading.methods.estimates import beside_optimum
 from comparisons.grading.reference import Given, Reference, reference_for
 from comparisons.grading.score import (

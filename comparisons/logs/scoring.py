@@ -172,7 +172,7 @@ def evaluate_log(
         if reference.solution and rewards.min() > -np.inf:
             rewards = reference.solution.policy.without_luck(paths, rewards)
         found, reference = _costs(reference, logged - log_passive, rewards, notes)
-    if best := reference.trusted:
+    if best and reference.trusted:
         value, se, *_ = _mean(log_best, log_ratio_at_stake(problem, lam))
         found["mean_log_prob"] = Measure(value, se and math.hypot(se, best.log_z_se or 0.0))
         error = reference.estimate.expected_reward_se if reference.estimate else 0.0

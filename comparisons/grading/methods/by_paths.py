@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from comparisons.grading.methods.by_estimate import EstimatedScoring
 from comparisons.grading.methods.by_samples import SampledScoring
+from comparisons.grading.methods.estimated.scoring import EstimatedScoring
 from comparisons.grading.methods.forbidden import first_forbidden
 from comparisons.grading.methods.notes import never_made
 from comparisons.grading.methods.trajectories import Listing, all_trajectories, trajectories_of

@@ -1,4 +1,4 @@
-"""Sampled scores, against the exact log Z. ``by_estimate`` builds on them.
+"""Sampled scores, against the exact log Z. ``estimated`` builds on them.
 
 A trajectory's *plain* term is its log ratio. Its *summed* term replaces each agent's sampled move
 by the sum over all its moves, given the state and the moves of the agents before it:

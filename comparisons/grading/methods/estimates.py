@@ -139,10 +139,9 @@ def beside_optimum(
         if control.value < -_ARITHMETIC:
             notes.append(f"Sampling error put the control cost at {control.value:.6g}; 0 is given.")
     if best and cost.value is not None and cost.value < best.cost:
-        if cost.value > best.cost - _ARITHMETIC * (1 + abs(best.cost)) or not (
-            cost.se or optimal.se
-        ):
-            measures = measures | {"expected_cost": cost._replace(value=best.cost)}  # by rounding
+        close = cost.value > best.cost - _ARITHMETIC * (1 + abs(best.cost))
+        if close or cost.se == optimal.se == 0:  # only rounding put it there
+            measures = measures | {"expected_cost": cost._replace(value=best.cost)}
         else:
             notes.append("Sampling error put the expected cost below p*'s.")
     fields = as_fields(measures | {"optimal_cost": optimal}) | {"reference": reference.kind}

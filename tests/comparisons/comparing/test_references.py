@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from comparisons import compare, load_results
-from comparisons.comparing import references, request
+from comparisons.comparing import references
 from comparisons.reports.summaries import approximations, legend, summary_table
 from comparisons.run_folder import FolderError
 from inference.support.limits import Limits
@@ -48,7 +48,7 @@ def test_one_run_serves_the_sweep_and_stands_in_for_exact(runs):
 
 
 def test_a_sweep_that_is_too_dear_is_sampled_unless_it_is_solved_anyway(runs, monkeypatch):
-    monkeypatch.setattr(request, "DEFAULT_WORK_LIMIT", 1)
+    monkeypatch.setattr(references, "DEFAULT_WORK_LIMIT", 1)
     limit = {"work_limit": 1.5 * plan(GAME).work}
     for lams, method, kind in [
         (1, "bp", "exact"),

@@ -10,7 +10,12 @@ import math
 import numpy as np
 
 from comparisons.grading.methods.by_samples import SampledScoring
-from comparisons.grading.methods.detours import Move, forbids_jointly, missed_at, missed_by_chains
+from comparisons.grading.methods.estimated.detours import (
+    Move,
+    forbids_jointly,
+    missed_at,
+    missed_by_chains,
+)
 from comparisons.grading.methods.estimates import Mean, log_ratio_at_stake, reverse_kl
 from comparisons.grading.methods.notes import never_made, own_move_text
 from comparisons.grading.score import MISSING, Measure, Measures
@@ -49,7 +54,7 @@ class EstimatedScoring(SampledScoring):
         if chains and (chains.log_steps == -np.inf).any():
             paths = estimate.policy.sample_states(_DETOUR_PATHS, self.rng)
             if missed := missed_by_chains(chains, problem, paths):
-                self._note_missed(missed, f"from {problem.describe(np.int64(missed.state))}")
+                self._note_missed(missed, f"from {problem.describe(np.array(missed.state))}")
         if "forward" in self._notes:
             return Measure(math.inf)
         with progress("Sampling", samples * problem.horizon) as self._advance:

@@ -1,0 +1,1 @@
+"""Scoring against a Monte Carlo reference."""
