@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from comparisons.grading.reference import BY_MONTE_CARLO
 from comparisons.grading.score import BOUNDS, LOWER_BOUND, NATS, NATS_A_STEP, kl_unit, vouched_for
 from comparisons.plots.style import (
     GREY,
@@ -117,10 +118,13 @@ def mark_inexact(ax: Axes, rows: pd.DataFrame, measure: str, color: str, x: str 
     """Mark the means that are sampled, only bounds, or from a solver that did not converge."""
     if measure == "seconds":
         return
-    told = rows.reindex(columns=["exact", "converged", f"{measure}_kind", f"{measure}_se"])
+    told = rows.reindex(
+        columns=["exact", "converged", "reference", f"{measure}_kind", f"{measure}_se"]
+    )
     denied = told[["exact", "converged"]].astype("boolean").eq(False).fillna(False)
     kind, mean = told[f"{measure}_kind"], rows.groupby(x)[measure].mean()
-    sampled = denied["exact"] | (told[f"{measure}_se"].astype(float) > 0)
+    sampled = denied["exact"] & ~told["reference"].isin([BY_MONTE_CARLO])  # a cost may be exact
+    sampled |= told[f"{measure}_se"].astype(float) > 0
     sampled = kind.isin(["estimate"]) | (kind.isna() & sampled)
     bound = kind.isin([LOWER_BOUND, BOUNDS]).groupby(rows[x]).any()
     marks = (

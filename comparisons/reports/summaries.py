@@ -85,7 +85,10 @@ def _summary(rows: pd.DataFrame) -> dict[str, str]:
             upper = rows[f"{column}_upper"].fillna(rows[column]).mean()
             return f"{number(value)}…{number(np.inf if LOWER_BOUND in kinds else upper)}"
         sampled = "estimate" in kinds if kinds else (rows[f"{column}_se"] != 0).any()
-        sampled = sampled or not (kinds or rows["exact"].all())
+        # Against Monte Carlo no score is exact as a whole, but its cost may be.
+        sampled = sampled or not (
+            kinds or (rows["exact"] | (rows["reference"] == BY_MONTE_CARLO)).all()
+        )
         mark = "≥" if LOWER_BOUND in kinds else "~" if sampled else ""
         return mark + number(0.0 if kinds and abs(value) < _ROUNDING else value)
 

@@ -65,3 +65,14 @@ def test_reverse_floors_stand_beside_the_forward_ones():
     assert row["floor_least_reverse_kl"] <= min(row["floor_reverse_kl"], row["reverse_kl"]) + 1e-6
     labels = plot_comparison(table).get_legend_handles_labels()[1]
     assert "least reverse KL found: independent agents" in labels
+
+
+def test_only_what_treats_chance_is_compared_on_a_wandering_stag():
+    game = StagHunt.load("duo").replace(horizon=2, stags_wander=True)
+    table = compare(game, 0.5, seeds=1, floors=True)
+    assert table["method"].tolist() == ["exact", "passive"]
+    assert not table.attrs["failed"]
+    excess = (table["expected_cost"] - solve(game, 0.5).cost) / 0.5
+    np.testing.assert_allclose(table["reverse_kl"], excess, atol=1e-9)
+    with pytest.raises(ValueError, match="can only be exact"):
+        compare(game, 0.5, reference="monte-carlo")

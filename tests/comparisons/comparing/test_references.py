@@ -42,6 +42,8 @@ def test_one_run_serves_the_sweep_and_stands_in_for_exact(runs):
     assert [*table["method"].unique()][:3] == ["monte-carlo", "bp", "passive"]
     assert set(table["reference"]) == {"monte-carlo"}
     assert "Monte Carlo" in approximations(table)[0]
+    walk = summary_table(table, [2]).set_index("method").loc["passive"]
+    assert ("~" in walk["reverse KL"], "~" in walk["cost"]) == (True, False)
     found, truth = table.query("method == 'bp'"), compare(GAME, [0.5, 2], "bp", 1)
     for kl in ("reverse_kl", "forward_kl"):
         assert (abs(found[kl].to_numpy() - truth[kl]) < 4 * found[f"{kl}_se"].to_numpy()).all()
