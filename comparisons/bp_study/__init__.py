@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from comparisons.bp_study.design import QUICK, Row
+from comparisons.bp_study.design import Design as Design
 from comparisons.bp_study.report import write_report
-from comparisons.bp_study.tasks import QUICK, Row, all_tasks, warm_up
-from comparisons.bp_study.tasks import Design as Design
+from comparisons.bp_study.tasks import paper_tasks
+from comparisons.bp_study.versus.tasks import versus_tasks, warm_up
 from comparisons.run_folder import RunFolder, open_run
 from comparisons.sweep import SweepOptions, root_seed, run_sweep
 from inference.support.arrays import Rng
@@ -30,7 +32,8 @@ def reproduce_bp(
     options, root = replace(options or SweepOptions(), keep_going=True), root_seed(rng)
     settings = {"command": "reproduce bp", "rng": root} | asdict(design)
     with open_run(out, settings, overwrite=options.overwrite) as folder:
-        done = run_sweep(all_tasks(design, root), folder, options, title="BP", warm_up=warm_up)
+        tasks = paper_tasks(design, root) | versus_tasks(design, root)
+        done = run_sweep(tasks, folder, options, title="BP", warm_up=warm_up)
         return report_bp(design, done, folder)
 
 

@@ -1,21 +1,11 @@
-"""The figures of the BP study."""
+"""The figures of the paper's experiments."""
 
-from itertools import product
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.artist import setp
 from matplotlib.figure import Figure
 
-from comparisons.bp_study.tasks import (
-    COSTS,
-    LEARNERS,
-    PAPER_SETTINGS,
-    PICTURED_LAMS,
-    PICTURED_METHODS,
-    VERSUS_METHODS,
-)
+from comparisons.bp_study.tasks import PAPER_SETTINGS, PICTURED_LAMS, PICTURED_METHODS
 from comparisons.grading.score import vouched_for
 from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.style import (
@@ -111,44 +101,4 @@ def paper_errors(layouts: pd.DataFrame) -> Figure:
     for top, bottom, title in zip(axes[0], axes[-1], titles, strict=True):
         top.set_title(title)
         lam_axis(bottom, layouts.lam)
-    return shared_legend(figure)
-
-
-def versus(table: pd.DataFrame) -> Figure:
-    """Reverse KL against compute time; along each line the hunters grow."""
-    lams, most = sorted(table.lam.unique()), table.hunters.max()
-    figure, axes = new_figure(len(COSTS), len(lams), height=5, sharex=True, sharey=True)
-    means = table.groupby(["cost", "lam", "method", "hunters"])[["seconds", "reverse_kl"]].mean()
-    for ax, (cost, lam) in zip(axes.flat, product(COSTS, lams), strict=True):
-        here = means.xs((cost, lam))
-        for method in ("exact", *VERSUS_METHODS, *LEARNERS):
-            if method not in here.index:
-                continue
-            line, color = here.xs(method), method_colors()[method]
-            marker = "s" if method in LEARNERS else "o"
-            ax.plot(line.seconds, line.reverse_kl, color=color, linewidth=0.8)
-            ax.plot([], [], marker, color=color, markersize=4, label=method)
-            sizes = 6 + 36 * np.asarray(line.index) / most
-            ax.scatter(
-                line.seconds, line.reverse_kl, sizes, color, marker=marker, ec="w", lw=0.4, zorder=3
-            )
-        ax.set(title=f"{cost} cost, λ = {lam:g}", xscale="log")
-    kl_axis(axes[0, 0], 0.1)
-    axes[0, 0].set_ylim(top=2 * max(means.reverse_kl.replace(np.inf, 0).max(), 0.1))
-    setp(axes[-1], xlabel="seconds to get the policy")
-    setp(axes[:, 0], ylabel="KL(p‖p*), nats")
-    return shared_legend(figure, 5)
-
-
-def cliques(table: pd.DataFrame) -> Figure:
-    """The largest clique of the exact plan against the hunters."""
-    horizons = sorted(table.horizon.unique())
-    figure, axes = new_figure(1, len(horizons), height=2.4, sharey=True)
-    table = table.assign(bits=np.log2(table.largest_clique))
-    for ax, horizon in zip(axes[0], horizons, strict=True):
-        for cost, color in zip(COSTS, (BLUE, ORANGE), strict=True):
-            rows = table[(table.horizon == horizon) & (table.cost == cost)]
-            plot_curve(rows, "bits", x="hunters", color=color, label=f"{cost} cost", ax=ax)
-        ax.set(title=f"T = {horizon}", xlabel="hunters", xticks=table.hunters.unique())
-    axes[0, 0].set_ylabel("log₂ of the largest clique")
     return shared_legend(figure)

@@ -4,14 +4,16 @@ import pytest
 from enumeration import enumerate_game
 
 from comparisons import evaluate
-from comparisons.bp_study import Design, figures, reproduce_bp
-from comparisons.bp_study.report import bend_checks, path_cost_checks, write_report
-from comparisons.bp_study.tasks import paper_game, reward_curves
+from comparisons.bp_study import Design, reproduce_bp
+from comparisons.bp_study.design import Games, paper_game
+from comparisons.bp_study.report import bend_checks, write_report
+from comparisons.bp_study.tasks import reward_curves
+from comparisons.bp_study.versus import figures
 from comparisons.run_folder import open_run
 from comparisons.sweep import SweepOptions
 from klcontrol import StagHunt, solve
 
-SMALL = Design(2, (0.2, 2.0), 1, (2, 3), (1.0,), iterations=3, rollouts=100, samples=100)
+SMALL = Design(2, (0.2, 2.0), (Games(2, 4, 3, 2),), (1.0,), iterations=3, rollouts=100, samples=20)
 
 
 def test_rows_can_be_recomputed_from_their_seeds(tmp_path, monkeypatch):
@@ -25,23 +27,25 @@ def test_rows_can_be_recomputed_from_their_seeds(tmp_path, monkeypatch):
         abs(bp.marginals - best.marginals).sum(axis=(2, 3)).max() / 2
     )
     assert row.reverse_kl == pytest.approx(evaluate(bp, game, 0.2).reverse_kl)
-    assert tables["versus"].query("method == 'exact'").reverse_kl.max() < 1e-9
-    assert (tmp_path / "report.html").read_text().count("<img") == 7
+    row = tables["versus"].query("method == 'bp' and cost == 'path'").iloc[1]
+    game = paper_game(2, 4, int(row.layout_rng)).replace(horizon=3, cost="path")
+    assert row.reverse_kl == pytest.approx(evaluate(solve(game, 1.0, "bp"), game, 1.0).reverse_kl)
+    assert (tmp_path / "report.html").read_text().count("<img") == 8
 
     # The rows of version 0.1 have no reward curves.
     added = tables["layouts"].filter(regex="_slope|_variance|exact_regime_rule").columns
     with open_run(tmp_path / "older", {}, overwrite=False) as folder:
         write_report(tables | {"layouts": tables["layouts"].drop(columns=added)}, SMALL, folder)
-    assert (tmp_path / "older" / "report.html").read_text().count("<img") == 6
+    assert (tmp_path / "older" / "report.html").read_text().count("<img") == 7
 
     # A figure that fails costs only itself.
-    monkeypatch.setattr(figures, "versus", lambda table: 1 / 0)
+    monkeypatch.setattr(figures, "kl_against_time", lambda table: 1 / 0)
     with (
         open_run(tmp_path / "broken", {}, overwrite=False) as folder,
         pytest.warns(match="bp-versus-sampling"),
     ):
         write_report(tables, SMALL, folder)
-    assert (tmp_path / "broken" / "report.html").read_text().count("<img") == 6
+    assert (tmp_path / "broken" / "report.html").read_text().count("<img") == 7
 
 
 def test_reward_curves_match_enumeration():
@@ -69,30 +73,3 @@ def test_the_change_near_one_needs_the_papers_stags(change, verdict):
         }
         tables.append(pd.DataFrame({"hunters": 4, "lam": lams} | curves))
     assert bend_checks(pd.concat(tables)).verdict.tolist() == [verdict]
-
-
-def test_the_path_cost_claim_is_judged_from_paired_layouts():
-    runs = pd.MultiIndex.from_product(
-        [[2], range(4), ["end", "path"], [1.0]], names=["hunters", "layout", "cost", "lam"]
-    ).to_frame(index=False)
-    on_path, noise = runs.cost == "path", runs.layout * 0.01
-    scored = pd.concat(
-        [
-            runs.assign(method="passive", reverse_kl=np.where(on_path, 100.0, 10.0)),
-            runs.assign(method="ce-distributed", reverse_kl=np.where(on_path, 20, 5) + noise),
-            runs.assign(method="natural-distributed", reverse_kl=np.where(on_path, 50, 1) + noise),
-        ]
-    )
-    cliques = runs.assign(horizon=5, largest_clique=np.where(on_path, 64.0, 8.0))
-    checks = path_cost_checks(scored, cliques)
-    assert checks.verdict.tolist() == [
-        "holds",
-        "undecided",
-        "undecided",
-        "holds",
-        "fails",
-        "fails",
-        "fails",
-    ]
-    expected = [3, np.nan, np.nan, 0.3, -15, -0.4, -49]
-    assert checks["path − end"].tolist() == pytest.approx(expected, abs=0.01, nan_ok=True)

@@ -1,0 +1,1 @@
+"""BP against the learners, on layouts that are played under both costs."""
