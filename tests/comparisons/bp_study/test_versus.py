@@ -11,6 +11,7 @@ from comparisons.bp_study.design import Design, Games, paper_game
 from comparisons.bp_study.versus import measures, tasks
 from comparisons.bp_study.versus.report import versus_sections
 from comparisons.reports.page import Table
+from klcontrol import Solution
 from klcontrol.solvers.monte_carlo.solution import MonteCarloSolution
 
 LAM = 0.5
@@ -53,13 +54,14 @@ def test_monte_carlo_gives_the_same_kls_within_its_error(truth):
     assert (abs(found.reverse_kl - true.reverse_kl) < 4 * found.se).all()
 
 
-@pytest.mark.parametrize("fault", ["doubted", "beaten"])
-def test_a_reference_in_doubt_gives_only_bounds_and_is_named(truth, fault, monkeypatch):
-    if fault == "doubted":
-        monkeypatch.setattr("klcontrol.solvers.monte_carlo.solving._doubt", lambda *_: "it froze")
-    else:  # far too low, which only the better policies show
-        lowered = lambda best: float(best.policy.log_z) - 1  # noqa: E731
-        monkeypatch.setattr(MonteCarloSolution, "log_z", property(lowered), raising=False)
+@pytest.mark.parametrize(("doubt", "shortfall"), [("it froze", 0), (None, 2)])
+def test_a_reference_in_doubt_gives_only_bounds_and_is_named(truth, doubt, shortfall, monkeypatch):
+    def spoil(self, policy, error, _, real=MonteCarloSolution.__init__):
+        real(self, policy, error, doubt)
+        low = self.log_z - shortfall  # which only the better policies can show
+        Solution.__init__(self, self.problem, self.lam, low, self.limits)
+
+    monkeypatch.setattr(MonteCarloSolution, "__init__", spoil)
     versus, cliques = run(SAMPLED)
     rows = measures.scored(named := measures.named(versus))
     assert set(rows.reverse_kl_kind) == {"bounds"}
