@@ -1,26 +1,25 @@
 """What the comparison runs. Every task returns a list of rows."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from itertools import product
 
 from comparisons.bp_study.design import Design, Row, paper_game
-from comparisons.comparing.tasks import run_method
 from comparisons.grading.reference import BY_EXACT, Reference, estimated_references, reference_for
 from comparisons.grading.score import BOUNDS
-from comparisons.methods import Budget
+from comparisons.grading.scoring import evaluate
+from comparisons.methods import Budget, policy_maker
 from comparisons.sweep import stopwatch, task_seed
 from comparisons.sweep.backends import Task
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
-from klcontrol import StagHunt, plan, solve
+from klcontrol import StagHunt, TrajectoryDistribution, plan
 
 COSTS = ("end", "path")
 LEARNERS = ("reinforce-distributed", "ce-distributed", "natural-distributed", "natural")
 METHODS = ("passive", "bp", "bp-coordinated", *LEARNERS)
 _EXACT_PASSES = 20  # about as many as solving and scoring take; a work limit is for one
-_CLOSE_SAMPLES = 8  # times the samples, for the methods whose KL may be small beside a catch
+_MORE_SAMPLES = {"bp-coordinated": 8, "natural": 8}  # their KL may be small beside a catch
 
 
 def versus_tasks(design: Design, root: int) -> dict[str, Task]:
@@ -62,10 +61,11 @@ def _versus(game: StagHunt, where: Row, design: Design, seed: int) -> list[Row]:
         references = _references(game, design, task_seed(seed, "reference", game.cost))
     rows = []
     for reference in references:
-        graded = _graded(reference, design, seed)
-        if reference.trusted and any(row.get("reverse_kl_kind") == BOUNDS for row in graded):
+        made = [_made(game, reference.lam, method, design, seed) for method in METHODS]
+        graded = [_graded(*pair, reference, design) for pair in made]
+        if reference.trusted and any(row["reverse_kl_kind"] == BOUNDS for row in graded):
             reference = reference.bracketed()  # a policy has beaten it, so none may rely on it
-            graded = _graded(reference, design, seed)
+            graded = [_graded(*pair, reference, design) for pair in made]
         own = _reference_row(reference) | {"seconds": seconds() / len(references)}
         rows += [where | {"cost": game.cost, "lam": reference.lam} | row for row in [own, *graded]]
     return rows
@@ -87,17 +87,22 @@ def _reference_row(reference: Reference) -> Row:
     return row | {"converged": bool(reference.trusted), "note": reference.doubt or ""}
 
 
-def _graded(reference: Reference, design: Design, seed: int) -> list[Row]:
-    game, lam = reference.problem, reference.lam
-    # Most of what bp-coordinated computes is computed while it plays, so one play counts.
+def _made(
+    game: StagHunt, lam: float, method: str, design: Design, root: int
+) -> tuple[TrajectoryDistribution, Row]:
+    make = policy_maker(method, Budget(design.iterations, design.rollouts))
+    seed = task_seed(root, method)
     with stopwatch() as seconds:
-        coordinated = solve(game, lam, "bp-coordinated").policy
-        coordinated.sample(1, rng=seed)
-    many = _CLOSE_SAMPLES * design.samples
-    samples = {"natural": many, "bp-coordinated": min(many, coordinated.affordable_samples)}
-    budget, rows = Budget(design.iterations, design.rollouts, reference=reference), {}
-    for name in METHODS:
-        own = replace(budget, samples=samples.get(name, design.samples))
-        rows[name] = {"method": name} | run_method(game, lam, name, task_seed(seed, name), own)
-    rows["bp-coordinated"]["seconds"] = seconds()
-    return list(rows.values())
+        policy, facts = make(game, lam, seed)
+        if method == "bp-coordinated":  # most of what it computes is computed while it plays
+            policy.sample(1, rng=seed)
+    row = {"method": method, "seconds": seconds(), "score_rng": task_seed(seed, "score")}
+    return policy, row | facts
+
+
+def _graded(policy: TrajectoryDistribution, row: Row, best: Reference, design: Design) -> Row:
+    samples = min(design.samples * _MORE_SAMPLES.get(row["method"], 1), policy.affordable_samples)
+    score = evaluate(
+        policy, best.problem, best.lam, samples=samples, reference=best, rng=row["score_rng"]
+    )
+    return row | score.summary()
