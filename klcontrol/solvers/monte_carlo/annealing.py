@@ -16,14 +16,15 @@ import numpy as np
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import share_jobs
 from inference.support.logspace import log_sum
+from klcontrol.solvers.monte_carlo.kernels.records import NO_VISIT
+from klcontrol.solvers.monte_carlo.kernels.sweeps import sweep
 from klcontrol.solvers.monte_carlo.network import Network
-from klcontrol.solvers.monte_carlo.records import NO_VISIT
-from klcontrol.solvers.monte_carlo.sweeps import sweep
 
 RUNS = 16
 _STEP = 0.4  # the standard deviation of the log weights from one level to the next
 _RATIO, _FROZEN_RATIO = 1.1, 1.8  # the most that β changes by; the latter once nothing varies
 _FROZEN, _COLD = 0.1, 20.0  # β × the reward's standard deviation, and × the largest reward
+_SHORT_STEP, _DEEP = 0.6, 60.0  # in β × the largest reward: such a step, and where they end
 _LOOSENING = 0.15  # the most of its pull that a guide loses in a step
 _LOG_SCOUTS = math.log(0.5)  # for each number of posts, against 1 for all without scouting
 _KEPT, _MOST_PENALTY = 0.7, 300.0  # the share that keeps the constraints before they turn hard
@@ -99,7 +100,7 @@ class Populations:
         ).T
         log_legs, own, guided = (part[particles].sum(axis=(1, 2)) for part in self._of_arcs)
         self._tallies[:, run] = shared, broken, log_legs, shared + own, guided
-        return float(desk.work[0]) + particles.size
+        return float(desk.work[0] + particles.size)
 
     def move_to(self, rung: Rung) -> Self:
         """Take every run to the next level."""
@@ -130,7 +131,7 @@ class Populations:
     def _resample(self, run: int, log_shares: Floats) -> None:
         particles, log_chances = self.particles[run], log_shares
         if self._scouting:
-            held = self.network.posts_held(particles)
+            held = self.network.posts_held(particles).sum(axis=1)
             log_masses = np.full(held.max() + 1, -np.inf)
             np.logaddexp.at(log_masses, held, log_shares)
             is_scouted = (held > log_masses.argmax()) & (log_shares > -np.inf)
@@ -151,8 +152,11 @@ class Populations:
             self.move_to(self.rung._replace(penalty=math.inf))
         return bool(self.log_z.max() > -math.inf)
 
-    def anneal(self, target: float) -> Self:
-        """Go in a straight line to β = ``target`` and no pull, in steps that suit the particles."""
+    def anneal(self, target: float, best: float = -math.inf) -> Self:
+        """Go in a straight line to β = ``target`` and no pull, in steps that suit the particles.
+
+        The steps stay short while the particles lack a large reward of the ``best`` that is known.
+        """
         network = self.network
         while self.rung.beta != target or self.rung.pull:
             (beta, _, pull), (reward, guided) = self.rung, self._tallies[3:, self.log_z > -math.inf]
@@ -165,6 +169,8 @@ class Populations:
                 is_still = beta * steps * _STEP < _FROZEN * abs(target - beta)
                 ratio = _FROZEN_RATIO if is_still and beta * network.largest > _COLD else _RATIO
                 steps = max(steps, abs(target - beta) / max((ratio - 1) * beta, 2 / network.span))
+                if reward.mean() < best - network.largest / 2 and beta * network.largest < _DEEP:
+                    steps = max(steps, abs(target - beta) * network.largest / _SHORT_STEP)
             left = 1 - 1 / max(1, math.ceil(steps))
             self.move_to(Rung(target - left * (target - beta), math.inf, left * pull))
         return self
@@ -178,4 +184,5 @@ def streams(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
 def resampled(shares: Floats, rng: np.random.Generator, n: int | None = None) -> Ints:
     """Draw ``n`` indices, by default as many as there are shares, by systematic resampling."""
     n, cumulative = len(shares) if n is None else n, shares.cumsum()
-    return np.searchsorted(cumulative, (np.arange(n) + 1 - rng.random()) / n * cumulative[-1])
+    points = (np.arange(n) + 1 - rng.random()) / n * cumulative[-1]
+    return np.asarray(np.searchsorted(cumulative, points))

@@ -15,9 +15,9 @@ from klcontrol.policies.greedy import GreedyPaths
 from klcontrol.policies.protocol import TrajectoryDistribution
 from klcontrol.solvers.monte_carlo.annealing import RUNS, resampled, streams
 from klcontrol.solvers.monte_carlo.estimates import Estimate, jackknife
+from klcontrol.solvers.monte_carlo.kernels.records import Level
+from klcontrol.solvers.monte_carlo.kernels.sweeps import sweep
 from klcontrol.solvers.monte_carlo.network import Network
-from klcontrol.solvers.monte_carlo.records import Level
-from klcontrol.solvers.monte_carlo.sweeps import sweep
 
 _REFRESHING_WORK, _MOST_SWEEPS = 2e8, 8  # what full sweeps may take, before samples are handed out
 _SAMPLES_IN_JOB = 2**17  # steps of agents
@@ -136,7 +136,7 @@ def _likeliest(log_moves: Floats, rng: np.random.Generator) -> tuple[Ints, Float
     """The likeliest joint move of a mixture that ascent finds, and its members' shares in it."""
     everyone, found = np.arange(log_moves.shape[1]), []
     for moves in log_moves[rng.integers(len(log_moves), size=_CLIMBS)].argmax(axis=2):
-        before = None
+        before = moves - 1
         while not np.array_equal(moves, before):
             before = moves.copy()
             for agent in everyone:

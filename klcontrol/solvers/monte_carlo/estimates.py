@@ -58,7 +58,7 @@ class Estimate(NamedTuple):
     def of(cls, runs: Populations, guides: Guides, rng: np.random.Generator) -> "Estimate":
         size, regions = runs.particles.shape[1], guides.regions(runs.particles)
         places, shares = (np.arange(RUNS)[:, None], regions), np.exp(runs.log_shares)
-        masses, totals = np.zeros((2, RUNS, guides.n_regions))
+        masses, totals = np.zeros((2, RUNS, len(guides.shortfalls)))
         np.add.at(masses, places, shares)
         np.add.at(totals, places, shares * runs.reward)
         log_masses, rewards = runs.log_z[:, None] + log_of(masses), totals / masses.clip(1e-300)

@@ -8,9 +8,9 @@ from inference.support.arrays import Bools, Floats, Ints, offsets, ranges
 from inference.support.compiled import kernel
 from klcontrol.model.reach import Reach
 from klcontrol.solvers.bounds.ties import Ties
-from klcontrol.solvers.monte_carlo import legs
-from klcontrol.solvers.monte_carlo.chains import backward, forward, gather
-from klcontrol.solvers.monte_carlo.records import (
+from klcontrol.solvers.monte_carlo.kernels import legs
+from klcontrol.solvers.monte_carlo.kernels.chains import backward, forward, gather
+from klcontrol.solvers.monte_carlo.kernels.records import (
     ARC,
     FREE,
     MARK,
@@ -22,7 +22,7 @@ from klcontrol.solvers.monte_carlo.records import (
     Level,
     plain,
 )
-from klcontrol.solvers.monte_carlo.roles import fits
+from klcontrol.solvers.monte_carlo.kernels.roles import fits
 from klcontrol.solvers.monte_carlo.seating import Seating
 
 _ARCS_PER_EDGE = 4  # past this, it is cheaper to keep every node as a visit
@@ -86,7 +86,7 @@ class Network:
         kept[stop[self.seating.watched]] = kept[stop[n_nodes:]] = True
         sizes = np.bincount(reach.node_layer, kept[stop[:n_nodes]]).reshape(-1, reach.steps)
         pairs = ((sizes.cumsum(axis=1) - sizes) * sizes).sum()
-        return kept[stop] | (pairs > _ARCS_PER_EDGE * len(reach.move))
+        return np.asarray(kept[stop] | (pairs > _ARCS_PER_EDGE * len(reach.move)))
 
     def _moves(self, is_visit: Bools) -> legs.Moves:
         reach, last = self.reach, np.flatnonzero(self.time == self.problem.horizon)
@@ -109,15 +109,11 @@ class Network:
         on_edge = seating.place >= len(reach.state)
         edges, place = seating.place[on_edge] - len(reach.state), seating.place.copy()
         ends = self._visit[reach.source[edges]], self._visit[reach.target[edges]]
-        place[on_edge], place[~on_edge] = (
-            len(node) + self._arcs(*ends),
-            self._visit[place[~on_edge]],
-        )
+        place[~on_edge] = self._visit[place[~on_edge]]
+        place[on_edge] = len(node) + self._arcs(*ends)
         first_seat = offsets(np.bincount(place, minlength=len(node) + len(arcs) - 1))
-        visits["first_seat"], arcs["first_seat"] = (
-            first_seat[: len(visits)],
-            first_seat[len(node) :],
-        )
+        visits["first_seat"] = first_seat[: len(visits)]
+        arcs["first_seat"] = first_seat[len(node) :]
         visits["seats_on_arcs"][ends[1]] = True
 
         ties = seating.records(self.times)
@@ -215,7 +211,7 @@ class Network:
         rng: np.random.Generator,
         first_moves: Ints | None = None,
     ) -> Ints:
-        """Draw the states (particle, time, agent) between the visits, from the start on."""
+        """Draw the states (particle, time, agent) between the visits, given any first moves."""
         nodes = np.empty((*particles.shape[:2], self.reach.steps + 2), np.int64)
         nodes[:, :, 0] = self.node[self.graph.first[:, 0]]
         row, agent, stage = np.nonzero(particles >= 0)
@@ -225,9 +221,8 @@ class Network:
         ends = ends[np.argsort(arcs["source"], kind="stable")]
         moves = self.moves
         if first_moves is not None:
-            other = (self.first_move >= 0) & (
-                self.first_move != first_moves[self.agent[moves.source]]
-            )
+            wanted = first_moves[self.agent[moves.source]]
+            other = (self.first_move >= 0) & (self.first_move != wanted)
             moves = moves._replace(log_passive=np.where(other, -np.inf, moves.log_passive))
         legs.trace(moves, beta, ends, rng, nodes.reshape(-1))
         return np.ascontiguousarray(self.state[nodes[:, :, :-1]].swapaxes(1, 2))
@@ -244,14 +239,12 @@ class Network:
         found[:, :, -1] = self._arcs(last, first[:, -2])
         return found
 
-    def posts_held(self, particles: Ints) -> Ints:
-        """How many posts have their quorum in each particle (..., agent, stage), teams aside."""
-        graph = self.graph
-        if not len(posts := graph.ties[graph.posts]):
-            return np.zeros(particles.shape[:-2], np.int64)
-        spots = graph.visits["spot"][graph.arcs["target"][particles[..., posts["stage"][0]]]]
-        heads = (spots[..., None] == posts["spot"]).sum(axis=-2)
-        return np.asarray((heads >= posts["size"]).sum(axis=-1))
+    def posts_held(self, particles: Ints) -> Bools:
+        """Which posts have their quorum, teams aside, in particles (..., agent, stage)."""
+        graph, posts = self.graph, self.graph.ties[self.graph.posts]
+        arcs = particles[..., posts["stage"].max(initial=0)]
+        spots = graph.visits["spot"][graph.arcs["target"][arcs]]
+        return np.asarray((spots[..., None] == posts["spot"]).sum(axis=-2) >= posts["size"])
 
     def own_rewards(self, paths: Ints) -> Floats:
         """What the agents of feasible paths of states (path, time, agent) earn on their legs."""
@@ -268,9 +261,12 @@ class Network:
         of_arcs = np.bincount(particles[taken], shares[np.nonzero(taken)[0]])
         used = np.flatnonzero(of_arcs)
         used = used[np.argsort(self.graph.arcs["source"][used], kind="stable")]
-        ends = (self.node[self.graph.arcs[end][used]] for end in ("source", "target"))
-        through = legs.flows(self.moves, beta, *ends, of_arcs[used])
-        return np.bincount(self.edges, through, len(self.reach.move))[: len(self.reach.move)]
+        origins, ends = (self.node[self.graph.arcs[end][used]] for end in ("source", "target"))
+        through = np.zeros(len(self.reach.move) + len(self.reach.state))
+        through[self.edges] = legs.flows(
+            self.moves, beta, origins, ends, of_arcs[used].astype(float)
+        )
+        return through[: len(self.reach.move)]
 
 
 @kernel

@@ -5,7 +5,7 @@ import numpy as np
 from inference.support.arrays import Floats, Ints, offsets, ranges
 from inference.support.errors import check_limit
 from klcontrol.solvers.bounds.ties import Ties
-from klcontrol.solvers.monte_carlo.records import MEMBER, TIE, Records
+from klcontrol.solvers.monte_carlo.kernels.records import MEMBER, TIE, Records
 
 
 class Seating:

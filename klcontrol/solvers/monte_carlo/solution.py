@@ -56,7 +56,8 @@ class MonteCarloSolution(Solution):
     @cached_property
     def _node_probabilities(self) -> Floats:
         reach = self._policy.setting.network.reach
-        return read_only(np.bincount(reach.target, self._edge_probabilities(), len(reach.state)))
+        chances = np.bincount(reach.target, self._edge_probabilities(), len(reach.state))
+        return read_only(chances.astype(float))
 
     def state_marginal(self, t: int, agent: int) -> tuple[Ints, Floats]:
         reach = self._policy.setting.network.reach

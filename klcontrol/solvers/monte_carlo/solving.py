@@ -57,6 +57,10 @@ def solve_by_monte_carlo(
         estimate, error = found[1 / lam], rounds.error(1 / lam, found[1 / lam])
         check_log_z(estimate.log_z)
         doubt = _doubt(estimate, error, precision or ACCEPTED_BY_DEFAULT, lower, upper)
+        if doubt is None and rounds.skips_a_phase(estimate):
+            doubt = (
+                "a phase between those that the runs found may have been missed; raise work_limit"
+            )
         solutions.append(MonteCarloSolution(SampledOptimum(setting, lam, estimate), error, doubt))
     return solutions
 

@@ -12,8 +12,8 @@ from inference.support.limits import Limits
 from klcontrol import NoCollisions, Problem, StagHunt, StateReward, TableReward, solve
 from klcontrol.model.reach import explore
 from klcontrol.solvers.monte_carlo import annealing
+from klcontrol.solvers.monte_carlo.kernels.sweeps import sweep
 from klcontrol.solvers.monte_carlo.network import Network
-from klcontrol.solvers.monte_carlo.sweeps import sweep
 
 DUO = StagHunt.load("duo-path")
 COINS = np.full((2, 2), 0.5)

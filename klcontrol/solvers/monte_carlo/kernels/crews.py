@@ -12,7 +12,8 @@ import math
 import numpy as np
 
 from inference.support.arrays import Ints
-from klcontrol.solvers.monte_carlo.chains import (
+from inference.support.compiled import plain_int
+from klcontrol.solvers.monte_carlo.kernels.chains import (
     added,
     backward,
     copy_row,
@@ -24,7 +25,7 @@ from klcontrol.solvers.monte_carlo.chains import (
     to_plain,
     visit_of,
 )
-from klcontrol.solvers.monte_carlo.records import (
+from klcontrol.solvers.monte_carlo.kernels.records import (
     FREE,
     IN,
     OUT,
@@ -102,7 +103,7 @@ def plan(graph: Graph, level: Level, desk: Desk, crew: Ints, careful: int) -> in
             backward(graph, level, desk, crew[k])
         else:
             unpledged += level.alone[graph.first[crew[k], 0]].behind
-    count, forced, band = np.int64(0), -1, level.between.shape[2]
+    count, forced, band = plain_int(0), -1, level.between.shape[2]
     for spot in range(graph.at_spot.shape[1]):
         if not _describe(graph, level, desk, crew, careful, spot, count):
             continue
@@ -142,7 +143,7 @@ def _step(graph: Graph, level: Level, desk: Desk, crew: Ints, count: int, a: int
         return float(desk.pledges[b].enter)
     if b == count:
         return float(desk.pledges[a].leave)
-    return _link(graph, level, crew, desk.pledges[a].spot, np.int64(desk.pledges[b].spot))
+    return _link(graph, level, crew, desk.pledges[a].spot, plain_int(desk.pledges[b].spot))
 
 
 @inlined
@@ -195,7 +196,7 @@ def grow(
             _propose(graph, level, desk, crew, count, rng)
         else:
             _recall(graph, desk, crew, count, old, rng)
-        earlier, chain = np.int64(-1), 0.0
+        earlier, chain = plain_int(-1), 0.0
         for number in range(count + 1):
             if number == count or pledges[number].chosen:
                 chain += _step(graph, level, desk, crew, count, earlier, number)

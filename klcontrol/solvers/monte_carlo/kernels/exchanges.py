@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from inference.support.arrays import Ints
-from klcontrol.solvers.monte_carlo.chains import visit_of
-from klcontrol.solvers.monte_carlo.records import (
+from klcontrol.solvers.monte_carlo.kernels.chains import visit_of
+from klcontrol.solvers.monte_carlo.kernels.records import (
     FREE,
     NO_VISIT,
     OUT,
@@ -22,7 +22,7 @@ from klcontrol.solvers.monte_carlo.records import (
     borrowing,
     inlined,
 )
-from klcontrol.solvers.monte_carlo.regrowth import (
+from klcontrol.solvers.monte_carlo.kernels.regrowth import (
     NEW,
     OLD,
     Move,

@@ -4,11 +4,19 @@ import numpy as np
 
 from inference.support.arrays import Floats, Ints
 from inference.support.compiled import kernel
-from klcontrol.solvers.monte_carlo.chains import copy_row, draw, earned, forward, seat
-from klcontrol.solvers.monte_carlo.exchanges import exchange
-from klcontrol.solvers.monte_carlo.records import FREE, IN, OUT, Desk, Graph, Level, borrowing
-from klcontrol.solvers.monte_carlo.regrowth import Move, scratch
-from klcontrol.solvers.monte_carlo.roles import recast
+from klcontrol.solvers.monte_carlo.kernels.chains import copy_row, draw, earned, forward, seat
+from klcontrol.solvers.monte_carlo.kernels.exchanges import exchange
+from klcontrol.solvers.monte_carlo.kernels.records import (
+    FREE,
+    IN,
+    OUT,
+    Desk,
+    Graph,
+    Level,
+    borrowing,
+)
+from klcontrol.solvers.monte_carlo.kernels.regrowth import Move, scratch
+from klcontrol.solvers.monte_carlo.kernels.roles import recast
 
 _RECASTS, _EXCHANGES = 0.12, 0.6  # for each agent in a sweep
 

@@ -11,12 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from inference.support.arrays import Floats, Ints
-from klcontrol.solvers.monte_carlo.chains import copy_row, seat, visit_of
-from klcontrol.solvers.monte_carlo.crews import grow, plan
-from klcontrol.solvers.monte_carlo.records import IN, OUT, Desk, Graph, Level, borrowing, inlined
+from inference.support.compiled import plain_int
+from klcontrol.solvers.monte_carlo.kernels.chains import copy_row, seat, visit_of
+from klcontrol.solvers.monte_carlo.kernels.crews import grow, plan
+from klcontrol.solvers.monte_carlo.kernels.records import (
+    IN,
+    OUT,
+    Desk,
+    Graph,
+    Level,
+    borrowing,
+    inlined,
+)
 
 MOST_POSTS, LARGEST_CAST = 5, 10  # whose roles are drawn at once
-OLD, NEW = np.int64(0), np.int64(1)
+OLD, NEW = plain_int(0), plain_int(1)
 
 
 class Move(NamedTuple):
@@ -88,14 +97,14 @@ def grow_side(
     rng: np.random.Generator,
 ) -> float:
     """Grow a side's crews through their pins, and return their log weight, as ``grow`` does."""
-    n, log_weight = np.int64(0), 0.0
+    n, log_weight = plain_int(0), 0.0
     while move.sizes[side, n]:
         other = below(rng, n + 1)
         move.order[n] = move.order[other]
         move.order[other], n = n, n + 1
     for place in range(n):
         crew = move.crews[side, move.order[place], : move.sizes[side, move.order[place]]]
-        count = np.int64(0)
+        count = plain_int(0)
         if len(crew) > 1 and log_weight > -np.inf:
             count = plan(graph, level, desk, crew, careful)
         old = move.rows[OLD]

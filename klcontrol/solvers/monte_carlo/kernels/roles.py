@@ -17,8 +17,17 @@ import math
 import numpy as np
 
 from inference.support.arrays import Floats, log_of
-from klcontrol.solvers.monte_carlo.records import FREE, OUT, Desk, Graph, Level, borrowing, inlined
-from klcontrol.solvers.monte_carlo.regrowth import (
+from inference.support.compiled import plain_int
+from klcontrol.solvers.monte_carlo.kernels.records import (
+    FREE,
+    OUT,
+    Desk,
+    Graph,
+    Level,
+    borrowing,
+    inlined,
+)
+from klcontrol.solvers.monte_carlo.kernels.regrowth import (
     LARGEST_CAST,
     MOST_POSTS,
     NEW,
@@ -32,7 +41,7 @@ from klcontrol.solvers.monte_carlo.regrowth import (
 )
 
 IDLE, CROWDED = -1, -2  # roles. A post with too many takes no part, and nor do they
-_ROLE = np.int64(2)  # the row of ``stands`` after the two sides
+_ROLE = plain_int(2)  # the row of ``stands`` after the two sides
 _WORK_OF_CREW, _WORK_OF_SET = 20.0, 0.4
 HEADS = np.array([crew.bit_count() for crew in range(2**LARGEST_CAST)], np.int8)
 
@@ -97,7 +106,7 @@ def _size(graph: Graph, post: int) -> int:
 def _choose_posts(graph: Graph, level: Level, move: Move, rng: np.random.Generator) -> int:
     """Choose posts that suit one agent, whatever the particle. Returns how many are not crowded."""
     n_posts, agent, n = len(graph.posts), below(rng, len(graph.kind)), 0
-    wanted = min(2 + below(rng, np.int64(MOST_POSTS)), MOST_POSTS, n_posts)
+    wanted = min(2 + below(rng, plain_int(MOST_POSTS)), MOST_POSTS, n_posts)
     posts = move.posts
     for post in range(n_posts):
         posts[post] = post
@@ -120,7 +129,7 @@ def _choose_cast(
 
     Returns the size of the cast, or 0 if the crews are too many, and how many idle are left out.
     """
-    roles, cast, wanted, held = move.stands[OLD], move.order, below(rng, np.int64(3)), 0
+    roles, cast, wanted, held = move.stands[OLD], move.order, below(rng, plain_int(3)), 0
     for k in range(n_posts):
         wanted += _size(graph, move.posts[k])
         for agent in range(len(roles)):
@@ -221,7 +230,7 @@ def _draw_roles(
     for member in range(size):
         new[move.order[member]] = IDLE
     for k in range(n_posts - 1, -1, -1):
-        post, worth, before = move.posts[k], move.worth[k], np.int64(0)
+        post, worth, before = move.posts[k], move.worth[k], plain_int(0)
         for crew in range(taken + 1):
             worth[crew] *= used[k, taken ^ crew] if crew & taken == crew else 0.0
         crew = _draw_set(worth, taken, rng)
@@ -267,7 +276,7 @@ def _list_crews(graph: Graph, desk: Desk, move: Move, side: int) -> int:
 def recast(graph: Graph, level: Level, desk: Desk, move: Move, rng: np.random.Generator) -> None:
     """Make the move."""
     _read(graph, desk, move, OLD)
-    log_ratio, careless = _draw_roles(graph, level, desk, move, rng), np.int64(0)
+    log_ratio, careless = _draw_roles(graph, level, desk, move, rng), plain_int(0)
     if not _list_crews(graph, desk, move, OLD):
         return
     _list_crews(graph, desk, move, NEW)

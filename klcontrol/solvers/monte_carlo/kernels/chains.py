@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from inference.support.arrays import Ints
-from klcontrol.solvers.monte_carlo.records import (
+from inference.support.compiled import plain_int
+from klcontrol.solvers.monte_carlo.kernels.records import (
     FREE,
     NEGLIGIBLE,
     NO_VISIT,
@@ -72,7 +73,7 @@ def gain_at(graph: Graph, level: Level, desk: Desk, agent: int, visit: int) -> f
     here = graph.visits[visit]
     desk.entries[agent, here.stage] = here.entry
     end_seat = graph.visits[visit + 1].first_seat
-    return gained(graph, level, desk, here.first_seat, end_seat) + level.guide[visit]
+    return gained(graph, level, desk, here.first_seat, end_seat) + float(level.guide[visit])
 
 
 @inlined
@@ -98,7 +99,7 @@ def seat(graph: Graph, desk: Desk, agent: int, change: int) -> None:
         arc = desk.at[agent, stage]
         if arc >= 0:
             desk.entries[agent, stage] = graph.visits[graph.arcs[arc].target].entry
-            count_at(graph, desk, np.int64(graph.arcs[arc].target), change)
+            count_at(graph, desk, plain_int(graph.arcs[arc].target), change)
             _count(graph, desk, graph.arcs[arc].first_seat, graph.arcs[arc + 1].first_seat, change)
 
 
@@ -139,7 +140,7 @@ def gather(graph: Graph, level: Level, desk: Desk, visit: int, earliest: int, ga
     if here.seats_on_arcs or math.isnan(total):
         peak, total, work = -np.inf, 0.0, _DEARER_IN_LOGS * work
         for other in range(mark.first_arc, graph.visits[visit + 1].first_arc):
-            peak, total = added(peak, total, _along(graph, level, desk, np.int64(other)))
+            peak, total = added(peak, total, _along(graph, level, desk, plain_int(other)))
         mark.ahead = peak + math.log(total) if total > 1.0 else peak
         mark.plain = to_plain(mark.ahead + gain)
     else:
@@ -198,7 +199,7 @@ def draw(graph: Graph, level: Level, desk: Desk, agent: int, rng: np.random.Gene
         desk.at[agent, stage] = NO_VISIT
     visit = graph.first[agent, -1] - 1
     while visit != graph.first[agent, 0]:
-        mark, arc = desk.marks[visit], np.int64(graph.visits[visit + 1].first_arc)
+        mark, arc = desk.marks[visit], plain_int(graph.visits[visit + 1].first_arc)
         left, chosen = rng.random(), -1
         while left >= 0.0 and arc > mark.first_arc:
             arc -= 1

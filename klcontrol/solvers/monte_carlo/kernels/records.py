@@ -15,12 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.support.arrays import Floats, Ints
-from inference.support.compiled import subkernel
+from inference.support.compiled import plain_int, subkernel
 
 Records: TypeAlias = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-IN, OUT = np.int64(1), np.int64(-1)  # numba would compile a subkernel anew for each literal
+IN, OUT = plain_int(1), plain_int(-1)  # numba would compile a subkernel anew for each literal
 NO_VISIT, FREE = -1, -2  # besides a visit, what an agent can be pinned to at a stage
 NEGLIGIBLE = -37.0  # a term this far below the largest, in nats, leaves a sum of doubles as it is
 

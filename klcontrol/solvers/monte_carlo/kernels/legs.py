@@ -11,7 +11,7 @@ import numpy as np
 
 from inference.support.arrays import Bools, Floats, Ints
 from inference.support.compiled import kernel
-from klcontrol.solvers.monte_carlo.records import borrowing
+from klcontrol.solvers.monte_carlo.kernels.records import borrowing
 
 _NODE = np.dtype([("weight", "f8"), ("total", "f8"), ("mean", "f8"), ("last", "i8")])
 
