@@ -4,7 +4,7 @@ It is ``sampled_gradient``, several times sooner: one kernel tabulates the polic
 rollouts through the table, and sums their weights per entry of the table instead of per rollout.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,19 +14,47 @@ from policy_gradient.features.base import N_MOVES, HuntFeatures, Indices, spread
 from policy_gradient.rollouts.batch import BatchMeans
 from policy_gradient.rollouts.weights import Weighting, summed, weigh
 from policy_gradient.tabulated.stages import (
-    Buffers,
+    Table,
     fill_random,
     pull_back,
     tabulate,
     thresholds_passed,
 )
-from policy_gradient.tabulated.transitions import Transitions, transitions_of
+from policy_gradient.tabulated.transitions import transitions_of
 
 BYTES_PER_ENTRY = 72
 
 
+class _Rules(NamedTuple):
+    """What rollouts look up."""
+
+    start: int
+    every_step: bool
+    thresholds: Indices  # (stage, state × 4): cumulative probabilities
+    shifts: Ints  # (stage, entry)
+    gains: Floats  # (stage, entry): those of the ``Table``
+    rewards: Floats  # (controller, state), over λ
+
+
+class _Batch(NamedTuple):
+    """The rollouts' way through the table."""
+
+    words: Indices
+    randoms: Indices  # the halves of ``words``
+    states: Indices
+    began: Indices  # the states that a stage reads: with one controller, the same array
+    taken: Indices  # (time, stage, rollout): the entry, within its stage
+    returns: Floats  # (controller, rollout)
+    amounts: Ints  # (rollout,): what each adds to a histogram
+    unscored: Ints  # (copy, state): the visits at steps that are not scored
+    scored: Ints
+
+
 class TabulatedGradient:
-    """Estimates the gradient again and again, in the same buffers."""
+    """Estimates the gradient again and again, in the same buffers.
+
+    All arrays and their views are made here, as a kernel that makes none compiles far sooner.
+    """
 
     def __init__(self, features: HuntFeatures, lam: float, n: int, weighting: Weighting) -> None:
         game = transitions_of(features)
@@ -34,78 +62,97 @@ class TabulatedGradient:
         rewards, bonuses = game.rewards / lam, game.log_q.copy()
         if game.every_step:  # collecting a reward on leaving its state saves a look-up
             bonuses[: len(rewards)] += rewards
+        logits = np.empty(len(game.outcomes.start) + bonuses.size)
+        normalisers = logits[-bonuses.size :].reshape(bonuses.shape)
+        p, gains, scratch = np.empty(shape), np.empty(shape), np.empty((3, n_states))
+        flat_p, flat_gains = p.reshape(n_stages, -1), gains.reshape(n_stages, -1)
+        shifts = game.shifts.reshape(n_stages, -1)
+        table = Table(game.logit_at, logits, normalisers, bonuses, p, flat_p, gains, scratch)
         thresholds = np.empty((n_stages, n_states * (N_MOVES - 1)), np.uint32)
-        taken = np.empty((features.game.horizon, n_stages, n), np.uint32)
-        work = Buffers(bonuses, np.empty(shape), np.empty(shape), thresholds, taken)
+        rules = _Rules(game.start, game.every_step, thresholds, shifts, flat_gains, rewards)
+
+        # Additions to one place wait for each other, so where many meet they go to four copies.
+        copies = 4 if n_states < n else 1
+        words, states = np.empty((n + 1) // 2, np.uint64), np.empty(n, np.uint32)
+        batch = _Batch(
+            words=words,
+            randoms=words.view(np.uint32),
+            states=states,
+            began=states if len(rewards) == 1 else np.empty_like(states),
+            taken=np.empty((features.game.horizon, n_stages, n), np.uint32),
+            returns=np.empty((len(rewards), n)),
+            amounts=np.empty(n, np.int64),
+            unscored=np.empty((copies, n_states), np.int64),
+            scored=np.empty((copies, n_states), np.int64),
+        )
+        counted = game.team_rewards, game.on_hares, game.on_stags
         # Plain tuples pass in and out of a kernel sooner than named ones.
-        self._fields = tuple(game._replace(rewards=rewards)), tuple(work), tuple(weighting)
+        parts = map(tuple, (table, rules, batch, game.outcomes, weighting))
+        self._fields = *parts, counted, np.empty((copies, N_MOVES * n_states), np.int64)
         self._basis = game.basis
 
     def __call__(self, theta: Floats, rng: np.random.Generator) -> tuple[Floats, BatchMeans]:
-        table, seed = self._basis.dot(theta), int(rng.random() * 2**53)
-        means = _estimate(self._fields, seed, table)
-        return table.dot(self._basis), BatchMeans(*means)
+        terms, seed = self._basis.dot(theta), int(rng.random() * 2**53)
+        means = _estimate(self._fields, seed, terms)
+        return terms.dot(self._basis), BatchMeans(*means)
 
 
 @kernel
-def _estimate(fields: Any, seed: int, table: Floats) -> Any:
-    """Replace each term's weight in ``table`` by the slope along it. Rewards are over λ."""
-    transitions, buffers, weighting = fields
-    game, work = Transitions(*transitions), Buffers(*buffers)
-    horizon, n_stages, n = work.taken.shape
-    n_states, n_outcomes = len(game.team_rewards), len(game.outcomes.start) - 1
-    logits = np.empty(n_outcomes + 1 + n_stages * n_states)
-    normalisers = logits[n_outcomes + 1 :].reshape(n_stages, n_states)
-    sum_rows(game.outcomes.start, game.outcomes.ids, table, logits)
-    logits[n_outcomes] = -np.inf
+def _estimate(fields: Any, seed: int, terms: Floats) -> tuple[float, float, float, float]:
+    """Replace each term's weight by the slope along it. Returns the batch's means."""
+    table, rules, batch = Table(*fields[0]), _Rules(*fields[1]), _Batch(*fields[2])
+    (first_term, term_ids), weighting, counted, histograms = fields[3:]
+    (horizon, n_stages, n), logits = batch.taken.shape, table.logits
+    sum_rows(first_term, term_ids, terms, logits)
+    logits[len(first_term) - 1] = -np.inf
     for stage in range(n_stages - 1, -1, -1):
-        tabulate(logits, game.logit_at[stage], work, stage, normalisers[stage])
+        tabulate(table, stage, rules.thresholds[stage])
 
-    weights = np.empty((len(game.rewards), n))
-    means = _walk(game, work, seed, weights)
+    _walk(rules, batch, seed)
+    means, weights = _means(rules.rewards, counted, batch), batch.returns
     weigh(weights, *weighting)
 
     # Weights are summed in fixed point, as whole numbers add up in one place faster.
-    unit, units = horizon / 2.0**62, np.empty(n, np.int64)
-    histograms = np.empty((_histogram_count(n_states, n), N_MOVES * n_states), np.int64)
-    slopes = logits  # reused, and with it the normalisers
-    slopes[:] = 0.0
+    unit, units = horizon / 2.0**62, batch.amounts
+    for i in range(len(logits)):  # from here on they hold slopes, and so do the normalisers
+        logits[i] = 0.0
     for stage in range(n_stages):
         for i in range(n if stage < len(weights) else 0):
             units[i] = np.int64(weights[stage, i] * (1 / unit))
-        histograms[:] = 0
+        _clear(histograms)
         for t in range(horizon):
-            _add_up(work.taken[t, stage], units, histograms)
-        taken = _merged(histograms).reshape(N_MOVES, n_states)
-        pull_back(taken, unit, game.logit_at[stage], work.p[stage], normalisers[stage], slopes)
-    table[:] = 0.0
-    spread_rows(game.outcomes.start, game.outcomes.ids, slopes, table)
-    return means[:]
+            _add_up(batch.taken[t, stage], units, histograms)
+        _merge(histograms)
+        pull_back(table, stage, histograms[0], unit)
+    for i in range(len(terms)):
+        terms[i] = 0.0
+    spread_rows(first_term, term_ids, logits, terms)
+    return means
 
 
 @subkernel
-def _walk(game: Transitions, work: Buffers, seed: int, returns: Floats) -> BatchMeans:
-    horizon, n_stages, n = work.taken.shape
-    n_controllers, n_states = game.rewards.shape
-    counter, words = np.uint64(seed), np.empty((n + 1) // 2, np.uint64)
-    randoms = words.view(np.uint32)
-    states, ones = np.empty(n, np.uint32), np.empty(n, np.int64)
-    began = states if n_controllers == 1 else np.empty(n, np.uint32)
-    unscored = np.zeros((_histogram_count(n_states, n), n_states), np.int64)  # visits
-    scored = np.zeros(unscored.shape, np.int64)
-    states[:], ones[:] = game.start, 1
+def _walk(rules: _Rules, batch: _Batch, seed: int) -> None:
+    words, randoms, states, began, all_taken, returns, ones, unscored, scored = batch
+    (horizon, n_stages, n), rewards = all_taken.shape, rules.rewards
+    (n_controllers, n_states), counter = rewards.shape, np.uint64(seed)
+    _clear(unscored)
+    _clear(scored)
+    for i in range(n):
+        states[i], ones[i] = rules.start, 1
     for controller in range(n_controllers):
-        returns[controller] = -game.rewards[controller, game.start] if game.every_step else 0.0
+        at_start = -rewards[controller, rules.start] if rules.every_step else 0.0
+        for i in range(n):
+            returns[controller, i] = at_start
     for t in range(horizon):
         for i in range(n if n_controllers > 1 else 0):
             began[i] = states[i]
         for stage in range(n_stages):
             counter = fill_random(counter, words)
-            thresholds, taken = work.thresholds[stage], work.taken[t, stage]
-            shifts, gains = game.shifts[stage].ravel(), work.gains[stage].ravel()
+            thresholds, taken = rules.thresholds[stage], all_taken[t, stage]
+            shifts, gains = rules.shifts[stage], rules.gains[stage]
             gained = returns[stage % n_controllers]
             if t == 0 and stage < n_controllers:
-                _first_moves(game, work, stage, randoms, states, gained)
+                _first_moves(rules, stage, randoms, states, taken, gained)
                 continue
             for i in range(n):
                 state = np.uint64(began[i])
@@ -113,20 +160,21 @@ def _walk(game: Transitions, work: Buffers, seed: int, returns: Floats) -> Batch
                 taken[i] = entry = move * np.uint64(n_states) + state
                 states[i] += shifts[entry]
                 gained[i] += gains[entry]
-        _add_up(states, ones, scored if game.every_step or t == horizon - 1 else unscored)
+        _add_up(states, ones, scored if rules.every_step or t == horizon - 1 else unscored)
     for controller in range(n_controllers):
         for i in range(n):
-            returns[controller, i] += game.rewards[controller, states[i]]
-    return _means(game, _merged(unscored), _merged(scored), returns, work.taken.size)
+            returns[controller, i] += rewards[controller, states[i]]
+    _merge(unscored)
+    _merge(scored)
 
 
 @subkernel
 def _first_moves(
-    game: Transitions, work: Buffers, stage: int, randoms: Indices, states: Indices, gained: Floats
+    rules: _Rules, stage: int, randoms: Indices, states: Indices, taken: Indices, gained: Floats
 ) -> None:
     """A stage in which all rollouts are at the start. Needing no look-ups, it is vectorised."""
-    start, thresholds, taken = game.start, work.thresholds[stage], work.taken[0, stage]
-    shifts, gains = game.shifts[stage].ravel(), work.gains[stage].ravel()
+    start, thresholds = rules.start, rules.thresholds[stage]
+    shifts, gains = rules.shifts[stage], rules.gains[stage]
     n_states, k = len(shifts) // N_MOVES, 4 * start
     threshold = thresholds[k], thresholds[k + 1], thresholds[k + 2], thresholds[k + 3]
     at = start, start + n_states, start + 2 * n_states, start + 3 * n_states, start + 4 * n_states
@@ -143,24 +191,28 @@ def _first_moves(
 
 
 @subkernel
-def _means(
-    game: Transitions, unscored: Ints, scored: Ints, returns: Floats, moves: int
-) -> BatchMeans:
-    paid, team, hares, stags, n = 0.0, 0.0, 0, 0, returns.shape[1]
+def _means(rewards: Floats, counted: Any, batch: _Batch) -> tuple[float, float, float, float]:
+    """The fields of ``BatchMeans``."""
+    team_rewards, on_hares, on_stags = counted
+    unscored, scored, returns = batch.unscored[0], batch.scored[0], batch.returns
+    paid, returned, team, hares, stags = 0.0, 0.0, 0.0, 0, 0
     for controller in range(len(returns)):
+        returned += summed(returns[controller])
         for state in range(len(scored)):
-            paid += scored[state] * game.rewards[controller, state]
+            paid += scored[state] * rewards[controller, state]
     for state in range(len(scored)):
-        team += scored[state] * game.team_rewards[state]
-        hares += (unscored[state] + scored[state]) * game.on_hares[state]
-        stags += (unscored[state] + scored[state]) * game.on_stags[state]
-    return BatchMeans((paid - summed(returns.ravel())) / n, team / n, hares / moves, stags / moves)
+        team += scored[state] * team_rewards[state]
+        hares += (unscored[state] + scored[state]) * on_hares[state]
+        stags += (unscored[state] + scored[state]) * on_stags[state]
+    n, moves = returns.shape[1], batch.taken.size
+    return (paid - returned) / n, team / n, hares / moves, stags / moves
 
 
 @subkernel
-def _histogram_count(n_states: int, n: int) -> int:
-    """Additions to one place wait for each other, so where many meet they go to four copies."""
-    return 4 if n_states < n else 1
+def _clear(histograms: Ints) -> None:
+    for copy in range(len(histograms)):
+        for place in range(histograms.shape[1]):
+            histograms[copy, place] = 0
 
 
 @subkernel
@@ -174,8 +226,7 @@ def _add_up(places: Indices, amounts: Ints, histograms: Ints) -> None:
 
 
 @subkernel
-def _merged(histograms: Ints) -> Ints:
-    first: Ints = histograms[0]
-    for place in range(len(first) if len(histograms) == 4 else 0):
-        first[place] += histograms[1, place] + histograms[2, place] + histograms[3, place]
-    return first
+def _merge(histograms: Ints) -> None:
+    """Add the copies to the first."""
+    for place in range(histograms.shape[1] if len(histograms) == 4 else 0):
+        histograms[0, place] += histograms[1, place] + histograms[2, place] + histograms[3, place]

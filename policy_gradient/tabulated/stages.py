@@ -15,23 +15,26 @@ from policy_gradient.features.base import N_MOVES, Indices
 _SCALE = 2.0**31  # a move is drawn with 31 random bits
 
 
-class Buffers(NamedTuple):
-    """The policy's table, by stage, and a batch's way through it."""
+class Table(NamedTuple):
+    """The policy, stage by stage."""
 
+    logit_at: Indices  # (stage, move, state)
+    logits: Floats
+    normalisers: Floats  # (stage, state): the end of ``logits``
     bonuses: Floats  # (stage, state): log q, plus the state's reward if every step is scored
     p: Floats  # (stage, move, state)
+    flat_p: Floats  # (stage, entry): the same array
     gains: Floats  # (stage, move, state): what the move adds to the return, its bonus − log p
-    thresholds: Indices  # (stage, state × 4): cumulative probabilities
-    taken: Indices  # (time, stage, rollout): the entry, within its stage
+    scratch: Floats  # (3, state)
 
 
 @subkernel
-def tabulate(logits: Floats, at: Indices, work: Buffers, stage: int, normalisers: Floats) -> None:
-    """Fill in one stage, whose logits are ``logits[at]``."""
-    bonuses, thresholds = work.bonuses[stage], work.thresholds[stage]
-    p, gains = work.p[stage], work.gains[stage]
+def tabulate(table: Table, stage: int, thresholds: Indices) -> None:
+    """Fill in one stage, and its cumulative probabilities. Later stages must be done."""
+    at, logits, normalisers = table.logit_at[stage], table.logits, table.normalisers[stage]
+    bonuses, p, gains = table.bonuses[stage], table.p[stage], table.gains[stage]
+    totals, inverses, peaks = table.scratch[0], table.scratch[1], table.scratch[2]
     n_states = at.shape[1]
-    totals, inverses, peaks = np.empty(n_states), np.empty(n_states), np.empty(n_states)
     for move in range(N_MOVES):
         for state in range(n_states):
             gains[move, state] = logits[at[move, state]]
@@ -43,7 +46,7 @@ def tabulate(logits: Floats, at: Indices, work: Buffers, stage: int, normalisers
     for move in range(N_MOVES):
         for state in range(n_states):
             p[move, state] = gains[move, state] - peaks[state]
-    exp_in_place(p.ravel(), p.size)
+    exp_in_place(table.flat_p[stage], p.size)
     for state in range(n_states):
         first = p[0, state] + p[1, state]
         second = first + p[2, state]
@@ -65,20 +68,21 @@ def tabulate(logits: Floats, at: Indices, work: Buffers, stage: int, normalisers
 
 
 @subkernel
-def pull_back(
-    taken: Ints, unit: float, at: Indices, p: Floats, normalisers: Floats, slopes: Floats
-) -> None:
+def pull_back(table: Table, stage: int, taken: Ints, unit: float) -> None:
     """Add the slope of Σ weight × log p along each logit, as log p = logit − normaliser.
 
-    An entry's weight is ``unit × taken``. ``normalisers`` comes with the slopes along those.
+    An entry's weight is ``unit × taken``. The table's logits and normalisers hold the slopes.
     """
+    at, p, normalisers = table.logit_at[stage], table.p[stage], table.normalisers[stage]
+    slopes, n_states = table.logits, len(normalisers)
     for move in range(N_MOVES):
-        for state in range(len(normalisers)):
-            normalisers[state] -= unit * taken[move, state]
-    for state in range(len(normalisers)):
+        for state in range(n_states):
+            normalisers[state] -= unit * taken[np.uint64(move * n_states + state)]
+    for state in range(n_states):
         total = normalisers[state]
         for move in range(N_MOVES):
-            slopes[at[move, state]] += unit * taken[move, state] + p[move, state] * total
+            weight = unit * taken[np.uint64(move * n_states + state)]
+            slopes[at[move, state]] += weight + p[move, state] * total
 
 
 def _thresholds_passed(context: Any, thresholds: Any, row: Any, value: Any) -> Any:
