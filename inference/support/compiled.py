@@ -11,13 +11,19 @@ import numpy as np
 
 from inference.support.kernel_cache import KernelCache
 from inference.support.machine import Worker, dask_worker, usable_cores, work_for
+from inference.support.pipeline import KernelCompiler, SubkernelCompiler
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 # "contract" only fuses multiply-adds. The other fastmath flags would break log 0 = -inf.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
 
 # Wraps a constant that is passed on. numba would compile the callee once more for the literal.
 plain_int = cast(Callable[[Any], int], np.int64)
@@ -25,15 +31,14 @@ plain_int = cast(Callable[[Any], int], np.int64)
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls, and cache it on disk."""
-    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(function)
     compiled._cache = KernelCache(compiled)
     return cast(_Function, compiled)
 
 
 def subkernel(function: _Function) -> _Function:
-    """Compile a function that only kernels call. Having no Python entry, it compiles faster."""
-    compiler = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-    return cast(_Function, compiler(function))
+    """Compile a function that only kernels call. It gets no machine code of its own."""
+    return cast(_Function, numba.njit(pipeline_class=SubkernelCompiler, **_OPTIONS)(function))
 
 
 def thread_count() -> int:

@@ -27,6 +27,7 @@ from numba.core.serialize import dumps
 from numba.extending import is_jitted
 from numba.misc.appdirs import user_cache_dir
 
+from inference.support import pipeline
 from inference.support.files import atomic_write
 
 _USER = 0 if sys.platform == "win32" else os.geteuid()
@@ -34,6 +35,7 @@ _DIGEST_BYTES = 32
 # What these hold is known by its name and their versions.
 _LIBRARIES = sys.stdlib_module_names | {"llvmlite", "numba", "numpy"}
 _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE")
+_PIPELINE = hashlib.sha256(Path(pipeline.__file__).read_bytes()).hexdigest()
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
@@ -113,7 +115,7 @@ def compiled_from(kernel: Any, argument_types: Any) -> str:
     reads a NamedTuple's fields by position. So the description follows the names in the bytecode,
     into whichever file they lead. Comments, line numbers and unused neighbours are no part of it.
     """
-    compiler = [sys.version, numba.__version__, llvmlite.__version__, np.__version__]
+    compiler = [sys.version, numba.__version__, llvmlite.__version__, np.__version__, _PIPELINE]
     settings = [getattr(numba.config, name) for name in _SETTINGS]
     return "\n".join(_described([compiler, settings, kernel, argument_types], (), set()))
 
