@@ -17,7 +17,7 @@ from klcontrol.solvers.exact.tree.plan import plan_tree
 _FEW_AGENTS = 8  # with more, the joint states are looked at only if the tree is dear
 _DEAR_TREE = 1e7
 # What building and planning the smallest tree takes, in units of work.
-_TREE_SETUP, _TREE_PER_MOVE, _TREE_PER_LAYER = 2e5, 12, 1000
+_TREE_SETUP, _TREE_PER_MOVE, _TREE_PER_LAYER = 4e5, 12, 1000
 _TREE_PER_PAIR = 30  # for each weight of a table against collisions
 _TREE_PER_STATE = 8  # for each joint state that it carries, against the recursion
 _CROSSINGS = 2  # for each state, about
