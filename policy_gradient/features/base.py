@@ -29,7 +29,7 @@ N_MOVES = len(MOVES)
 MAX_VISION = 20
 MAX_WEIGHTS = 20_000_000  # over all time steps
 MAX_CENTRALIZED_HUNTERS = 4
-MAX_AGENTS = 5000  # each looks for all the others
+MAX_AGENTS = 5000  # finding who bears on whom takes the square of this
 _UNORDERED = ("hunters", "walls")
 
 
