@@ -25,7 +25,8 @@ _STEP = 0.4  # the standard deviation of the log weights from one level to the n
 _RATIO, _FROZEN_RATIO = 1.1, 1.8  # the most that β changes by; the latter once nothing varies
 _FROZEN, _COLD = 0.1, 20.0  # β × the reward's standard deviation, and × the largest reward
 _SHORT_STEP, _DEEP = 0.6, 60.0  # in β × the largest reward: such a step, and where they end
-_LOOSENING = 0.15  # the most of its pull that a guide loses in a step
+# The most of its pull that a guide loses in a step. Once it is slack, the slow changes set in.
+_LOOSENING, _SLACK, _LAST_LOOSENING = 0.2, 0.35, 0.05
 _LOG_SCOUTS = math.log(0.5)  # for each number of posts, against 1 for all without scouting
 _KEPT, _MOST_PENALTY = 0.7, 300.0  # the share that keeps the constraints before they turn hard
 
@@ -164,7 +165,8 @@ class Populations:
             steps = math.sqrt(rises.var(axis=1, ddof=1).mean()) / _STEP
             # What no particle has found yet must not gain much weight in one step either.
             if pull:
-                steps = max(steps, min(1 / _LOOSENING, 4 * pull * network.shape[1]))
+                loosening = _LOOSENING if pull > _SLACK else _LAST_LOOSENING
+                steps = max(steps, min(1, pull * network.shape[1] / 2) / loosening)
             else:
                 is_still = beta * steps * _STEP < _FROZEN * abs(target - beta)
                 ratio = _FROZEN_RATIO if is_still and beta * network.largest > _COLD else _RATIO

@@ -46,12 +46,14 @@ class Guides:
             particle = network.particles(path[None])
             arcs = graph.arcs[particle[particle >= 0]]
             arcs, pull = arcs[has_seats[arcs["target"]]], np.zeros(len(network.node))
+            held = network.posts_held(particle)[0]
+            is_new = self._shared(particle).max() < _ALIKE or (held != self._held).any()
             # With one stage there are no turns to take, and cooling alone does well.
-            if network.shape[1] > 3 and len(arcs) and self._shared(particle).max() < _ALIKE:
+            if network.shape[1] > 3 and len(arcs) and is_new:
                 pull[arcs["target"]] = _HOLD - at_rest[arcs["leg"]]
                 self.pulls.append(pull)
                 self._marks.append((pull > 0)[graph.arcs["target"]] / len(arcs))
-                self._held = network.posts_held(particle)[0]
+                self._held = held
         self.paths = np.array(paths, np.int64)
         self._rewards = network.problem.payoffs.of_paths(self.paths) if paths else np.zeros(0)
         self.best_reward = float(self._rewards.max()) if paths else np.inf

@@ -24,7 +24,7 @@ from klcontrol.solvers.solution import Options
 
 DEFAULT_PRECISION, ACCEPTED_BY_DEFAULT = 0.1, 0.5  # nats
 LEAST_WORK = 1e9  # is granted whatever the limit: some seconds
-_FEWEST_EFFECTIVE_RUNS = 4.0
+_FEWEST_EFFECTIVE_RUNS, _FEWEST_PARTICLES = 4.0, 16
 _WORK_OF_BOUNDS = 1e7
 
 
@@ -104,6 +104,8 @@ def _doubt(
         return f"log Z is certainly at most {upper:.6g}"
     if estimate.effective_runs < _FEWEST_EFFECTIVE_RUNS:
         return "the runs disagree, so log Z may be too low by more than its error; raise work_limit"
+    if estimate.size < _FEWEST_PARTICLES:
+        return "the runs are too small for their error to be trusted; raise work_limit"
     if error > precision:
         return f"the work ran out before the error was down to {precision:g}; raise work_limit"
     return None

@@ -162,6 +162,13 @@ def test_a_precision_that_is_out_of_reach_is_not_converged(monkeypatch):
     assert "work_limit" in near.doubt
 
 
+def test_tiny_runs_are_not_converged_however_well_they_agree(monkeypatch):
+    monkeypatch.setattr("klcontrol.solvers.monte_carlo.solving.LEAST_WORK", 1.0)
+    near = sampled(StagHunt.load("field-path"), 10.0, work_limit=1)
+    assert near.log_z_se < 0.1
+    assert "too small" in near.doubt
+
+
 def test_runs_that_all_miss_the_best_paths_are_not_converged(monkeypatch):
     def stuck(graph, level, desk, particles, rng, singly=False):
         """After their first draw, the particles never move. So the runs agree, and are wrong."""
