@@ -1,151 +1,109 @@
-"""Every finished feature, through Python and the command line, on small and large fresh games.
+"""Every feature, through Python and the command line, on small and large fresh problems.
 
-python benchmarks/corners.py [--seed N] [--only WORD]
+python benchmarks/corners.py [THEME ...] [--cpu] [--show] [--only PATTERN] [--on PATTERN] [--seed N]
+
+A job that is refused or fails is named with its cause, and the rest go on. A failure is a crash or
+a RuntimeWarning, and makes the exit status 1.
 """
 
 import argparse
-import subprocess
+import re
+import statistics
 import sys
 import tempfile
+import textwrap
+import time
+import traceback
+import warnings
 from pathlib import Path
 
 import matplotlib as mpl
-import numpy as np
-from timing import describe_machine, duration, header, row, seconds
+from corner_jobs import endless, frontier, hunts, learning, problems
+from numba.core.event import install_recorder
+from timing import cpu_time, describe_machine, duration, header, row
 
-import comparisons
-from inference import junction_tree, read_uai, write_uai
-from klcontrol import StagHunt, TooLargeError, critical_lambda, factor_graph, plan, solve
-from klcontrol.environment import StagHuntEnv
-from policy_gradient import train
-
-LAM = 0.7
-SIZES = {
-    "2 on 6×6, T=5": ((6, 6), 5, 2, "end"),
-    "3 on 6×6, T=30, path": ((6, 6), 30, 3, "path"),
-    "12 on 22×22, T=10": ((22, 22), 10, 12, "end"),
-    "200 on 150×150, T=10": ((150, 150), 10, 200, "end"),
-}
-POLICY = """
-import numpy as np
-
-def policy(t, positions):
-    return np.full((*positions.shape[:2], 5), 0.2)
-"""
+THEMES = {t.__name__.split(".")[-1]: t for t in (hunts, learning, frontier, problems, endless)}
+SLOW, ENOUGH, MOST_RUNS = 0.6, 0.1, 21  # seconds of a first run, and of all later ones
+FAILED = "FAILED"
 
 
-def uniform(t, positions):
-    return np.full((*positions.shape[:2], 5), 0.2)
+def measured(job, clock):
+    """A job's result and its median time. A slow job runs once, unless it had to compile."""
+
+    def run():
+        start = clock()
+        return job(), clock() - start
+
+    with install_recorder("numba:compile") as compiled:
+        result, first = run()
+    if first > SLOW and not compiled.buffer:
+        return result, first
+    times = []
+    while sum(times) < ENOUGH and len(times) < MOST_RUNS:
+        times.append(run()[1])
+    return result, statistics.median(times)
 
 
-def play(game, steps):
-    env = StagHuntEnv(game)
-    for step in range(steps):
-        if step % game.horizon == 0:
-            env.reset(seed=step)
-        env.step(dict.fromkeys(env.agents, step % 5))
-
-
-def drawn(plot):
-    from matplotlib import pyplot
-
-    plot()
-    pyplot.gcf().canvas.draw()
-    pyplot.close("all")
-
-
-def jobs(game, folder):
-    best, bp = solve(game, LAM), solve(game, LAM, "bp")
-    paths, t = best.sample(1000, rng=0), game.horizon // 2
-    file, log, model, source = (folder / n for n in ("game.toml", "log.csv", "m.uai", "mine.py"))
-    game.save(file)
-    comparisons.write_log(log, paths, game)
-    source.write_text(POLICY)
-    first = game.replace(hunters=game.hunters[:12])
-    write_uai(factor_graph(first, LAM), model)
-
-    def command(*words):
-        line = [sys.executable, "-m", "comparisons", *map(str, words)]
-        return lambda: subprocess.run(line, check=True, capture_output=True)
-
-    short = {"iterations": 10, "rollouts": 200, "rng": 0}
-    report = ("--lam", "0.3,1", "--methods", "exact,bp", "--out", folder / "run", "--overwrite")
-    return {
-        "load the game file": lambda: StagHunt.load(file),
-        "plan": lambda: plan(game),
-        "solve, with marginals": lambda: solve(game, LAM).marginals,
-        "solve, with the regime": lambda: solve(game, LAM).regime,
-        "solve, with the whole summary": lambda: solve(game, LAM).summary(),
-        "solve by BP, with the summary": lambda: solve(game, LAM, "bp").summary(),
-        "most probable path": best.most_probable_path,
-        "critical λ": lambda: critical_lambda(game),
-        "sample 1,000": lambda: best.sample(1000, rng=0),
-        "log_prob of 1,000": lambda: best.log_prob(paths),
-        "p* acts in 1 state": lambda: best.policy.act(t, paths[:1, t], rng=0),
-        "p* acts in 1,000 states": lambda: best.policy.act(t, paths[:, t], rng=0),
-        "p*'s values of 1,000 states": lambda: best.value(t, paths[:, t]),
-        "BP samples 1,000": lambda: bp.sample(1000, rng=0),
-        "bp-coordinated samples 30": lambda: solve(game, LAM, "bp-coordinated").sample(30, rng=0),
-        "evaluate BP": lambda: comparisons.evaluate(bp, game, LAM, reference=best),
-        "evaluate a callable": lambda: comparisons.evaluate(
-            uniform, game, LAM, rng=0, reference=best
-        ),
-        "diagnose a callable": lambda: comparisons.diagnose(
-            uniform, game, LAM, rng=0, reference=best
-        ),
-        "a callable's values of 10 states": lambda: comparisons.policy_value(
-            uniform, game, LAM, t, paths[:10, t], rng=0
-        ),
-        "floor: independent": lambda: comparisons.floor(game, LAM, "independent", reference=best),
-        "floor: stationary": lambda: comparisons.floor(game, LAM, "stationary", reference=best),
-        "floor: centralized": lambda: comparisons.floor(game, LAM, "centralized", reference=best),
-        "grade a CSV log of 1,000": lambda: comparisons.evaluate_log(
-            log, game, LAM, reference=best
-        ),
-        "read and solve a UAI file (≤ 12 hunters)": lambda: (
-            junction_tree(read_uai(model)).marginals
-        ),
-        "train distributed CE, 10 × 200": lambda: train(game, LAM, "ce", "distributed", **short),
-        "1,000 environment steps": lambda: play(game, 1000),
-        "plot 20 trajectories": lambda: drawn(
-            lambda: comparisons.plot_trajectories(game, paths[:20])
-        ),
-        "plot occupancy": lambda: drawn(lambda: comparisons.plot_occupancy(bp, game, LAM)),
-        "`klcontrol plan`": command("plan", file),
-        "`klcontrol solve`": command("solve", file, "--lam", LAM),
-        "`klcontrol evaluate`": command(
-            "evaluate", file, "--lam", LAM, "--policy", f"{source}:policy"
-        ),
-        "`klcontrol compare`, exact and BP at 2 λ": command("compare", file, *report),
-    }
-
-
-def timed(job):
-    try:
-        return duration(seconds(job, budget=0.3))
-    except TooLargeError:
+def mishap(name, error):
+    """Print why a job has no time. A refusal is a ValueError that the project itself raised."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    ours = "site-packages" not in place.filename and place.line.startswith("raise")
+    if isinstance(error, ValueError) and ours:
+        print(f"{name}: refused: {error}", file=sys.stderr)
         return "refused"
+    print(f"{name}: {FAILED}", *traceback.format_exception(error), sep="\n", file=sys.stderr)
+    return FAILED
+
+
+def column(theme, title, problem, folder, options):
+    """The cell of each job on one problem."""
+    try:
+        jobs, cells = theme.jobs(problem, folder), {}
+    except Exception as error:
+        return {"prepare": mishap(title, error)}
+    for name, job in jobs.items():
+        if job and re.search(options.only, name):
+            try:
+                result, seconds = measured(job, cpu_time if options.cpu else time.perf_counter)
+                cells[name] = duration(seconds)
+                if options.show:
+                    text = textwrap.indent(f"{result!s:.1500}", "    ")
+                    print(f"{title}, {name}: {cells[name]}\n{text}", file=sys.stderr)
+            except Exception as error:
+                cells[name] = mishap(f"{title}, {name}", error)
+    return cells
+
+
+def table(theme, options):
+    """Print a theme's table, and return whether a job failed."""
+    columns = {}
+    for title, problem in theme.inputs(options.seed).items():
+        if re.search(options.on, title):
+            with tempfile.TemporaryDirectory() as folder:
+                columns[title] = column(theme, title, problem, Path(folder), options)
+    header("", *columns)
+    for name in dict.fromkeys(name for cells in columns.values() for name in cells):
+        row(name, *(cells.get(name, "") for cells in columns.values()))
+    return any(FAILED in cells.values() for cells in columns.values())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("themes", nargs="*", help=f"some of {', '.join(THEMES)}; by default all")
+    parser.add_argument("--cpu", action="store_true", help="give CPU time instead of wall time")
+    parser.add_argument("--show", action="store_true", help="print what each job returns")
+    parser.add_argument("--only", default="", help="run the jobs whose name has this pattern")
+    parser.add_argument("--on", default="", help="take the problems whose name has this pattern")
     parser.add_argument("--seed", type=int, default=7)
-    parser.add_argument("--only", default="", help="time the features whose name has this word")
     options = parser.parse_args()
+    if unknown := set(options.themes) - set(THEMES):
+        parser.error(f"no theme {min(unknown)!r}")
     mpl.use("Agg")
+    warnings.simplefilter("error", RuntimeWarning)
     describe_machine()
-    columns = []
-    for shape, horizon, hunters, cost in SIZES.values():
-        game = StagHunt.random(shape, horizon, hunters, cost=cost, rng=options.seed)
-        with tempfile.TemporaryDirectory() as folder:
-            every = jobs(game, Path(folder))
-            columns.append(
-                {name: timed(job) for name, job in every.items() if options.only in name}
-            )
-    header("hunters and grid", *SIZES)
-    for name in columns[0]:
-        row(name, *(column[name] for column in columns))
+    failures = [table(THEMES[name], options) for name in options.themes or THEMES]
+    return int(any(failures))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -24,6 +24,12 @@ def seconds(job, budget=1.0, most=41):
     return statistics.median(times[1:] or times)
 
 
+def cpu_time():
+    """The CPU seconds of this process, and of its children that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def _child(pipe, function, arguments):
     cap = psutil.Process().memory_info().vms + PEER_MEMORY
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
