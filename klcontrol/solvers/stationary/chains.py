@@ -35,21 +35,29 @@ class Chain(ABC):
         """Chances that have the same long run as ``source``."""
         return source
 
+    def _settled(self, chances: Floats, steps: int) -> Floats:
+        """On average: the shares of the states after so many steps."""
+        for _ in range(steps):
+            chances = self.push(chances)
+        return np.asarray(chances / chances.sum())
+
     def visits(self, start: int) -> Floats:
         """Σ γ^t P(x_t = x) from t = 0; on average, each state's share of the long run."""
         source, average = np.zeros(len(self.ended)), self.problem.criterion == AVERAGE
         source[start] = 1.0
         # The total is the slowest to settle, and without exits it is known.
-        total = 1.0 if average else None if self.ended.any() else 1 / (1 - self.discount)
+        total = None if average or self.ended.any() else 1 / (1 - self.discount)
 
         def step(mass: Floats) -> Floats:
             moved = self.push(mass)
-            # Standing still now and then keeps a periodic chain from going round and round.
-            return (mass + 3 * moved) / 4 if average else source + self.discount * moved
+            # Half a step keeps a periodic chain from going round and round.
+            return (mass + moved) / 2 if average else source + self.discount * moved
 
         def advance(given: Floats) -> tuple[Floats, float, float]:
             mass = step(given.clip(0.0))
             residual = float(abs(mass - given).sum() / mass.sum())
+            if average:
+                return self._settled(mass, STRIDE - 1), residual, self.rounding
             for _ in range(STRIDE - 1):
                 mass = step(mass)
             return mass * (total / mass.sum() if total else 1.0), residual, self.rounding

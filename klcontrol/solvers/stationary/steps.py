@@ -108,6 +108,8 @@ class StateSpace:
         The joint states and their joint moves; ``inf`` if they are too many to number.
     moves
         The moves of single agents, over all joint states: what a factored step sums.
+    degrees
+        For each agent, the number of moves from each of its places.
     """
 
     def __init__(self, problem: Problem, starts: Ints) -> None:
@@ -127,6 +129,10 @@ class StateSpace:
         # One step from everywhere: that is the joint recursion's numbering, the same at both times.
         everywhere = np.stack([np.resize(states, max(map(len, own))) for states in own], axis=1)
         self.joint = JointSpace(stand_in(problem, EVERY_STEP), 0, everywhere)
+        self.degrees = [
+            counts[first + self.joint.row_state[self.joint.rows(agent)]]
+            for agent, first in enumerate(dynamics.first_row)
+        ]
 
     def numbers(self, states: Ints) -> Ints:
         """The numbers of joint states (batch, agent); -1 for those outside the space."""
