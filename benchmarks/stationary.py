@@ -33,6 +33,7 @@ def report(name, problem, lam, rival, rival_name):
         f"{name}, λ = {lam:g}: {best.cost:.10g} ± {best.cost_error:.0e} in {ours:.1f} s;", end=" "
     )
     print(f"{rival_name} {cost:.10g} in {theirs:.1f} s", flush=True)
+    return best
 
 
 def first_exit(side):
@@ -91,13 +92,16 @@ def hunt(side, lam=1.0):
         operator = LinearOperator((len(gains),) * 2, step, dtype=float)
         return -lam * np.log(eigs(operator, 1, return_eigenvectors=False)[0].real)
 
-    report("three hunters", game, lam, arnoldi, "eigs, factored")
+    best = report("three hunters", game, lam, arnoldi, "eigs, factored")
+    print(f"three hunters, the summary: {timed(best.summary)[1]:.1f} s more")
+    cold, seconds = timed(solve, game, 0.001)
+    print(f"three hunters, λ = 0.001: {cold.cost:.10g} ± {cold.cost_error:.0e} in {seconds:.1f} s")
 
 
 if __name__ == "__main__":
     kinds = {"exit": first_exit, "average": average, "discounted": discounted, "hunt": hunt}
     for side in (5, 30):  # compile both ways of solving
         solve(Problem(walk(side), [0, 1][: 1 + (side > 5)], math.inf, discount=0.5), 1.0)
-    solve(StagHunt.load("duo-path").replace(horizon=math.inf), 0.1)
+    solve(StagHunt.load("duo-path").replace(horizon=math.inf), 0.1).summary()
     for kind in sys.argv[2:] or kinds:
         kinds[kind](int(sys.argv[1]) if sys.argv[1:] else 1000)

@@ -93,7 +93,9 @@ def _measures(played: Played, best: StationarySolution) -> Measures:
         notes.append(f"The cost is infinite: the policy can reach {state}, and then never exits.")
         control = math.inf if played.divergences[played.trapped].max() > _NO_CONTROL else control
     if played.forbidden.any():
-        state = problem.describe(played.states[played.edges.source[played.forbidden.argmax()]])
+        lawful = played.links.reached_from(played.starts, ~played.forbidden[played.taken])
+        first = (played.forbidden & lawful[played.edges.source]).argmax()
+        state = problem.describe(played.states[played.edges.source[first]])
         notes.append(f"The cost is infinite: in {state} the policy can take a forbidden step.")
     stag = MISSING
     if problem.reports_catches:

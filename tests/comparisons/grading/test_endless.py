@@ -6,7 +6,7 @@ from value_iteration import KINDS, random_endless
 
 from comparisons import evaluate, policy_value
 from comparisons.grading.stationary import played
-from klcontrol import Problem, StagHunt, StateReward, passive_policy, solve
+from klcontrol import Forbidden, Problem, StagHunt, StateReward, passive_policy, solve
 from policy_gradient import train
 
 
@@ -84,3 +84,9 @@ def test_the_thesis_s_policies_are_graded_on_the_endless_hunt(control):
         shares @ game.caught(states).any(axis=1), abs=1e-9
     )
     assert evaluate(solve(endless, 0.5), endless, 0.5).reverse_kl == 0
+
+
+def test_the_note_names_the_first_forbidden_step_and_not_one_after_it():
+    q = np.array([[1.0, 0, 0], [0.5, 0, 0.5], [0, 1, 0]])
+    problem = Problem(q, [2], math.inf, [Forbidden([0])], discount=0.9)
+    assert "in [1] the policy" in evaluate(passive_policy(problem), problem, 1.0).note

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from inference.support.arrays import Bools, Floats, Ints, offsets
+from inference.support.compiled import kernel
 from inference.support.logspace import normalise_blocks
 from klcontrol.model.horizons import FIRST_EXIT, ended
 from klcontrol.solvers.stationary.direct.elimination import grouped
@@ -91,6 +92,10 @@ class Graph(Links):
         first = np.flatnonzero(self.opens) if self.has_chance else slice(None)
         return first, offsets(self.opens)[self.start]
 
+    @cached_property
+    def _passive(self) -> Floats:
+        return np.exp(self.log_passive[self._options[0]])
+
     def _means(self, of_edges: Floats) -> Floats:
         if not self.has_chance:
             return of_edges
@@ -130,15 +135,29 @@ class Graph(Links):
         rises = values[self.target] - values[self.source]
         sizes, gains = abs(earned) + self._means(abs(rises)), earned + self._means(rises)
         log_policy, residual = normalise_blocks(log_passive + gains, start, in_place=True)
-        policy = np.exp(log_policy)
-        # This form takes q to sum to exactly one, and so resolves residuals far below rounding.
-        terms = np.exp(log_passive) * np.expm1(np.minimum(gains, 700.0))
-        small = (abs(residual) < 0.5) & (np.maximum.reduceat(gains, start[:-1]) < 700)
-        residual[small] = np.log1p((np.add.reduceat(terms, start[:-1]) - self.lost)[small])
-        summed = np.where(small, np.add.reduceat(abs(terms), start[:-1]) + self.lost, 1.0)
-        rounding = EPSILON * (np.add.reduceat(policy * sizes, start[:-1]) + summed + abs(residual))
+        policy, rounding = np.exp(log_policy, out=log_policy), np.empty(self.n)
+        _refine(start, (self._passive, gains, policy, sizes), self.lost, residual, rounding)
         chances = policy[np.cumsum(self.opens) - 1] * self.chance if self.has_chance else policy
         return Backup(residual, chances, rounding)
+
+
+@kernel
+def _refine(
+    start: Ints, options: tuple[Floats, ...], lost: Floats, residual: Floats, rounding: Floats
+) -> None:
+    """Take each small residual again, in a form that keeps its digits, and bound the rounding."""
+    passive, gains, policy, sizes = options
+    for state in range(len(residual)):
+        small, total, summed, size = abs(residual[state]) < 0.5, 0.0, 0.0, 0.0
+        for k in range(start[state], start[state + 1]):
+            size, small = size + policy[k] * sizes[k], small and gains[k] < 700
+            if small:  # this takes q to sum to exactly one, and so resolves far below rounding
+                term = passive[k] * np.expm1(gains[k])
+                total, summed = total + term, summed + abs(term)
+        if small:
+            residual[state] = np.log1p(total - lost[state])
+        size += summed + lost[state] if small else 1.0
+        rounding[state] = EPSILON * (size + abs(residual[state]))
 
 
 def graph_of(space: StateSpace) -> Graph:

@@ -28,7 +28,7 @@ from klcontrol.solvers.stationary.outcomes import (
 _MOST_STEPS, _MOST_SCALINGS = 200, 4
 _NEAR = 1e-2  # after a step this short, the last elimination may serve again
 _RANGE = 650.0  # of the logarithms that a scaled solve is trusted with
-_PLAIN_STEPS = 10  # between Newton's, where chance rules out a sweep
+_PLAIN_STEPS = 10  # between Newton's, where chance rules out a sweep; and before them on average
 _VANISHING, _LEAST_LEAK = 1e-9, 1e-21  # ε on average, at first and at last
 _TIE = 1e-12  # relative; gains as close as this are equal
 _Solve = Callable[[Floats], Floats]
@@ -165,6 +165,21 @@ class Newton:
             solver = self._on(graph.within(graph.leading_to(best)))
         return solver, solver._relative(lam, np.zeros(solver.graph.n, np.int64))[0]
 
+    def _toward_the_best(self, lam: float) -> Floats:
+        """First values on average: those of heading for the places that look best from near by."""
+        graph, zeros = self.graph, np.zeros(self.graph.n)
+        if graph.has_chance or _PLAIN_STEPS * np.ptp(graph.reward) < lam:
+            return zeros
+        values = zeros
+        for _ in range(_PLAIN_STEPS):
+            before, values = values, graph.advance(values, lam)
+        if values.max() - values.mean() < 1:  # no place stands out, so q is the better start
+            return zeros
+        best = values >= values.max() - _NEAR
+        offset = np.full(graph.n, -(values - before)[best].max())
+        values = swept(graph, lam, zeros, np.where(best, 0.0, -np.inf), offset, 1.0)
+        return values - values.max() if np.isfinite(values).all() else zeros
+
     def _relative(self, lam: float, labels: Ints) -> tuple[Found, Floats]:
         """Find values and a gain for each label, to where T v - v is that gain in every state.
 
@@ -172,7 +187,7 @@ class Newton:
         as a vanishing discount does, which sets parts that tie level. Then it only damps the steps.
         """
         graph, unit, leak = self.graph, self._unit(lam), _VANISHING
-        values, gains = np.zeros(graph.n), np.zeros(labels.max() + 1)
+        values, gains = self._toward_the_best(lam), np.zeros(labels.max() + 1)
         drawn, was_level, worst, solve = True, False, np.inf, None
         for iteration in range(1, _MOST_STEPS + 1):
             backup = graph.backup(values, lam)

@@ -3,7 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import linalg, sparse
 from value_iteration import KINDS, random_endless
 
 from klcontrol import (
@@ -11,6 +11,7 @@ from klcontrol import (
     Problem,
     StagHunt,
     StateReward,
+    TableReward,
     TooLargeError,
     ZeroWeightError,
     plan,
@@ -150,6 +151,22 @@ def test_a_slightly_better_place_far_away_wins_at_low_temperature(way):
     assert best.policy.optimum.method == way
     assert best.cost == pytest.approx(-1 + 0.001 * math.log(4), abs=1e-12)
     assert best.occupancy[0, 0, 1] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("drift", [1.0, 3.0])
+def test_the_long_run_of_a_team_is_the_product_of_the_eigenvectors(drift, monkeypatch):
+    # A drift round the ring takes away the reversibility on which the first guess rests.
+    monkeypatch.setattr(planning, "_CHEAP_FLOPS", -math.inf)
+    rng, ring = np.random.default_rng(3), np.roll(np.eye(7), 1, axis=1)
+    q = drift * ring + ring.T + np.diag(np.arange(7) % 2)
+    q /= q.sum(axis=1, keepdims=True)
+    table = rng.normal(size=(7, 7))
+    best = solve(Problem(q, [0, 3], math.inf, [TableReward([0, 1], table)]), 0.8)
+    roots, left, right = linalg.eig(np.kron(q, q) * np.exp(table / 0.8).ravel(), left=True)
+    shares = abs(left * right)[:, roots.real.argmax()].reshape(7, 7)
+    assert best.log_z == pytest.approx(np.log(roots.real.max()), abs=1e-11)
+    expected = np.array([shares.sum(axis=1), shares.sum(axis=0)]) / shares.sum()
+    assert best.occupancy == pytest.approx(expected, abs=1e-10)
 
 
 def test_elimination_solves_random_sparse_systems():
