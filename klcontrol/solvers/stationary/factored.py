@@ -24,6 +24,8 @@ from klcontrol.solvers.stationary.tables import Layout, Tables
 METHOD = "value iteration"
 _REVIEW = 16  # rounds, after which the iteration is searched for a gain without end
 _TIE = 1e-9
+_EARLY, _SLOW = 2, 1e-2  # a round, and a residual in it that shows parts of different gains
+_SINKING, _DEPTH = 500, 200.0  # steps, and the most nats
 _LEADING = 1e-3  # of the residual; states whose values rise within this of the fastest lead
 
 
@@ -82,6 +84,14 @@ def _grown(tables: Tables, numbers: Ints, values: Floats, budget: Budget) -> Flo
     return values
 
 
+def _sunk(values: Floats, change: Floats) -> Floats:
+    """Lower the parts that gain less than the top does, as many steps would.
+
+    A value that is too low is soon filled in from its neighbours; one too high takes long to sink.
+    """
+    return values + (_SINKING * (change - change[values.argmax()])).clip(-_DEPTH, 0.0)
+
+
 class Factored:
     """The solver of one space, for any λ."""
 
@@ -112,13 +122,16 @@ class Factored:
         problem, tables, budget = self.space.problem, Tables(self._layout, lam), Budget(most_steps)
         numbers, found, floor = self._live(budget), NOTHING, -math.inf
         values = np.where(self.ended[numbers] | (problem.criterion != FIRST_EXIT), 0.0, -np.inf)
-        values = _grown(tables, numbers, values, budget)
+        values, early = _grown(tables, numbers, values, budget), _EARLY
         while len(numbers) and found is NOTHING:
             advance = partial(tables.advance, numbers)
             rounds = ValueIteration(problem, advance, values, self.ended[numbers], budget)
             for count, _ in enumerate(rounds, 1):
                 if problem.criterion == FIRST_EXIT and count % _REVIEW == 0:
                     self._check_bounded(tables, numbers, rounds)
+                if problem.criterion == AVERAGE and count == early and rounds.residual > _SLOW:
+                    values, early = _sunk(rounds.values, rounds.change), 0
+                    break
                 if problem.criterion == AVERAGE and rounds.stalled:
                     # Parts that gain less would take ages to sink. Grow them anew from the best.
                     best = rounds.change >= rounds.change.max() - _LEADING * rounds.residual
