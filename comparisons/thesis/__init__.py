@@ -9,6 +9,7 @@ from comparisons.run_folder import RunFolder, open_run
 from comparisons.sweep import SweepOptions, root_seed, run_sweep
 from comparisons.thesis.conclusions import Conclusion, checks_table, judged
 from comparisons.thesis.design import Design as Design
+from comparisons.thesis.questions.tasks import question_tasks, warm_up_questions
 from comparisons.thesis.report import write_report
 from comparisons.thesis.results import gathered, saved_tables
 from comparisons.thesis.tasks import Row, tournament_tasks, training_tasks, warm_up
@@ -34,7 +35,9 @@ def reproduce_thesis(
         trained = run_sweep(tasks, folder, options, title="Training", warm_up=warm_up)
         matches = tournament_tasks(design, chain.from_iterable(trained.values()), root)
         played = run_sweep(matches, folder, options, title="Tournament")
-        return report_thesis(design, {**trained, **played}, folder)
+        asked = question_tasks(design, root)
+        answered = run_sweep(asked, folder, options, title="Questions", warm_up=warm_up_questions)
+        return report_thesis(design, trained | played | answered, folder)
 
 
 def grown(design: Design, folder: RunFolder) -> Design:
@@ -46,7 +49,7 @@ def grown(design: Design, folder: RunFolder) -> Design:
 def report_thesis(
     design: Design, finished: Mapping[str, Sequence[Row]], folder: RunFolder
 ) -> list[Conclusion]:
-    """Write the tables and the report from the results of both sweeps, by task. Nothing is run."""
+    """Write the tables and the report from the results of all sweeps, by task. Nothing is run."""
     results = gathered(design, finished)
     conclusions = judged(results)
     tables = saved_tables(finished) | {"conclusions": checks_table(conclusions)}

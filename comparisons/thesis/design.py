@@ -16,6 +16,7 @@ from policy_gradient import CONTROLS, DEFAULT_RATES
 THESIS_METHODS = ("reinforce", "ce")
 COSTS = ("end", "path")
 NAMES = {"reinforce": "REINFORCE", "ce": "CE", "natural": "natural", "exact": "p*"}
+QUESTIONS = ("teams", "generalisation", "endless")  # the studies of what the thesis leaves open
 QUICK_SEEDS = 5
 RATE_FACTORS = (0.1, 0.3, 3.0)
 TRAINING_SET_SIZE = 20
@@ -86,14 +87,15 @@ class Design:
     def _nearest(self, wanted: tuple[float, ...]) -> list[float]:
         return sorted({min((abs(lam - goal), lam) for lam in self.lams)[1] for goal in wanted})
 
-    def _rate(self, method: str, control: str) -> float:
+    def rate(self, method: str, control: str) -> float:
+        """The learning rate of one of the thesis's learners."""
         return self.learning_rate or DEFAULT_RATES[method, control]
 
     def arms(self, lam: float) -> Iterator[tuple[Arm, int]]:
         """Yield the arms that are trained at λ, each with its number of seeds."""
         for cost in COSTS:
             for control, method in product(CONTROLS, THESIS_METHODS):
-                own = self._rate(method, control)
+                own = self.rate(method, control)
                 yield Arm("thesis", control, method, cost, own), self.seeds
                 for factor in RATE_FACTORS:
                     rate = rounded(factor * own)
@@ -102,8 +104,8 @@ class Design:
                 yield Arm("natural", control, "natural", cost, None), self.side_seeds
         if lam in self.sparse_lams:
             for method in THESIS_METHODS:
-                own = self._rate(method, "distributed")
+                own = self.rate(method, "distributed")
                 yield Arm("zero", "distributed", method, "path", own), self.seeds
-            own = self._rate("ce", "distributed")
+            own = self.rate("ce", "distributed")
             yield Arm("set", "distributed", "ce", "path", own), self.side_seeds
             yield Arm("set", "distributed", "natural", "path", None), self.side_seeds

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from comparisons.text import number
 from inference.support.arrays import Floats
 
 CONFIDENCE = 0.95
@@ -19,6 +20,10 @@ class Estimate(NamedTuple):
     value: float = math.nan
     low: float = math.nan
     high: float = math.nan
+
+    def __str__(self) -> str:
+        value, low, high = (number(round(figure, 3)) for figure in self)
+        return f"{value} ({low} to {high})"
 
     def verdict(self, threshold: float, above: bool) -> str:
         """A claim holds or fails only if the whole interval is on one side of its threshold."""

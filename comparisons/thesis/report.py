@@ -14,7 +14,8 @@ from comparisons.text import number
 from comparisons.thesis import figures
 from comparisons.thesis.conclusions import Conclusion
 from comparisons.thesis.design import NAMES, RATE_FACTORS, TRAINING_SET_SIZE
-from comparisons.thesis.estimates import Estimate, last_crossing, mean
+from comparisons.thesis.estimates import last_crossing, mean
+from comparisons.thesis.questions.report import question_sections
 from comparisons.thesis.results import Results, where
 from comparisons.thesis.tasks import GAMES
 from comparisons.tournaments import GAMES_PER_MATCH
@@ -43,17 +44,13 @@ def write_report(results: Results, conclusions: Sequence[Conclusion], folder: Ru
         Section("Distributed control", _control(results, "distributed", 9)),
         Section("The tournament", _tournament(results)),
         Section("Beyond the thesis", _beyond(results)),
+        *question_sections(results.answers),
     ]
     write_page(folder, "The thesis, against the exact optimum", lead, sections)
 
 
 def _chart(count: int, name: str, caption: str, draw: Callable[..., Figure], *of: object) -> Chart:
     return Chart(f"{count:02}-{name}", partial(draw, *of), caption, f"Figure {count}")
-
-
-def _interval(estimate: Estimate) -> str:
-    value, low, high = (number(round(figure, 3)) for figure in estimate)
-    return f"{value} ({low} to {high})"
 
 
 def _verdicts(results: Results, conclusions: Sequence[Conclusion]) -> Iterator[Block]:
@@ -82,7 +79,7 @@ def _verdicts(results: Results, conclusions: Sequence[Conclusion]) -> Iterator[B
     for c in conclusions:
         rows = [
             {"check": check.what, "claimed": f"{'>' if check.above else '<'} {check.threshold:g}"}
-            | {"found (95%)": _interval(check.estimate), "verdict": check.verdict}
+            | {"found (95%)": str(check.estimate), "verdict": check.verdict}
             | {
                 f"rates × {factor:g}": number(round(c.checks[factor][k].estimate.value, 2))
                 for factor in RATE_FACTORS
@@ -105,7 +102,7 @@ def _transitions(results: Results) -> pd.DataFrame:
         for control, runs in trained.groupby("control"):
             payoff = runs.pivot(index="seed", columns="lam", values="regime") == "payoff"
             found = last_crossing(payoff)
-            row[f"{control} CE (95%)"] = "nowhere" if pd.isna(found.value) else _interval(found)
+            row[f"{control} CE (95%)"] = "nowhere" if pd.isna(found.value) else str(found)
         rows.append(row)
     return pd.DataFrame(rows)
 
@@ -169,7 +166,7 @@ def _by_start(results: Results) -> pd.DataFrame:
     matches = matches[matches["study"].isin(starts) & matches["lam"].isin(lams)]
     return pd.DataFrame(
         {"learner": NAMES[str(method)], "first θ": starts[str(study)]}
-        | {f"reward at λ = {lams[0]:g}": _interval(mean(where(played, lam=lams[0])["reward"]))}
+        | {f"reward at λ = {lams[0]:g}": str(mean(where(played, lam=lams[0])["reward"]))}
         | {f"won at {lam:g}": number(where(played, lam=lam)["match_won"].mean()) for lam in lams}
         for (method, study), played in matches.groupby(["method", "study"])
     )
@@ -202,7 +199,7 @@ def _reverse_kls(results: Results) -> pd.DataFrame:
     return pd.DataFrame(
         {"control": control, "cost": cost, "learner": NAMES[str(method)]}
         | {
-            f"λ = {lam:g}": _interval(mean(where(runs, lam=lam)["reverse_kl"]))
+            f"λ = {lam:g}": str(mean(where(runs, lam=lam)["reverse_kl"]))
             for lam in results.design.sparse_lams
         }
         for (control, cost, method), runs in policies.groupby(["control", "cost", "method"])

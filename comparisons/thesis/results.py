@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from comparisons.thesis.design import RATE_FACTORS, Design
+from comparisons.thesis.design import QUESTIONS, RATE_FACTORS, Design
 from comparisons.thesis.tasks import LABELS, Row, match_labels
 
 
@@ -29,6 +29,8 @@ class Results:
         A row for each iteration of the learning curves that were kept.
     flips
         By cost, the λ at which p* changes regime.
+    answers
+        By study, the rows on the open questions. A run of the first release has none.
     """
 
     design: Design
@@ -37,6 +39,7 @@ class Results:
     matches: pd.DataFrame
     curves: pd.DataFrame
     flips: dict[str, float | None]
+    answers: dict[str, pd.DataFrame]
 
     @cached_property
     def rates(self) -> dict[tuple[str, str], float]:
@@ -61,7 +64,8 @@ def where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
 
 def saved_tables(finished: Mapping[str, Sequence[Row]]) -> dict[str, pd.DataFrame]:
     """Return the tables to save, by name, with every row that is finished, however few."""
-    policies, optimum, matches = _tables(list(chain.from_iterable(finished.values())))
+    rows = list(chain.from_iterable(finished.values()))
+    policies, optimum, matches = _tables(rows)
     policies = policies.drop(columns="theta", errors="ignore")
     own = policies["study"] == "thesis"
     tables = {
@@ -69,12 +73,13 @@ def saved_tables(finished: Mapping[str, Sequence[Row]]) -> dict[str, pd.DataFram
         "beyond": policies[~own],
         "optimum": optimum.drop(columns="study"),
         "tournament": matches,
+        **answer_tables(rows),
     }
     return {name: table.reset_index(drop=True) for name, table in tables.items() if len(table)}
 
 
 def gathered(design: Design, finished: Mapping[str, Sequence[Row]]) -> Results:
-    """Sort the rows of the two sweeps into tables. A policy is judged only where p* is known."""
+    """Sort the rows of the sweeps into tables. A policy is judged only where p* is known."""
     rows = list(chain.from_iterable(finished.values()))
     policies, optimum, matches = _tables(rows)
     curves = pd.concat(
@@ -84,7 +89,19 @@ def gathered(design: Design, finished: Mapping[str, Sequence[Row]]) -> Results:
     )
     flips = {row["cost"]: row["label_flip"] for row in rows if row["study"] == "transition"}
     judged = policies.dropna(subset="optimal_regime")
-    return Results(design, judged, optimum, matches, curves.reset_index(drop=True), flips)
+    curves = curves.reset_index(drop=True)
+    return Results(design, judged, optimum, matches, curves, flips, answer_tables(rows))
+
+
+def answer_tables(rows: Sequence[Row]) -> dict[str, pd.DataFrame]:
+    """Return a table for each open question with rows, sorted by its columns up to the seed."""
+    tables = {}
+    for study in QUESTIONS:
+        if own := [row for row in rows if row["study"] == study]:
+            table = pd.DataFrame(own).drop(columns="study")
+            labels = table.loc[:, :"seed"].columns.tolist()
+            tables[study] = table.sort_values(labels, ignore_index=True)
+    return tables
 
 
 def _tables(rows: Sequence[Row]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
@@ -96,7 +113,7 @@ def _tables(rows: Sequence[Row]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFra
         for row in rows
         if "train_rng" in row
     ]
-    played = [row for row in rows if "match_won" in row]
+    played = [row for row in rows if "match_won" in row and row["study"] not in QUESTIONS]
     played += [match_labels(row) | row["match"] for row in trained if "match" in row]
     return _in_order(trained), pd.DataFrame(optimum or {"study": []}), _in_order(played)
 

@@ -1,7 +1,7 @@
 """The reproduction's work, as the tasks of two sweeps: training, then the tournament."""
 
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -58,6 +58,11 @@ def warm_up() -> None:
     _optimum("end", 1.0, 0)
 
 
+def training_seed(root: int, arm: Arm, lam: float, seed: int) -> int:
+    """The ``rng`` that an arm trains with, which is the same at every learning rate."""
+    return task_seed(root, arm.study, arm.control, arm.method, arm.cost, lam, seed)
+
+
 def _train_seeds(
     design: Design,
     arm: Arm,
@@ -71,10 +76,11 @@ def _train_seeds(
     budget = Budget(design.iterations, design.rollouts, arm.learning_rate, VISION)
     spread = 0.0 if arm.study == "zero" else None
     for seed in seeds:
-        rng = task_seed(root, arm.study, arm.control, arm.method, arm.cost, lam, seed)
-        played = _training_set(root, seed) if arm.study == "set" else game
+        rng = training_seed(root, arm, lam, seed)
+        played = training_set(root, seed) if arm.study == "set" else game
         fit = budget.train(played, lam, arm.method, arm.control, rng, spread)
         policy = fit.policy.for_problem(game) if arm.study == "set" else fit.policy
+        assert isinstance(policy, LearnedPolicy)  # two hunters learn no itineraries
         score = evaluate(policy, game, lam, reference=reference, rng=task_seed(rng, "score"))
         row = arm._asdict() | {"lam": lam, "seed": seed, "train_rng": rng}
         row |= thesis_measures(policy, game, arm.control, task_seed(rng, "games"))
@@ -82,18 +88,18 @@ def _train_seeds(
         if arm.method != "natural":
             row["theta"] = policy.theta
         elif arm.control == "distributed":  # its θ is large, so it plays its match here
-            row["match"] = play_match([policy], games, _match_seed(root, seed))[0]
+            row["match"] = play_match([policy], games, match_seed(root, seed))[0]
         if arm.study == "thesis" and lam in design.curve_lams and seed < _CURVE_SEEDS:
             row["history"] = fit.history[_CURVES].to_dict("list")
         rows.append(row)
     return rows
 
 
-@cache
-def _training_set(root: int, seed: int) -> tuple[StagHunt, ...]:
+@lru_cache(16)
+def training_set(root: int, seed: int, size: int = TRAINING_SET_SIZE) -> tuple[StagHunt, ...]:
     """Games from the tournament's generator, drawn apart from those of any match."""
     generator = np.random.default_rng(task_seed(root, "training set", seed))
-    return tuple(tournament_game(rng=generator) for _ in range(TRAINING_SET_SIZE))
+    return tuple(tournament_game(rng=generator) for _ in range(size))
 
 
 def _optimum(cost: str, lam: float, root: int) -> list[Row]:
@@ -155,7 +161,7 @@ def _transition(cost: str) -> list[Row]:
     return [{"study": "transition", "cost": cost} | find_transition(thesis_game(cost), Budget())]
 
 
-def _match_seed(root: int, seed: int) -> int:
+def match_seed(root: int, seed: int) -> int:
     """All policies of one seed play the same games, which sharpens comparisons between them."""
     return task_seed(root, "match", seed)
 
@@ -171,7 +177,7 @@ def tournament_tasks(design: Design, rows: Iterable[Row], root: int) -> dict[str
         labels = list(map(match_labels, entrants))
         thetas = np.array([row["theta"] for row in entrants])
         key = f"match|{seed}#{task_seed(root, *map(str, labels))}"  # other entrants, another task
-        tasks[key] = partial(_match, labels, thetas, _match_seed(root, seed))
+        tasks[key] = partial(_match, labels, thetas, match_seed(root, seed))
     for seed in range(max(design.side_seeds // 2, 1)):
         for lam in design.sparse_lams:
             tasks[f"optimal match|{lam}|{seed}"] = partial(_optimal_match, lam, seed, root)
@@ -192,7 +198,7 @@ def _match(labels: list[Row], thetas: Any, seed: int) -> list[Row]:
 def _optimal_match(lam: float, seed: int, root: int) -> list[Row]:
     """The match of a team that solves each game exactly, for end and for path cost."""
     teams = [partial(_optimal_policy, cost, lam) for cost in COSTS]
-    outcomes = play_match(teams, GAMES_PER_MATCH, _match_seed(root, seed))
+    outcomes = play_match(teams, GAMES_PER_MATCH, match_seed(root, seed))
     return [
         {"study": "optimum", "method": "exact", "cost": cost, "lam": lam, "seed": seed} | outcome
         for cost, outcome in zip(COSTS, outcomes, strict=True)

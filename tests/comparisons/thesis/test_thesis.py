@@ -1,4 +1,5 @@
 import json
+import math
 import re
 
 import numpy as np
@@ -6,10 +7,15 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from comparisons import evaluate, load_results
 from comparisons.cli import app
+from comparisons.reports.page import Bullets
+from comparisons.sweep import task_seed
 from comparisons.thesis import Design
 from comparisons.thesis.conclusions import Check, Conclusion
 from comparisons.thesis.estimates import Estimate, last_crossing, mean, share, share_by_seed
+from comparisons.thesis.questions.report import gain, question_sections
+from comparisons.thesis.questions.tasks import LAM, question_tasks, team_layout
 from comparisons.thesis.tasks import thesis_measures
 from klcontrol import StagHunt, as_policy, passive_policy
 from policy_gradient import train
@@ -21,6 +27,8 @@ def run(tmp_path_factory):
     line = "reproduce --part thesis --seeds 2 --lam 0.3,1.2 --iterations 3 --rollouts 100 --json"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("comparisons.thesis.tasks.GAMES_PER_MATCH", 5)
+        patch.setattr("comparisons.thesis.questions.tasks.GAMES_PER_MATCH", 5)
+        patch.setattr("comparisons.thesis.questions.tasks.GRADED_GAMES", 2)
         result = CliRunner().invoke(app, [*line.split(), "--jobs", "1", "--out", str(out)])
     assert result.exit_code == 0, result.stderr
     return out, json.loads(result.stdout)
@@ -63,7 +71,7 @@ def test_a_rate_for_all_learners_names_the_verdicts():
 def test_a_small_reproduction_writes_every_figure_and_row(run):
     out, printed = run
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert re.findall(r"<b>Figure (\d+)", page) == [str(count) for count in range(1, 19)]
+    assert re.findall(r"<b>Figure (\d+)", page) == [str(count) for count in range(1, 22)]
     assert [conclusion["number"] for conclusion in printed["conclusions"]] == [1, 2, 3, 4, 5, 6]
     policies = pd.read_csv(out / "thesis/results.csv")
     assert not policies.duplicated(["control", "method", "cost", "lam", "seed"]).any()
@@ -84,6 +92,58 @@ def test_the_verdicts_come_from_the_runs_own_rows(run):
     low = policies.query("control == 'distributed' and method == 'ce' and lam == 0.3")
     cooperating = (low["regime"] == "payoff").groupby(low["cost"]).mean()
     assert checks.query("conclusion == 2")["value"].tolist() == cooperating.tolist()
+
+
+def test_each_open_question_has_a_table_of_its_own(run):
+    for name, count in {"teams": 2 * 5, "generalisation": 2 * 2 * 2, "endless": 3 * 5}.items():
+        saved = pd.read_csv(run[0] / f"thesis/{name}.csv")
+        assert len(saved) == 2 * count
+        assert saved.notna().all(axis=None)
+        pd.testing.assert_frame_equal(load_results(run[0], name).drop(columns="version"), saved)
+    assert "generalisation" not in set(pd.read_csv(run[0] / "thesis/tournament.csv")["study"])
+
+
+def test_a_small_run_asks_some_of_the_full_runs_questions():
+    assert question_tasks(Design(seeds=5), 0).keys() < question_tasks(Design(), 0).keys()
+
+
+def test_a_teams_estimates_agree_with_the_exact_score(run):
+    walks = pd.read_csv(run[0] / "thesis/teams.csv").query("method == 'passive'")
+    for row in walks.itertuples():
+        game, best = team_layout(row.hunters, task_seed(0, "layout", row.hunters, row.seed))
+        assert (len(game.hares), len(game.stags)) == (2 * row.hunters, row.hunters // 2)
+        assert row.optimal_stags >= max(0.5, best.stag_probability - 1e-9)
+        exact = evaluate(passive_policy(game), game, LAM, reference=best, exact=True)
+        assert row.reverse_kl == pytest.approx(exact.reverse_kl, abs=4 * row.reverse_kl_se + 1e-9)
+        if row.hunters == 2:
+            error = math.sqrt(exact.stag_probability / 1000)
+            assert row.stags == pytest.approx(exact.stag_probability, abs=4 * error)
+
+
+def test_the_endless_hunt_is_played_by_the_thesis_policies(run):
+    row = pd.read_csv(run[0] / "thesis/endless.csv").query("method == 'ce' and lam == 0.5").iloc[-1]
+    game, rng = StagHunt.load("duo-path"), task_seed(0, "thesis", row.control, "ce", "path", 0.5, 1)
+    policy = train(game, 0.5, "ce", row.control, 3, 100, rng=rng).policy
+    score = evaluate(policy, game.replace(horizon=math.inf), 0.5)
+    assert row.reverse_kl == pytest.approx(score.reverse_kl)
+
+
+def test_what_is_said_of_vision_and_games_follows_the_rows():
+    table = pd.DataFrame(
+        {"method": "ce", "games": games, "vision": vision, "seed": seed}
+        | {"reward": 10 * seed + (vision if games > 1 else -vision) + 0.01 * seed * vision}
+        | {"stag_rate": 0.0, "reverse_kl": 1.0}
+        for games in (1, 4)
+        for vision in (1, 2)
+        for seed in range(3)
+    )
+    (section,) = question_sections({"generalisation": table})
+    (said,) = (block.items for block in section.blocks if isinstance(block, Bullets))
+    assert "the thesis's game, vision 2 in place of 1 harms: -0.99 (" in said[0]
+    assert "4 random games, vision 2 in place of 1 helps: 1.01 (" in said[1]
+    assert "vision 2, 4 random games in place of the thesis's game helps: 4 (4 to 4)" in said[3]
+    unfinished = table.query("games == 4 and vision == 1 and seed > 0")
+    assert gain(unfinished, table.query("games == 1 and vision == 1"), "reward").value == 2
 
 
 @pytest.mark.parametrize(

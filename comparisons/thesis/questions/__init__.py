@@ -1,0 +1,1 @@
+"""The questions that the thesis leaves open: larger teams, generalisation, the endless hunt."""
