@@ -35,7 +35,8 @@ def check_not_hidden(*packages: str) -> None:
 def load_on_use(package: dict[str, Any]) -> tuple[list[str], Callable[[str], Any], Any]:
     """Return ``__all__``, ``__getattr__`` and ``__dir__`` for the package with these globals.
 
-    A name is public if the source imports it as itself (``import x as x``). It loads on first use.
+    A name is public if the source imports it as itself (``import x as x``). It loads on first use,
+    and so does a module of the package.
     """
     nodes = ast.walk(ast.parse(package["__loader__"].get_source(package["__name__"])))
     imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
@@ -43,6 +44,9 @@ def load_on_use(package: dict[str, Any]) -> tuple[list[str], Callable[[str], Any
 
     def load(name: str) -> Any:
         if name not in homes:
+            module = f"{package['__name__']}.{name}"
+            if name.isidentifier() and not name.startswith("_") and find_spec(module):
+                return import_module(module)
             raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
         try:
             return package.setdefault(name, getattr(import_module(homes[name]), name))

@@ -54,6 +54,12 @@ def test_a_file_that_hides_nothing_needed_does_no_harm(tmp_path):
     assert python(tmp_path, "-c", "from comparisons import evaluate").stderr == ""
 
 
+def test_a_package_loads_its_modules_on_use(tmp_path):
+    names = "klcontrol.examples.blocks_world, klcontrol.environment.VectorStagHunt"
+    code = f"import klcontrol; {names}; print(hasattr(klcontrol, 'exemples'))"
+    assert python(tmp_path, "-c", code).stdout == "False\n"
+
+
 def test_a_policy_file_imports_its_own_modules_of_our_names(tmp_path):
     files = {
         "inference.py": "WEIGHT = 1",
