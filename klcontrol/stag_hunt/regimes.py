@@ -9,11 +9,13 @@ of them while they are few, and a fixed sample of them beyond that.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from inference.support.arrays import Floats, Ints, read_only
 from klcontrol.model.problem import CERTIFIED, UNCERTIFIED, Problem, Regime, checked_problem
+from klcontrol.policies.adapters import as_policy
 from klcontrol.policies.greedy import follow_ties, greedy_paths
 from klcontrol.policies.protocol import Policy, TrajectoryDistribution, is_markov
 
@@ -34,12 +36,15 @@ def checked_for_regimes(game: Problem, what: str) -> Problem:
     return game
 
 
-def find_regime(
-    policy: TrajectoryDistribution, game: Problem | None = None, *, ties: bool = True
-) -> Regime:
-    """Label a policy on ``game``, by default its own. Without ``ties``, ``tie`` is not sought."""
-    game = checked_for_regimes(policy.problem if game is None else game, "a regime")
-    if regime := game.regime(policy, ties=ties):
+def find_regime(policy: Any, game: Problem | None = None, *, ties: bool = True) -> Regime:
+    """Label a policy as it plays ``game``, by default its own.
+
+    ``policy`` is anything that ``as_policy`` takes. Without ``ties``, ``tie`` is not sought.
+    """
+    if game is None and not (game := getattr(getattr(policy, "policy", policy), "problem", None)):
+        raise ValueError(f"find_regime needs the game that {policy!r:.80} plays")
+    game = checked_for_regimes(game, "a regime")
+    if regime := game.regime(as_policy(policy, game), ties=ties):
         return regime
     raise ValueError("regimes are labels of the stag hunt; this is a general Problem")
 
