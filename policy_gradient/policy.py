@@ -60,6 +60,15 @@ class Learned(TrajectoryDistribution):
         """``theta`` cut into its named blocks, each in the shape of what it describes."""
         return self.features.split(self.theta)
 
+    def for_problem(self, problem: Problem) -> Self:
+        """Return the policy as it plays ``problem``, or say why it does not fit."""
+        own = super().for_problem(problem).problem
+        # A file keeps its problem without the way in which that shows its positions.
+        if type(own) is not type(problem) and own.stored_form() == problem.stored_form():
+            features = type(self.features)(problem, self.features.vision)
+            return type(self)(features, self._theta, self.trained_with)
+        return self
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy for ``load_policy``. The file is replaced whole, or left as it was."""
         header = {

@@ -169,6 +169,8 @@ def _checked(
 def _states(positions: Any, labels: Sequence[Any], problem: Problem) -> Ints:
     if positions.dtype.kind == "b":
         raise ValueError("the log's positions must be whole numbers, got booleans")
+    if len(problem.position_names) != len(problem.state_shape):  # only it knows their range
+        return problem.to_states(positions)
     on_grid = len(problem.state_shape) > 1
     sizes = problem.state_shape if on_grid else problem.dynamics.n_states
     valid = (positions >= 0) & (positions < sizes)

@@ -122,7 +122,8 @@ def _as_frame(source: Any) -> pd.DataFrame:
 
 def _needed_columns(table: pd.DataFrame, problem: Problem) -> tuple[pd.DataFrame, list[str]]:
     moves = {_column_name(heading): heading for heading in _move_headings(problem)}
-    names = [moves.get(name, name) for name in map(_column_name, table.columns)]
+    spelt = {_column_name(name): name for name in problem.position_names} | moves
+    names = [spelt.get(name, name) for name in map(_column_name, table.columns)]
     by_node = problem.nodes is not None and "node" in names and "state" not in names
     places = ["node"] if by_node else list(problem.position_names)
     needed = [*_KEYS, *places]

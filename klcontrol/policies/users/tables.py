@@ -27,7 +27,7 @@ class TablePolicy(Policy):
     def log_moves(self, t: int, states: Ints) -> Floats:
         if not len(states):
             return self.no_moves()
-        cells = self.problem.to_positions(states).reshape(*states.shape, -1)
+        cells = np.stack(np.unravel_index(states, self.problem.state_shape), axis=-1)
         if self._joint_states:
             index = tuple(cells.reshape(len(states), -1).T)
         else:
