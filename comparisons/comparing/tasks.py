@@ -78,7 +78,8 @@ def task_reference(
 
 
 def _setting(reference: Reference) -> tuple[Any, ...]:
-    return reference.problem, reference.lam, reference.estimate and reference.estimate.log_z
+    log_z = reference.estimate and reference.estimate.log_z
+    return reference.problem, reference.lam, log_z, reference.bracket
 
 
 def _endless_optimum(problem: Problem, lam: float, limits: Limits) -> Solution:
