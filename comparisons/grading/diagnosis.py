@@ -17,7 +17,7 @@ from comparisons.grading.scoring import as_score, checked_inputs
 from inference.support.arrays import Floats, Ints, Rng, checked_count
 from inference.support.errors import ZeroWeightError
 from inference.support.limits import Limits
-from klcontrol.model.problem import Problem
+from klcontrol.model.problem import Problem, checked_problem
 from klcontrol.policies.autoregressive import AutoregressivePolicy
 from klcontrol.policies.protocol import Policy, TrajectoryDistribution, drawn, is_markov
 from klcontrol.solvers.exact.policy import OptimalPolicy
@@ -40,22 +40,27 @@ class Diagnosis:
         distribution that the KL averages over, and their part of it. For a policy with a memory,
         that is summed over the ways there, and ``past`` is the way that contributes most.
     moves
-        For each of those states, every agent's move probabilities under the policy and under p*.
+        For each of those states, each controlled agent's move probabilities, beside p*'s.
         If they agree, the fault is in how the agents coordinate. With a memory, they are those
         after the ``past`` of the state's first row.
+    table_samples
+        The trajectories behind these tables, or 0 if they are exact. Each needs p*'s moves, so
+        they can be far fewer than the score's, and then add up to it only roughly.
     """
 
     score: Score
     by_time: pd.DataFrame
     states: pd.DataFrame
     moves: pd.DataFrame
+    table_samples: int
 
     def summary(self) -> dict[str, Any]:
         tables = {name: getattr(self, name) for name in ("by_time", "states", "moves")}
-        return self.score.summary() | {k: table.to_dict("records") for k, table in tables.items()}
+        rows = {name: table.to_dict("records") for name, table in tables.items()}
+        return self.score.summary() | rows | {"table_samples": self.table_samples}
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        about = "" if self.score.exact else " (sampled)"
+        about = f" (sampled, {self.table_samples:,} trajectories)" if self.table_samples else ""
         moves = self.moves.assign(
             both=[
                 f"{p:.3g} | {best:.3g}" for p, best in self.moves[["policy", "optimal"]].to_numpy()
@@ -137,23 +142,25 @@ def diagnose(
 
     The other arguments are those of ``evaluate``. It needs p*'s moves, and so the exact solution.
     """
+    checked_problem(problem, "a diagnosis", uncontrolled=True)
     generator, distribution = checked_inputs(policy, problem, log, logits, samples, rng)
     tally = _Tally(problem.horizon, checked_count("top", top))
     listing = None if is_markov(distribution) else all_trajectories(distribution)
     if listing is None and not isinstance(distribution, Policy):
         raise ValueError(
             "a diagnosis needs move probabilities in each state; this policy has only whole paths, "
-            "and they are too many to list"
+            "and they are too many to list or come from Monte Carlo"
         )
     reference = reference_for(problem, lam, Limits(memory_limit, work_limit), reference)
-    optimum = reference.required().policy
+    optimum, count = reference.required("a diagnosis").policy, 0
     if listing:
         measures = score_listing(listing, reference)
         split_by_steps(listing, optimum, tally)
     elif is_markov(distribution) and beats_sampling(distribution, optimum):
         measures = score_by_states(distribution, optimum, tally)
     else:
-        measures = SampledScoring(distribution, reference, generator, tally).measures(samples)
+        scoring = SampledScoring(distribution, reference, generator, tally)
+        measures, count = scoring.measures(samples), scoring.n_summed
 
     by_time = pd.DataFrame({"t": np.arange(problem.horizon)})
     for direction, parts in tally.by_time.items():
@@ -179,6 +186,7 @@ def diagnose(
             [row for rows in moves.values() for row in rows],
             columns=["t", "state", problem.agent_noun, "move", "policy", "optimal"],
         ),
+        count,
     )
 
 
@@ -212,4 +220,5 @@ def _moves_there(
         best = np.full_like(ours, np.nan)
     legal = np.argwhere(problem.passive.log_moves(state) > -np.inf).tolist()
     where = problem.describe(state)
-    return [(t, where, i, problem.move_name(k), ours[i, k], best[i, k]) for i, k in legal]
+    chosen = [(i, k) for i, k in legal if i not in problem.uncontrolled]
+    return [(t, where, i, problem.move_name(k), ours[i, k], best[i, k]) for i, k in chosen]

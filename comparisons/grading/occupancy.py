@@ -14,11 +14,12 @@ from inference.support.arrays import Floats, Ints, Rng, batches, read_only
 from inference.support.errors import TooLargeError
 from inference.support.limits import Limits
 from inference.support.progress import progress
-from klcontrol.model.problem import Problem
+from klcontrol.model.problem import Problem, checked_problem
 from klcontrol.policies.chains import ChainPolicy
 from klcontrol.policies.protocol import Policy, is_markov
 from klcontrol.solvers.exact.policy import OptimalPolicy
 
+_WHAT = "each step's occupancy"
 _QUICK_TERMS = 2e7  # past this many joint moves in all, a picture is not worth the wait
 
 
@@ -64,11 +65,12 @@ def occupancy_of(
 
     The policy's are exact where that is quick, and are otherwise sampled.
     """
+    check_has_steps(problem)
     generator, played = checked_inputs(policy, problem, log, logits, samples, rng)
     found = reference_for(problem, lam, Limits(memory_limit, work_limit), reference, generator)
     if found.doubt:
-        raise TooLargeError(f"this needs p*. {found.doubt}")
-    best, exact = found.estimate or found.required(), found.solution and found.solution.policy
+        raise TooLargeError(f"{_WHAT} needs p*. {found.doubt}")
+    best, exact = found.estimate or found.required(_WHAT), found.solution and found.solution.policy
     optimal = best.marginals
     best.limits.check(3.0 * optimal.nbytes, "the occupancy maps", "use a smaller game")
     if isinstance(played, OptimalPolicy):
@@ -99,6 +101,15 @@ def occupancy_of(
     return Occupancy(read_only(marginals.reshape(optimal.shape)), optimal, count, best.method)
 
 
+def check_has_steps(problem: Problem) -> None:
+    """Refuse a problem whose times have no end."""
+    if checked_problem(problem, endless=True, uncontrolled=True).endless:
+        raise ValueError(
+            f"{_WHAT} needs a finite horizon, and {problem.name!r} has none; for where p* spends "
+            "its time, use solve(problem, lam).occupancy"
+        )
+
+
 def _add(marginals: Floats, states: Ints, chances: Floats) -> None:
     """Add the chances of states (..., agent) to marginals (agent, state)."""
     np.add.at(marginals, (np.arange(len(marginals)), states), chances)
@@ -112,7 +123,7 @@ def _propagate(policy: Policy, optimum: OptimalPolicy, marginals: Floats) -> Non
             return
         _add(marginals[visits.t], visits.states, visits.shares[:, None])
         if visits.t == problem.horizon - 1:  # the last states are never visited, only arrived at
-            moves = policy.marginals(visits.t, problem.to_positions(visits.states))
+            moves = np.exp(policy.move_marginals(visits.t, visits.states))
             chances = moves * visits.shares[:, None, None]
             targets = problem.passive.moves(visits.states)[0]
             _add(marginals[-1], targets.swapaxes(1, 2), chances.swapaxes(1, 2))

@@ -64,11 +64,11 @@ class Reference:
         """The refusal without its advice, which is meant for callers of ``solve``."""
         return str(self.refusal).split(";")[0]
 
-    def required(self) -> ExactSolution:
-        """Return the exact p*, or raise ``TooLargeError``."""
+    def required(self, what: str = "this") -> ExactSolution:
+        """Return the exact p*, or raise ``TooLargeError`` to say that ``what`` needs it."""
         if self.solution is None:
             why = self.reason if self.refusal else "a Monte Carlo reference has only whole paths"
-            raise TooLargeError(f"this needs the exact p*, but {why}")
+            raise TooLargeError(f"{what} needs the exact p*, but {why}")
         return self.solution
 
     def at(self, lam: float) -> "Reference":
@@ -120,8 +120,8 @@ def reference_for(
     sampled = given.kind if isinstance(given, Reference) else getattr(given, "method", given)
     if rng is None and isinstance(sampled, str) and sampled == BY_MONTE_CARLO:
         raise ValueError(
-            "this needs the exact p*, with its probabilities of moves; a Monte Carlo reference "
-            "has only sampled paths"
+            "a diagnosis, a floor or a score with exact=True needs the exact p*, with its "
+            "probabilities of moves; a Monte Carlo reference has only sampled paths"
         )
     if given is None or isinstance(given, str):
         return _solved(problem, lam, limits, None if given is None else checked_kind(given), rng)

@@ -145,7 +145,7 @@ def evaluate_log(
     rng
         The seed of a Monte Carlo reference, and of ``marginal_noise_sd``.
     """
-    problem, lam = checked_problem(problem, uncontrolled=True), checked_lam(lam)
+    problem, lam = checked_problem(problem, "a log", uncontrolled=True), checked_lam(lam)
     limits, generator = Limits(memory_limit, work_limit), np.random.default_rng(rng)
     episodes = read_log(log, problem, log_prob=log_prob, probabilities=probabilities)
     paths, logged = problem.to_states(episodes.paths), episodes.log_prob

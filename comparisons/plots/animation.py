@@ -1,6 +1,7 @@
 """A hunt in motion."""
 
 from base64 import b64encode
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +17,9 @@ from comparisons.plots.boards.base import agent_colors
 from comparisons.plots.boards.graph import Layout
 from comparisons.plots.grid import draw_starts
 from comparisons.plots.style import new_figure
-from klcontrol import Problem
+from inference.support.arrays import Ints
+from klcontrol import Problem, passive_policy
+from klcontrol.model.horizons import EVERY_STEP
 
 _FRAMES_PER_STEP, _MOST_FRAMES, _PAUSE_FRAMES = 5, 120, 6  # smooth, and yet a small GIF
 _MILLISECONDS_PER_FRAME = 100
@@ -38,19 +41,13 @@ def animate_hunt(
 ) -> HuntAnimation:
     """Animate one trajectory of a game or any other problem, such as ``solution.sample(1)[0]``.
 
-    A horizon past 120 steps is shown at 120 evenly spaced times. ``layout`` is that of
-    ``plot_game``.
+    A path of over 120 steps is shown at 120 evenly spaced times. The reward so far is not
+    discounted. ``layout`` is that of ``plot_game``.
     """
-    board, states = board_of(game, layout), game.to_states(read_log([path], game).paths[0])
-    earned = np.cumsum(
-        [
-            0.0,
-            *(
-                game.payoffs.total(t, states[t, None], states[t - 1, None])[0]
-                for t in range(1, len(states))
-            ),
-        ]
-    )
+    board, states = board_of(game, layout), _checked_path(game, path)
+    last, steps = len(states) - 1, enumerate(pairwise(states[:, None]), 1)
+    paid = [game.step_rewards(EVERY_STEP if game.endless else t, y, x)[0] for t, (x, y) in steps]
+    earned = np.cumsum([0.0, *paid])
     side = 3.4 if max(board.size) <= 10 else 5.5
     axes: Any = new_figure(height=side + 0.2, width=side)[1][0, 0] if ax is None else ax
     draw_starts(board, axes)
@@ -63,11 +60,20 @@ def animate_hunt(
 
     def draw(time: float) -> list[Any]:
         t = int(time)
-        dots.set_offsets(points[t] + (time - t) * (points[min(t + 1, game.horizon)] - points[t]))
+        dots.set_offsets(points[t] + (time - t) * (points[min(t + 1, last)] - points[t]))
         title.set_text(f"t = {t}, reward so far {earned[t]:g}")
         return [dots, title]
 
-    per_step = min(_FRAMES_PER_STEP, _MOST_FRAMES // game.horizon)
-    times = np.linspace(0, game.horizon, (per_step * game.horizon or _MOST_FRAMES) + 1).round(6)
-    frames = [*(times if per_step else times.round()).tolist(), *[game.horizon] * _PAUSE_FRAMES]
+    per_step = min(_FRAMES_PER_STEP, _MOST_FRAMES // last)
+    times = np.linspace(0, last, (per_step * last or _MOST_FRAMES) + 1).round(6)
+    frames = [*(times if per_step else times.round()).tolist(), *[last] * _PAUSE_FRAMES]
     return HuntAnimation(axes.figure, draw, frames, interval=_MILLISECONDS_PER_FRAME)
+
+
+def _checked_path(problem: Problem, path: ArrayLike) -> Ints:
+    if not problem.endless:
+        return problem.to_states(read_log([path], problem).paths[0])
+    states = problem.to_states(path)
+    if states.ndim != 2 or len(states) < 2 or passive_policy(problem).log_prob(path) == -np.inf:
+        raise ValueError("path must be one trajectory from the start, of one legal move or more")
+    return states

@@ -8,14 +8,13 @@ from matplotlib import pyplot
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure
 
-from comparisons.grading.occupancy import occupancy_of
+from comparisons.grading.occupancy import check_has_steps, occupancy_of
 from comparisons.plots.boards import board_of
 from comparisons.plots.boards.base import Board
 from comparisons.plots.boards.graph import Layout
 from comparisons.plots.style import PAGE_WIDTH, paper_style
 from inference.support.arrays import Floats, Rng, checked_count
 from klcontrol import Problem, Solution
-from klcontrol.model.problem import checked_problem
 
 _DEFAULT_TIMES, _MOST_TIMES = 5, 12  # the panels that fit a page, and a wide screen
 
@@ -47,7 +46,7 @@ def plot_occupancy(
     layout
         As in ``plot_game``. The other arguments are those of ``evaluate``.
     """
-    checked_problem(game, "a map of each step's occupancy", uncontrolled=True)
+    check_has_steps(game)
     board, noun = board_of(game, layout), game.agent_noun
     evenly = np.linspace(game.horizon, 1, min(game.horizon, _DEFAULT_TIMES)).round()[::-1]
     shown = [

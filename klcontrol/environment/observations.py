@@ -88,6 +88,11 @@ class ObservationPolicy(Unbound):
     central: bool
     game: StagHunt | None = None
 
+    needs_horizon = (
+        "observation_policy needs a finite horizon, since observations show the time; give the "
+        "moves as a function of (t, positions) that ignores t"
+    )
+
     def playing(self, game: object) -> "ObservationPolicy":
         """Return the policy as it observes this game."""
         game = checked_game(game)

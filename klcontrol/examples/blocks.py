@@ -87,6 +87,8 @@ def blocks_world(
         goal. That changes neither log Z nor any value, but a path then shows each arrangement in
         one fixed orientation. By default they are merged past a million arrangements.
     """
+    if goal is not None and horizon == math.inf:
+        raise ValueError("a goal is met at the last step, so it needs a finite horizon")
     start = _checked_heights("heights", heights)
     end = None if goal is None else _checked_heights("goal", goal)
     n_sites, n_blocks = len(start), int(start.sum())

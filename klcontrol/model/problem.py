@@ -385,7 +385,7 @@ def checked_problem(
     if problem.endless and not endless:
         raise ValueError(
             f"{what} needs a finite horizon, and {problem.name!r} has none; "
-            "solve() with method 'exact' takes endless problems"
+            "solve() with method 'exact', evaluate() and compare() take endless problems"
         )
     if problem.uncontrolled and not uncontrolled:
         raise ValueError(

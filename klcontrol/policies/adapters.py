@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from klcontrol.model.problem import Problem, checked_problem
-from klcontrol.policies.endless import NOT_BY_STATE, AnyEndless, EndlessPolicy, first_step
+from klcontrol.policies.endless import AnyEndless, EndlessPolicy, first_step
 from klcontrol.policies.protocol import TrajectoryDistribution
 from klcontrol.policies.users.callables import CallablePolicy, FunctionPolicy
 from klcontrol.policies.users.outputs import Scale, move_names, plain_numbers, scale_of
@@ -17,7 +17,7 @@ from klcontrol.policies.users.tables import tabulated
 class Unbound(ABC):
     """A policy that has no problem yet. It gets one when it is scored, or from ``as_policy``."""
 
-    draws_a_coin = False  # once, for the whole episode
+    needs_horizon: str | None = None  # why it cannot play an endless problem
 
     @abstractmethod
     def bind(self, problem: Problem, scale: Scale, vet: bool) -> TrajectoryDistribution:
@@ -87,8 +87,8 @@ def adapted(
         return played if ready or not problem.endless else AnyEndless(played, problem)
     scale = scale_of(log, logits)
     if problem.endless:
-        if isinstance(policy, Unbound) and policy.draws_a_coin:
-            raise ValueError(NOT_BY_STATE)
+        if isinstance(policy, Unbound) and policy.needs_horizon:
+            raise ValueError(policy.needs_horizon)
         return AnyEndless(_read(policy, first_step(problem), scale, vet, timed=False), problem)
     return _read(policy, problem, scale, vet, timed=True)
 

@@ -17,6 +17,7 @@ from inference.support.inputs import as_floats, listed
 from inference.support.logspace import log_softmax, log_sum
 from klcontrol.model.problem import Problem
 from klcontrol.policies.adapters import Unbound, adapted, declared
+from klcontrol.policies.endless import NOT_BY_STATE
 from klcontrol.policies.greedy import GreedyPaths, follow_turns, greedy_paths
 from klcontrol.policies.history import extended
 from klcontrol.policies.protocol import MEMORY_NEEDED, Policy, TrajectoryDistribution, is_markov
@@ -59,7 +60,7 @@ def mixture(
 class _UnboundMixture(Unbound):
     def __init__(self, members: list[Any], weights: Floats, scale: Scale | None) -> None:
         self._members, self._weights, self._scale = members, weights, scale
-        self.__name__, self.draws_a_coin = "mixture", True
+        self.__name__, self.needs_horizon = "mixture", NOT_BY_STATE
 
     def bind(self, problem: Problem, scale: Scale, vet: bool) -> TrajectoryDistribution:
         log, logits = ((self._scale or scale) == name for name in ("log", "logits"))

@@ -99,7 +99,7 @@ class SampledScoring:
         self._notes: dict[str, str] = {}
         self._advance: Callable[[float], None] = lambda steps: None
         self._has_zeros = False  # it rules out legal moves, so perhaps an unseen one that p* makes
-        self._n_summed = 0
+        self.n_summed = 0
         best = reference.solution or reference.estimate
         self._sources = {"reverse": policy, "forward": best and best.policy}
         self._runs: dict[str, list[Ints]] = {"reverse": [], "forward": []}
@@ -119,7 +119,7 @@ class SampledScoring:
 
     def _measures(self, samples: int) -> Measures:
         problem, lam, optimum = self.problem, self.reference.lam, self.reference.solution
-        self._n_summed = self._affordable(samples)
+        self.n_summed = self._affordable(samples)
         log_ratios, rewards, caught, summed = self._sample("reverse", samples)
         scale, reverse, forward = log_ratio_at_stake(problem, lam), MISSING, MISSING
         self._check_log_probs(log_ratios)
@@ -222,7 +222,7 @@ class SampledScoring:
         entries = problem.n_agents * max(problem.horizon // 2, problem.n_moves)
         for rows in batches(samples, max(entries, STATE_ENTRIES)):
             count = rows.stop - rows.start
-            summed = np.zeros(min(count, max(0, self._n_summed - rows.start)))
+            summed = np.zeros(min(count, max(0, self.n_summed - rows.start)))
             paths, log_p = self._draw(direction, count, summed)
             caught = np.asarray(problem.payoffs.met(paths[:, -1]).any(axis=1))
             log_ratios = log_p - problem.passive.log_prob(paths)
@@ -277,7 +277,7 @@ class SampledScoring:
             if len(summed) and direction not in self._notes:
                 summed += (sums := self._compare(direction, step, slice(len(summed))))
                 if self.observe:
-                    shares = np.full(len(sums), 1 / self._n_summed)
+                    shares = np.full(len(sums), 1 / self.n_summed)
                     seen = Visits(direction, t, states[: len(sums)], shares, sums * shares)
                     self._report(seen, paths[: len(sums), : t + 1])
             self._advance(count)

@@ -356,4 +356,4 @@ def test_a_lower_bound_allows_for_unseen_paths_that_diverge_less():
     terms = np.full(200, np.log(2 / (1 + np.exp(-7.6))))  # a sample that never sees it
     bound = mean_of(terms, 1000.0).divergence()
     assert bound.kind == "lower bound"
-    assert 0.95 * truth < bound.value <= truth
+    assert 0.95 * truth < bound.lower <= truth
