@@ -16,7 +16,7 @@ from klcontrol import StagHunt, plan, solve
 from klcontrol.solvers.bounds.programme import best_reward
 
 LAMS, COLDEST = [10, 5, 2, 1, 0.5, 0.2, 0.1], 0.003
-FIRST_SEED = 2000  # the method was tuned on lower seeds
+FIRST_SEED = 2000  # the method was tuned on lower seeds, and on `crowd`
 LARGE = {
     "paper": lambda seed: StagHunt.random((15, 15), 10, 10, cost="path", rng=seed),
     "long": lambda seed: StagHunt.random((20, 20), 20, 10, cost="path", rng=seed),
@@ -62,10 +62,10 @@ def large(name, seed):
         sweeps.append(solve(each, lams, "monte-carlo", rng=k))
     wall, cpu = (time.perf_counter() - wall) / 2, (time.process_time() - cpu) / 2
     log_z, se = np.array([[(near.log_z, near.log_z_se) for near in s] for s in sweeps]).T
-    apart = abs(log_z[:, 0] - log_z[:, 1]) / np.hypot(*se.T)
+    gaps, errors = abs(log_z[:, 0] - log_z[:, 1]), " and ".join(f"{e:.2f}" for e in se.max(axis=0))
     doubted = sorted({near.lam for sweep in sweeps for near in sweep if not near.converged})
     rewards = f"{sweeps[0][-1].expected_reward:.1f} of {best_reward(game).reward:g}"
-    cells = f"{se.max():.2f}", f"{apart.max():.1f}", doubted or "none", rewards
+    cells = errors, f"{gaps.max():.2f}", doubted or "none", rewards
     row(f"{name}, layout {seed}", f"{wall:.0f} s", f"{cpu:.0f} s", *cells)
 
 
@@ -78,7 +78,7 @@ def main():
     if "coverage" in arguments.only:
         coverage()
     if names := [name for name in LARGE if name in arguments.only]:
-        titles = "largest se", "largest gap / se", "λ not converged", "coldest reward"
+        titles = "largest se", "largest gap", "λ not converged", "coldest reward"
         header("game", "time", "CPU time", *titles)
     for name in names:
         for layout in range(1 if name == "crowd" else arguments.layouts):
