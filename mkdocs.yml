@@ -19,7 +19,8 @@ theme:
 
 nav:
   - Overview: index.md
-  - Solving: [model.md, game-files.md, own-problems.md, chance.md, blocks-world.md, belief-propagation.md, factor-graphs.md]
+  - Solving: [model.md, game-files.md, monte-carlo.md, bounds.md, belief-propagation.md, factor-graphs.md]
+  - Other problems: [own-problems.md, horizons.md, chance.md, blocks-world.md]
   - Grading and learning: [grading.md, floors.md, logs.md, environment.md, deep-rl.md, learners.md]
   - Experiments: [sweeps.md, command-line.md, thesis.md]
   - Reference:

@@ -5,6 +5,7 @@ python benchmarks/blocks.py
 
 import resource
 import time
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,31 +16,32 @@ from klcontrol.examples import blocks_world
 HEIGHTS, HORIZON, LAM = (5,) * 8, 80, 0.1
 
 
-def timed(name, job):
+def timed(name, job, shown=None):
     wall, cpu = time.perf_counter(), time.process_time()
     result = job()
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"{name}: {wall:.1f} s, {cpu:.1f} CPU s, peak {peak:.2f} GB: {result}", flush=True)
+    print(f"{name}: {wall:.1f} s, {cpu:.1f} CPU s, peak {peak:.2f} GB:", end=" ")
+    print(getattr(result, shown) if shown else result, flush=True)
     return result
 
 
 def scipy_log_z(world):
     dynamics = world.dynamics
-    walk = csr_array((np.exp(dynamics.log_passive), dynamics.targets, dynamics.row_start))
+    # In doubles the start's weight underflows, even if each step is rescaled.
+    chances = np.exp(dynamics.log_passive).astype(np.longdouble)
+    walk = csr_array((chances, dynamics.targets, dynamics.row_start))
     gain = np.exp(world.rewards[0].values / LAM)
-    desirability, log_scale = np.ones(len(gain)), 0.0
+    desirability = np.ones(len(gain))
     for _ in range(HORIZON):
         desirability = walk @ (gain * desirability)
-        log_scale += np.log(desirability.max())
-        desirability /= desirability.max()
-    return np.log(desirability[world.starts[0]]) + log_scale
+    return np.log(desirability[world.starts[0]])
 
 
 if __name__ == "__main__":
     solve(blocks_world((2, 2), 2), LAM).summary()
     world = timed("building", lambda: blocks_world(HEIGHTS, HORIZON))
-    best = timed("solving", lambda: solve(world, LAM))
-    timed("expected reward", lambda: best.expected_reward)
+    best = timed("solving", lambda: solve(world, LAM), "log_z")
+    timed("expected reward", partial(getattr, best, "expected_reward"))
     del best
     timed("SciPy's log Z", lambda: scipy_log_z(world))
