@@ -14,6 +14,7 @@ from klcontrol.policies.chains import ChainPolicy
 from klcontrol.solvers.exact.tree.plan import plan_tree
 
 _CERTAIN = 1e-17  # a smaller chance of no catch is lost in rounding
+_MAX_LISTED = 2**15  # joint landings × (agents + quorums); up to here, a list beats a tree
 _MAX_WORK = 2e8
 _SAMPLES = 10_000
 
@@ -45,6 +46,8 @@ def chain_catch_chance(policy: ChainPolicy, problem: Problem) -> tuple[float, fl
         for q in np.flatnonzero(quorums.scored[-1])
     ]
     step = Problem(landing, [0] * n_agents, 1, rewards)
+    if math.prod(np.diff(landing.row_start).tolist()) * (n_agents + len(rewards)) <= _MAX_LISTED:
+        return _listed_chance(step), 0.0
     plan = plan_tree(explore(step, Limits(reach.limits.memory_limit, _MAX_WORK)), quick=True)
     if plan.fits:
         return plan.catch_chance(1.0), 0.0
@@ -59,6 +62,17 @@ def chain_catch_chance(policy: ChainPolicy, problem: Problem) -> tuple[float, fl
         ends = chain.sample_states(rows.stop - rows.start, rng)[:, 1]
         caught += step.payoffs.met(ends).any(axis=1).sum()
     return share_with_error(caught, _SAMPLES)
+
+
+def _listed_chance(step: Problem) -> float:
+    """Go through every way in which the agents can land. Each has one row of moves."""
+    landing = step.dynamics
+    counts = np.diff(landing.row_start)
+    ways = np.arange(counts.prod())[:, None] // (counts.cumprod() // counts) % counts
+    entries = landing.row_start[:-1] + ways
+    chances = np.exp(landing.log_passive[entries].sum(axis=1))
+    caught = np.ravel(step.payoffs.met(landing.targets[entries]).any(axis=1))
+    return float((chances * caught).sum() / chances.sum())
 
 
 def share_with_error(hits: int, trials: int) -> tuple[float, float]:

@@ -64,6 +64,15 @@ def test_policies_are_distributions_that_their_samples_follow(seed, lam):
         assert abs(hits - n * chances.max()) <= 5 * np.sqrt(n * chances.max()) + 3
 
 
+@given(seeds, lams)
+def test_a_tree_finds_the_catch_chance_that_a_list_of_the_landings_does(seed, lam):
+    game = random_game(seed)
+    listed = solve(game, lam, "bp").stag_probability
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("klcontrol.solvers.exact.catches._MAX_LISTED", 0)
+        assert solve(game, lam, "bp").stag_probability == pytest.approx(listed, abs=1e-12)
+
+
 def test_a_coordinated_paths_probability_does_not_depend_on_its_batch():
     game = StagHunt.random((8, 8), 5, 6, cost="path", rng=3)
     policy = solve(game, 0.3, "bp-coordinated").policy
