@@ -1,8 +1,8 @@
 """What a new user's first run spends on compiling: python benchmarks/startup.py [CHECKOUT] [JOB...]
 
 Each job runs twice in a fresh process, first with an empty kernel cache. The difference is the cost
-of compiling. CPU seconds include the workers'. Each kernel's own time includes its subkernels',
-unless an earlier kernel needed them.
+of compiling. CPU seconds include the workers'. The kernels listed are those of the calling process,
+and each one's time includes its subkernels', unless an earlier kernel needed them.
 """
 
 import os
@@ -69,7 +69,7 @@ def run(code, checkout, cache):
 def main(checkout=Path(__file__).parents[1], *jobs):
     checkout = Path(checkout).resolve()
     describe_machine()
-    header("job", "first run, CPU s", "second", "compiling, CPU s", "wall s", "by kernel")
+    header("job", "first run, CPU s", "second", "compiling, CPU s", "waiting, s", "by kernel")
     for job in jobs or ("readme", *COMMANDS):
         with tempfile.TemporaryDirectory() as cache:
             cold, warm = (run(program(job, checkout), checkout, cache) for _ in range(2))

@@ -36,6 +36,7 @@ from comparisons.policy_sources import fingerprint, source_name, user_policy
 from comparisons.run_folder import RunFolder
 from comparisons.sweep import root_seed, task_seed
 from comparisons.sweep.backends import Task
+from comparisons.sweep.compiling import compiling_ahead
 from comparisons.text import plain
 from inference.support.arrays import Rng, checked_count
 from inference.support.errors import TooLargeError
@@ -244,21 +245,29 @@ class Request:
             tasks[row_key(name, lam, seed, self.learners)] = task
         return tasks
 
-    def warm_up(self, reported: bool) -> None:
+    def warm_up(self, reported: bool, jobs: int) -> None:
         """Run the same methods briefly on a small game, which compiles their kernels."""
         # With many hunters, learning and scoring take other paths.
         game = StagHunt.load("field" if self.problem.n_agents > MAX_JOINT_HUNTERS else "duo")
         budget = Budget(iterations=2, rollouts=64, samples=16)
         methods = [method for method in self.methods if method != BY_MONTE_CARLO] or ["passive"]
+        # Scoring is half of the compiling. These two start on it, while a worker makes the others.
+        methods.sort(key=lambda method: method not in (BY_EXACT, "passive"))
         tiny = Request(game, 1.0, methods, 1, budget, self.floors, self.root)
         if not (problem := self.problem).endless:
-            for task in tiny.tasks(budget, tiny.lams if reported else ()).values():
-                task()
+            later = [partial(_make_policy, name, budget, game, 1.0) for name in methods[:0:-1]]
+            with compiling_ahead(later if jobs > 1 else []):
+                for task in tiny.tasks(budget, tiny.lams if reported else ()).values():
+                    task()
         for method in (method for method in methods if method in LEARNER_NAMES):
             unlike = problem.endless or not is_stag_hunt(problem) or refusal(method, game)
             with suppress(TooLargeError):
                 if unlike and not refusal(method, problem):
-                    policy_maker(method, budget)(problem, self.lams[0], 0)
+                    _make_policy(method, budget, problem, self.lams[0])
+
+
+def _make_policy(method: str, budget: Budget, problem: Problem, lam: float) -> None:
+    policy_maker(method, budget)(problem, lam, 0)
 
 
 def _other_rows(name: str, then: dict[str, Any] | None, now: dict[str, Any] | None) -> str:

@@ -186,7 +186,7 @@ def run_request(request: Request, out: str | Path | None, options: SweepOptions)
             folder,
             options,
             title="Comparing",
-            warm_up=partial(request.warm_up, reported),
+            warm_up=partial(request.warm_up, reported, options.workers),
             provisional=request.is_provisional,
         )
         trained = _train_own(request, budget, folder, options, at_once)

@@ -26,6 +26,15 @@ _TASKS_IN_FLIGHT = 4096  # enough to keep a cluster busy, without flooding its s
 
 def on_cores(tasks: Mapping[str, Task], jobs: int) -> Finished:
     """Run tasks in ``jobs`` worker processes."""
+    with started_on_cores(tasks, jobs) as finished:
+        # With `yield from`, an early end would close joblib's generator outside the filter below.
+        for item in finished:  # noqa: UP028
+            yield item
+
+
+@contextmanager
+def started_on_cores(tasks: Mapping[str, Task], jobs: int) -> Iterator[Finished]:
+    """Start tasks in worker processes now. Those that outlast the block are stopped."""
     from joblib import Parallel, delayed
 
     # Batches would hold finished work back from the folder.
@@ -33,9 +42,7 @@ def on_cores(tasks: Mapping[str, Task], jobs: int) -> Finished:
     with _interrupts_held():
         finished = parallel(delayed(_in_worker)(os.getpid(), *item) for item in tasks.items())
     try:
-        # With `yield from`, an early end would close the generator outside the filter below.
-        for item in finished:  # noqa: UP028
-            yield item
+        yield finished
     except BrokenExecutor:
         raise ChildProcessError(
             "a worker process died, perhaps for lack of memory; try fewer --jobs"
