@@ -99,14 +99,21 @@ def method_colors(methods: Iterable[str] = ()) -> dict[str, str]:
 
 
 def shared_legend(figure: Figure, columns: int = 6) -> Figure:
-    """Put one legend under the figure, with every label of its axes once. Return the figure."""
+    """Put one legend under the figure, with every label of its axes once. Return the figure.
+
+    It has fewer ``columns`` where they would be wider than the figure.
+    """
     entries: dict[str, Any] = {}
     for ax in figure.axes:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
             entries.setdefault(label, handle)
-    if entries:
+    while entries:
         columns = math.ceil(len(entries) / math.ceil(len(entries) / columns))  # even rows
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+        legend = figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            break
+        legend.remove()
+        columns -= 1
     return figure
 
 

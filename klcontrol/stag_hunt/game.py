@@ -268,8 +268,9 @@ class StagHunt(Problem):
 
     def description(self) -> str:
         """Return the game's size and rules, as sentences for a report."""
+        length = "no horizon" if self.endless else f"horizon {self.horizon}"
         return (
-            f"A stag hunt on a {self.shape[0]}×{self.shape[1]} grid with horizon {self.horizon} "
+            f"A stag hunt on a {self.shape[0]}×{self.shape[1]} grid with {length} "
             f"and {self.cost} cost. Hunters: {self.n_hunters}; hares: {len(self.hares)}, worth "
             f"{self.hare_reward:g}; stags: {len(self.stags)}, worth {self.stag_reward:g} to "
             f"{'each of ' * (self.stag_pays == 'each')}a quorum of {self.quorum}."
