@@ -119,7 +119,7 @@ def test_a_reference_in_doubt_gives_only_bounds(near, fault):
         with pytest.raises(TooLargeError, match="the runs disagree"):
             occupancy_of(policy, GAME, 1.0, reference=frozen)
     else:
-        frozen.log_z -= truth + 3
+        frozen.log_z = frozen._start_value = near.log_z - truth - 3
     score = evaluate(policy, GAME, 1.0, reference=frozen, rng=0)
     logged = evaluate_log(paths, GAME, 1.0, log_prob=policy.log_prob(paths), reference=frozen)
     for found in (score, logged):
