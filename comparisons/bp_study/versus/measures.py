@@ -77,12 +77,12 @@ def path_less_end(rows: pd.DataFrame, low: str = "low", high: str = "high") -> E
     allow, and the value is midway between those.
     """
     lows, highs = by_cost(rows, low), by_cost(rows, high)
-
-    def interval(gaps: "pd.Series[float]") -> Estimate:
-        return mean(gaps) if np.isfinite(gaps).all() else Estimate(math.nan, -math.inf, math.inf)
-
-    least, most = interval(lows.path - highs.end), interval(highs.path - lows.end)
-    return Estimate((least.value + most.value) / 2, least.low, most.high)
+    gaps = lows.path - highs.end, highs.path - lows.end
+    if not np.isfinite(gaps).all():
+        return Estimate(math.nan, -math.inf, math.inf)
+    least, most = map(mean, gaps)
+    ends = min(least.low, most.low), max(least.high, most.high)
+    return Estimate((least.value + most.value) / 2, *ends)
 
 
 def learners_gains(policies: pd.DataFrame) -> pd.DataFrame:

@@ -36,9 +36,9 @@ def interval_text(found: Estimate) -> str:
 
 def _mean_kl_text(rows: pd.DataFrame) -> str:
     """The mean KL on these very layouts, with the error of measuring it, and the mean time."""
-    low, high = (round(rows[end].mean(), 9) for end in ("low", "high"))
+    low, high = (number(round(rows[end].mean(), 9)) for end in ("low", "high"))
     se, seconds = np.linalg.norm(rows.se) / len(rows), rows.seconds.mean()
-    text = number(low) + (f" to {number(high)}" if high > low else f" ± {se:.2g}" if se else "")
+    text = f"{low} to {high}" if low != high else f"{low} ± {se:.2g}" if se > 0 else low
     time = f"{seconds:.1f} s" if seconds >= 0.1 else f"{seconds * 1e3:.0f} ms"
     return f"{text}{'†' * bool(rows.converged.eq(False).any())} ({time})"
 
@@ -48,7 +48,7 @@ def _comparison(versus: pd.DataFrame, design: Design) -> Iterator[Block]:
     counts = versus.groupby("game", observed=True).layout.nunique()
     missing = versus.reindex(columns=["left_out"]).left_out.count()
     yield (
-        f"Random layouts, each played under both costs: "
+        "Random layouts, each played under both costs: "
         f"{'; '.join(f'{count} of {game}' for game, count in counts.items())}. Learners get "
         f"{design.iterations} × {design.rollouts:,} rollouts. The time is that to get the policy; "
         "for bp-coordinated, which reruns BP as it plays, it includes one trajectory."

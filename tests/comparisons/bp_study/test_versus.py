@@ -107,3 +107,10 @@ def test_a_verdict_must_hold_at_both_ends_of_a_range(most, verdict):
     }
     gains = gains_of(kls("natural", [5] * 4, [2, 2.1, 1.9, np.nan], **ranges))
     assert (gains.layouts[0], gains.nats[0].verdict(0, False)) == (4, verdict)
+
+
+def test_the_interval_holds_those_of_both_ends():
+    rows = kls("natural", [0.0] * 3, [5.0, 5.1, 5.2])
+    rows = rows.assign(low=rows.reverse_kl, high=[0, 0, 0, 5.0, 5.1, 9.0])
+    widest = stats.ttest_1samp([5.0, 5.1, 9.0], 0).confidence_interval()
+    assert measures.path_less_end(rows)[1:] == pytest.approx(widest)
