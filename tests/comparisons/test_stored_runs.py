@@ -265,6 +265,7 @@ def test_a_reproduction_grows_and_outlives_a_failure(tmp_path, monkeypatch):
 
     monkeypatch.setattr(thesis_tasks, "GAMES_PER_MATCH", 2)
     monkeypatch.setattr("comparisons.thesis.write_report", lambda *_: None)
+    monkeypatch.setattr("comparisons.thesis.question_tasks", lambda *_: {})
     with monkeypatch.context() as patch:
         patch.setattr(methods, "train", train)
         failed = reproduce("grown", 1, 0.3)
