@@ -86,6 +86,7 @@ def test_a_graph_of_the_files_own_nodes_reaches_workers():
 
 def test_a_problem_and_a_learner_reach_workers_and_resume_in_another_process(tmp_path):
     line = "compare mine.py:coin --lam 1,2 --seeds 1 --learner a=mine.py --logits --jobs 2"
+    line += " --methods exact,bp,passive"
     first = fields(line)
     steps = {row["step"] for row in first["results"] if row["method"] == "a"}
     assert len(first["results"]) == 8
