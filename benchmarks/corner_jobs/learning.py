@@ -54,7 +54,7 @@ def jobs(game, folder):
     positions = best.sample(1000, rng=0)[:, 2]
     moves = best.policy.act(2, positions, rng=0)
     games = [game.replace(hunters=cells) for cells in positions[:3]]
-    grade = partial(evaluate, game=game, lam=LAM, reference=best, rng=0)
+    grade = partial(evaluate, problem=game, lam=LAM, reference=best, rng=0)
     least = partial(floor, game, LAM, reference=best, rng=0)
     observing = observation_policy(
         lambda seen: seen[:, :5], observation="flat", batched=True, logits=True
