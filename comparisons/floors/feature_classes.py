@@ -10,13 +10,19 @@ import numpy as np
 from comparisons.floors.softmax_fit import Choices, differences, fit_softmax, separate_choices
 from comparisons.floors.visits import LOG_NEGLIGIBLE, Formations, check_size, visits
 from inference.support.arrays import Bools, Floats, Ints, batches, offsets
+from inference.support.errors import TooLargeError
 from inference.support.logspace import log_softmax
 from klcontrol.model.joint_states import joint_sums
 from klcontrol.model.problem import Problem
 from klcontrol.policies.protocol import Policy, own_moves
 from klcontrol.solvers.exact.policy import OptimalPolicy
 from policy_gradient.features.actions import actions_in, distinct_rows
-from policy_gradient.features.base import FeatureSet, checked_game, checked_vision
+from policy_gradient.features.base import (
+    MAX_CENTRALIZED_HUNTERS,
+    FeatureSet,
+    checked_game,
+    checked_vision,
+)
 from policy_gradient.features.thesis import GridFeatures, WindowFeatures
 from policy_gradient.policy import LearnedPolicy
 
@@ -190,6 +196,14 @@ class Centralized(_ThesisFeatures):
     """The features of centralized ``reinforce`` and ``ce``: those of the next formation."""
 
     independent, _kind = False, GridFeatures
+
+    def __init__(self, problem: Problem) -> None:
+        if (n := checked_game(problem).n_agents) > MAX_CENTRALIZED_HUNTERS:
+            raise TooLargeError(
+                f"the class 'centralized' weighs all 5^{n} joint moves, and takes "
+                f"{MAX_CENTRALIZED_HUNTERS} hunters at most; use another class"
+            )
+        super().__init__(problem)
 
     def fit(self, optimum: OptimalPolicy) -> Floats:
         game, features = self.problem, self._features

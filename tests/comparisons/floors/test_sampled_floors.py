@@ -83,7 +83,7 @@ def test_ten_hunters_are_sampled():
     for policy_class, options, cause in [
         ("independent", {"exact": True}, "exact=True"),
         ("stationary", {"direction": "reverse"}, "search over all joint states"),
-        ("centralized", {}, r"5\^10 joint moves"),
+        ("centralized", {}, r"class 'centralized' weighs all 5\^10 joint moves"),
         (some_features, {}, r"5\^10 joint moves"),
     ]:
         with pytest.raises(TooLargeError, match=cause):
