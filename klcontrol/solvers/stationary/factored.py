@@ -53,12 +53,12 @@ class _TiltedChain(Chain):
         return np.exp(log_softmax(2 * self._ahead + (degrees + earned)[numbers]))
 
     def push(self, chances: Floats) -> Floats:
-        moved = self._tables.forward(self._numbers, log_of(chances) - self._totals)
+        moved = self._tables.onward(self._numbers, log_of(chances) - self._totals)
         return np.asarray(np.exp(moved + self._ahead))
 
     def _settled(self, chances: Floats, steps: int) -> Floats:
         # Between two steps the scalings cancel, but for the gain, which is the same everywhere.
-        moved = self._tables.forward(self._numbers, log_of(chances) - self._totals, steps)
+        moved = self._tables.onward(self._numbers, log_of(chances) - self._totals, steps)
         return np.exp(log_softmax(moved + self._ahead))
 
 
@@ -89,7 +89,7 @@ def _sunk(values: Floats, change: Floats) -> Floats:
 
     A value that is too low is soon filled in from its neighbours; one too high takes long to sink.
     """
-    return values + (_SINKING * (change - change[values.argmax()])).clip(-_DEPTH, 0.0)
+    return np.asarray(values + (_SINKING * (change - change[values.argmax()])).clip(-_DEPTH, 0.0))
 
 
 class Factored:

@@ -75,7 +75,7 @@ class Tables(Recursion):
         return Table(weights, low + half, False, -half, half)
 
     @cached_property
-    def _onward(self) -> Matrices:
+    def _transposed(self) -> Matrices:
         return self.transitions.forward(0, self.lam, self.space.shapes[0])
 
     def _repeated(self, table: Table, matrices: Matrices, steps: int) -> Table:
@@ -99,9 +99,11 @@ class Tables(Recursion):
         table = self._back(self._table(self._spread(numbers, ahead)), steps)
         return self._gathered(numbers, _logs(table))
 
-    def forward(self, numbers: Ints, log_weights: Floats, steps: int = 1) -> Floats:
+    def onward(self, numbers: Ints, log_weights: Floats, steps: int = 1) -> Floats:
         """The transpose of ``back``."""
-        table = self._repeated(self._table(self._spread(numbers, log_weights)), self._onward, steps)
+        table = self._repeated(
+            self._table(self._spread(numbers, log_weights)), self._transposed, steps
+        )
         return self._gathered(numbers, _logs(table))
 
     def advance(self, numbers: Ints, values: Floats, steps: int, at_end: float = 0.0) -> Floats:
@@ -121,7 +123,7 @@ class Tables(Recursion):
 
     def after(self, marked: Bools) -> Bools:
         """The states with an allowed step from a marked one."""
-        return _weighted(self._repeated(Table(marked.astype(np.float64)), self._onward, 1))
+        return _weighted(self._repeated(Table(marked.astype(np.float64)), self._transposed, 1))
 
 
 def _weighted(table: Table) -> Bools:

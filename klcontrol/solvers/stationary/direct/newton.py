@@ -30,6 +30,7 @@ _NEAR = 1e-2  # after a step this short, the last elimination may serve again
 _RANGE = 650.0  # of the logarithms that a scaled solve is trusted with
 _PLAIN_STEPS = 10  # between Newton's, where chance rules out a sweep; and before them on average
 _VANISHING, _LEAST_LEAK = 1e-9, 1e-21  # ε on average, at first and at last
+_LARGE_SHIFT = 100.0  # of all values alike; its rounding would show in the residual
 _TIE = 1e-12  # relative; gains as close as this are equal
 _Solve = Callable[[Floats], Floats]
 
@@ -207,6 +208,9 @@ class Newton:
             shift = np.full(len(gains), -np.inf)
             np.maximum.at(shift, labels, values + step)
             gains, step = gains + leak * shift, step - shift[labels]
+            if not drawn and abs(shift).max() > _LARGE_SHIFT:
+                # The gain's rounding, over a tiny ε, is a constant that took the step's digits.
+                step = solve(excess - leak * shift[labels])
             offset = leak * values * (not drawn) - gains[labels]
             values = self._improved(lam, values, values + step, offset, leak)
             near = (abs(step) < _NEAR + 1e-9 * abs(values)).all()

@@ -153,6 +153,15 @@ def test_a_slightly_better_place_far_away_wins_at_low_temperature(way):
     assert best.occupancy[0, 0, 1] == pytest.approx(1)
 
 
+def test_hares_that_nearly_tie_are_told_apart():
+    hares = [(16, 14), (1, 10), (0, 6), (10, 1), (6, 2), (5, 6), (0, 16), (12, 10)]
+    rewards = np.zeros((20, 20))
+    rewards[tuple(np.transpose(hares))] = 2.0
+    best = solve(Problem(walk(20), [0], math.inf, [StateReward(rewards.ravel())]), 0.5)
+    roots = linalg.eigvals(walk(20).toarray() * np.exp(rewards.ravel() / 0.5))
+    assert best.log_z == pytest.approx(np.log(roots.real.max()), abs=1e-11)
+
+
 @pytest.mark.parametrize("drift", [1.0, 3.0])
 def test_the_long_run_of_a_team_is_the_product_of_the_eigenvectors(drift, monkeypatch):
     # A drift round the ring takes away the reversibility on which the first guess rests.
