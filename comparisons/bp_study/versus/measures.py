@@ -53,11 +53,12 @@ def scored(versus: pd.DataFrame) -> pd.DataFrame:
 
 
 def bethe_errors(versus: pd.DataFrame) -> pd.DataFrame:
-    """Return BP's log Z less the reference's, which is NaN where that has not converged."""
+    """Return BP's log Z and its error, which is NaN where the reference has not converged."""
     best = references(versus).set_index(CASE)
     bp = versus[versus.method == "bp"].set_index(CASE)
     error = bp.log_z - best.log_z.where(best.trusted)
-    return pd.DataFrame({"error": error, "converged": bp.converged.eq(True)}).reset_index()
+    columns = {"bethe": bp.log_z, "error": error, "converged": bp.converged.eq(True)}
+    return pd.DataFrame(columns).reset_index()
 
 
 def clique_bits(cliques: pd.DataFrame) -> pd.DataFrame:

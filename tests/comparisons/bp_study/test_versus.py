@@ -69,7 +69,8 @@ def test_a_reference_in_doubt_gives_only_bounds_and_is_named(truth, doubt, short
     assert ((found.low <= true.reverse_kl) & (true.reverse_kl <= found.high + 1e-9)).all()
     assert measures.bethe_errors(named).error.isna().all()
     _, counts, doubted, *_ = shown_tables(versus, cliques)
-    assert (counts["bounds only"].tolist(), counts["Monte Carlo"].tolist()) == ([1, 1], [0, 0])
+    counts = counts.set_index(counts.columns[0]).loc[["bounds only", "Monte Carlo"]]
+    assert counts.to_numpy().tolist() == [["1", "1"], ["0", "0"]]
     assert doubted.note.str.contains("has not converged").tolist() == [True, True]
 
 
