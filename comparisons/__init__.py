@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     from comparisons.logs.scoring import evaluate_log as evaluate_log
     from comparisons.plots.animation import animate_hunt as animate_hunt
     from comparisons.plots.comparison import plot_comparison as plot_comparison
-    from comparisons.plots.grid import plot_game as plot_game
-    from comparisons.plots.grid import plot_trajectories as plot_trajectories
     from comparisons.plots.learning import plot_learning_curves as plot_learning_curves
     from comparisons.plots.occupancy import plot_occupancy as plot_occupancy
+    from comparisons.plots.trajectories import plot_game as plot_game
+    from comparisons.plots.trajectories import plot_trajectories as plot_trajectories
     from comparisons.stored_runs import load_results as load_results
     from comparisons.sweep import SweepOptions as SweepOptions
     from comparisons.thesis import reproduce_thesis as reproduce_thesis

@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 
 from comparisons.bp_study.tasks import PAPER_SETTINGS, PICTURED_LAMS, PICTURED_METHODS
 from comparisons.grading.score import vouched_for
-from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.style import (
     BLUE,
     GREY,
@@ -20,6 +19,7 @@ from comparisons.plots.style import (
     plot_curve,
     shared_legend,
 )
+from comparisons.plots.trajectories import plot_trajectories
 from comparisons.text import number
 from klcontrol import StagHunt
 from klcontrol.model.problem import UNCERTIFIED

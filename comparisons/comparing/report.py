@@ -16,7 +16,6 @@ from comparisons.grading.reference import BY_MONTE_CARLO
 from comparisons.grading.score import NATS_A_STEP, kl_unit
 from comparisons.methods import LEARNER_NAMES, training_game
 from comparisons.plots.comparison import plot_comparison
-from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.learning import plot_learning_curves
 from comparisons.plots.style import (
     BANDS,
@@ -28,6 +27,7 @@ from comparisons.plots.style import (
     plot_regimes,
     shared_legend,
 )
+from comparisons.plots.trajectories import plot_trajectories
 from comparisons.reports.page import Block, Bullets, Chart, Section, Table, write_page
 from comparisons.reports.summaries import (
     approximations,

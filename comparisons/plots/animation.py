@@ -15,8 +15,8 @@ from comparisons.logs.reading import read_log
 from comparisons.plots.boards import board_of
 from comparisons.plots.boards.base import agent_colors
 from comparisons.plots.boards.graph import Layout
-from comparisons.plots.grid import draw_starts
 from comparisons.plots.style import new_figure
+from comparisons.plots.trajectories import draw_starts
 from inference.support.arrays import Ints
 from klcontrol import Problem, passive_policy
 from klcontrol.model.horizons import EVERY_STEP

@@ -11,7 +11,6 @@ from matplotlib.patches import Rectangle
 
 from comparisons.plots.boards.base import agent_colors
 from comparisons.plots.comparison import MEASURES
-from comparisons.plots.grid import plot_game, plot_trajectories
 from comparisons.plots.style import (
     BLUE,
     GREEN,
@@ -30,6 +29,7 @@ from comparisons.plots.style import (
     plot_regimes,
     shared_legend,
 )
+from comparisons.plots.trajectories import plot_game, plot_trajectories
 from comparisons.thesis.design import COSTS, NAMES, THESIS_METHODS, thesis_game
 from comparisons.thesis.results import Results, where
 from comparisons.thesis.tasks import VISION

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from comparisons import compare, evaluate, plot_comparison
 from comparisons.plots.comparison import MEASURES
-from comparisons.plots.grid import plot_trajectories
 from comparisons.plots.style import label_text, new_figure, plot_curve, plot_regimes, shared_legend
+from comparisons.plots.trajectories import plot_trajectories
 from comparisons.reports.page import Bullets, Chart, Section, Table, write_joined_page, write_page
 from comparisons.run_folder import open_run
 from comparisons.terminal import table_text
